@@ -1,0 +1,68 @@
+cmake_minimum_required(VERSION 3.26)
+project(ortbridge LANGUAGES CXX)
+
+option(ORTBRIDGE_TESTS "Build the C++ tests" OFF)
+option(ORTBRIDGE_PYTHON "Build the Python module" ON)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+# Only kernels and the runtime are hot. The rest builds in half the time at -O1.
+set(CMAKE_CXX_FLAGS_RELEASE "-O1 -DNDEBUG")
+
+include(cmake/Dependencies.cmake)
+
+# Operators, lowerings and passes register themselves, so they are linked as objects.
+function(ortbridge_objects name)
+  list(TRANSFORM ARGN APPEND "/*.cpp" OUTPUT_VARIABLE patterns)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
+  add_library(${name} OBJECT ${sources})
+  target_include_directories(${name} PUBLIC src)
+  target_compile_options(${name} PRIVATE -Wall -Wextra -Wno-missing-field-initializers
+                         -Wno-sign-compare -Wno-psabi)
+endfunction()
+
+ortbridge_objects(kernels src/kernels)
+target_link_libraries(kernels PUBLIC deps::highway)
+target_compile_definitions(kernels PUBLIC HWY_HEADER_ONLY)
+target_compile_options(kernels PRIVATE -O2 -fno-math-errno)
+
+# The custom-operator library. It needs neither Python nor PyTorch.
+ortbridge_objects(library src/library src/collectives)
+target_link_libraries(library PUBLIC deps::onnxruntime)
+target_compile_options(library PRIVATE -O2)
+add_library(ortbridge_ops SHARED)
+target_link_libraries(ortbridge_ops PRIVATE kernels library)
+# Sessions keep pointers into the library after ONNX Runtime has closed it.
+target_link_options(ortbridge_ops PRIVATE -Wl,-z,nodelete -Wl,--no-undefined)
+install(TARGETS ortbridge_ops LIBRARY DESTINATION ortbridge)
+
+ortbridge_objects(compiler src/ir src/onnx src/lowering src/passes src/plan)
+
+if(ORTBRIDGE_PYTHON)
+  find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+  execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
+                  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+  find_package(nanobind CONFIG REQUIRED)
+
+  ortbridge_objects(runtime src/runtime)
+  target_link_libraries(runtime PUBLIC deps::onnxruntime deps::dlpack Python::Module)
+  target_compile_options(runtime PRIVATE -O2)
+
+  file(GLOB bindings CONFIGURE_DEPENDS src/bindings/*.cpp)
+  nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS ${bindings})
+  target_link_libraries(_core PRIVATE compiler runtime ortbridge_ops ${CMAKE_DL_LIBS})
+  set_target_properties(_core PROPERTIES INSTALL_RPATH "$ORIGIN")
+  install(TARGETS _core LIBRARY DESTINATION ortbridge)
+endif()
+
+if(ORTBRIDGE_TESTS)
+  file(GLOB tests CONFIGURE_DEPENDS tests/cpp/*.cpp)
+  add_executable(ortbridge_tests ${tests})
+  target_link_libraries(ortbridge_tests PRIVATE kernels compiler GTest::gtest GTest::gtest_main)
+endif()

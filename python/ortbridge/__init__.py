@@ -1,0 +1,1 @@
+"""PyTorch on stock ONNX Runtime, for inference and training."""

@@ -1,0 +1,137 @@
+// Presents every kernel to ONNX Runtime as an operator with variadic inputs and outputs.
+#include "library/library.h"
+
+#include <atomic>
+#include <deque>
+#include <map>
+#include <mutex>
+#include <thread>
+
+#include "kernels/simd.h"
+#include "library/kernel_context.h"
+#include "types/view_table.h"
+
+namespace ortbridge::library {
+namespace {
+
+// The oldest C API that has all we call.
+constexpr uint32_t kApiVersion = 24;
+
+std::atomic<int> workers = std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
+
+template <class Body>
+OrtStatus* as_status(const OrtApi& api, const char* name, const Body& body) noexcept {
+  try {
+    body();
+    return nullptr;
+  } catch (const std::exception& error) {
+    return api.CreateStatus(ORT_FAIL, (std::string(name) + ": " + error.what()).c_str());
+  }
+}
+
+struct Instance {
+  const OrtApi& api;
+  const char* name;
+  std::unique_ptr<kernels::Kernel> kernel;
+  std::shared_ptr<OrtAllocator> allocator;
+};
+
+struct CustomOp : OrtCustomOp {
+  kernels::Operator definition;
+
+  static const kernels::Operator& of(const OrtCustomOp* op) {
+    return static_cast<const CustomOp*>(op)->definition;
+  }
+
+  static OrtStatus* create(const OrtCustomOp* op, const OrtApi* api, const OrtKernelInfo* info,
+                           void** instance) noexcept {
+    return as_status(*api, of(op).name, [&] {
+      OrtAllocator* allocator = nullptr;
+      check(*api, api->KernelInfoGetAllocator(info, OrtMemTypeDefault, &allocator));
+      const std::shared_ptr<OrtAllocator> owner(allocator, api->ReleaseAllocator);
+      *instance = new Instance{*api, of(op).name, of(op).create(NodeAttributes(*api, info)), owner};
+    });
+  }
+
+  static OrtStatus* compute(void* state, OrtKernelContext* call) noexcept {
+    const auto& instance = *static_cast<const Instance*>(state);
+    return as_status(instance.api, instance.name, [&] {
+      KernelContext context(instance.api, call, instance.allocator.get());
+      context.read_views();
+      instance.kernel->run(context);
+    });
+  }
+
+  explicit CustomOp(const kernels::Operator& op) : OrtCustomOp{}, definition(op) {
+    version = kApiVersion;
+    GetName = [](const OrtCustomOp* self) { return of(self).name; };
+    GetExecutionProviderType = [](const OrtCustomOp*) { return "CPUExecutionProvider"; };
+    GetInputTypeCount = GetOutputTypeCount = [](const OrtCustomOp*) { return size_t{1}; };
+    GetInputType = GetOutputType = [](const OrtCustomOp*, size_t) {
+      return ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED;
+    };
+    GetInputCharacteristic =
+        GetOutputCharacteristic = [](const OrtCustomOp*, size_t) { return INPUT_OUTPUT_VARIADIC; };
+    GetInputMemoryType = [](const OrtCustomOp*, size_t) { return OrtMemTypeDefault; };
+    GetVariadicInputMinArity = GetVariadicOutputMinArity = [](const OrtCustomOp*) { return 1; };
+    GetVariadicInputHomogeneity =
+        GetVariadicOutputHomogeneity = [](const OrtCustomOp*) { return 0; };
+    GetStartVersion = [](const OrtCustomOp*) { return 1; };
+    GetEndVersion = [](const OrtCustomOp*) { return kDomainVersion; };
+    // Output types come from the model's value_info. Without this function ONNX Runtime would
+    // guess them from the inputs.
+    InferOutputShapeFn = [](const OrtCustomOp*, OrtShapeInferContext*) -> OrtStatus* {
+      return nullptr;
+    };
+    CreateKernelV2 = create;
+    KernelComputeV2 = compute;
+    KernelDestroy = [](void* state) { delete static_cast<Instance*>(state); };
+    if (op.in_place) {
+      GetAliasMap = [](int** inputs, int** outputs) {
+        static int first_operand = 1;
+        static int first_output = 0;
+        *inputs = &first_operand;
+        *outputs = &first_output;
+        return size_t{1};
+      };
+      ReleaseAliasMap = [](int*, int*) {};
+    }
+  }
+};
+
+// A process may hold two copies of ONNX Runtime: ours, and the one inside its Python module. Each
+// gets its own domain. Sessions point into these until the process ends, so none is ever freed.
+OrtCustomOpDomain* domain_for(const OrtApi& api) {
+  static std::mutex mutex;
+  static auto& domains = *new std::map<const OrtApi*, OrtCustomOpDomain*>;
+  static auto& ops = *new std::deque<CustomOp>;
+  const std::scoped_lock lock(mutex);
+  OrtCustomOpDomain*& domain = domains[&api];
+  if (domain == nullptr) {
+    check(api, api.CreateCustomOpDomain(kDomain, &domain));
+    for (const kernels::Operator& op : kernels::operators()) {
+      check(api, api.CustomOpDomain_Add(domain, &ops.emplace_back(op)));
+    }
+  }
+  return domain;
+}
+
+}  // namespace
+
+int worker_count() { return workers; }
+
+void set_worker_count(int count) { workers = count; }
+
+const char* simd_target_name() { return name_of(kernels::simd_target()).data(); }
+
+}  // namespace ortbridge::library
+
+OrtStatus* RegisterCustomOps(OrtSessionOptions* options, const OrtApiBase* base) {
+  using namespace ortbridge::library;
+  const OrtApi* api = base->GetApi(kApiVersion);
+  if (api == nullptr) {
+    return base->GetApi(1)->CreateStatus(ORT_FAIL, "ortbridge needs ONNX Runtime 1.24 or later");
+  }
+  return as_status(*api, "ortbridge",
+                   [&] { check(*api, api->AddCustomOpDomain(options, domain_for(*api))); });
+}
