@@ -1,5 +1,6 @@
 # Finds each C++ dependency in this order: already installed; a conda client on PATH; the pinned
-# upstream release. The library needs only headers from all of them.
+# upstream release. The library needs only headers from all of them. Each archive's hash is the one
+# in conda-forge's recipe for that release.
 include(FetchContent)
 
 set(ORTBRIDGE_CONDA_DIR "${CMAKE_BINARY_DIR}/conda" CACHE PATH "Where conda packages are unpacked")
@@ -24,7 +25,7 @@ endfunction()
 
 # Defines the interface target deps::<name>. An installed HEADER counts only if it matches RECENT.
 function(ortbridge_headers name)
-  cmake_parse_arguments(arg "" "HEADER;RECENT;CONDA;GIT;COMMIT" "SUFFIXES" ${ARGN})
+  cmake_parse_arguments(arg "" "HEADER;RECENT;CONDA;URL;SHA256" "SUFFIXES" ${ARGN})
   find_path(folder "${arg_HEADER}" PATH_SUFFIXES ${arg_SUFFIXES} NO_CACHE)
   if(folder)
     file(STRINGS "${folder}/${arg_HEADER}" recent REGEX "${arg_RECENT}")
@@ -33,8 +34,8 @@ function(ortbridge_headers name)
     # Headers are the same on every platform, and linux-64 has them all.
     ortbridge_conda_package(${name} "${arg_CONDA}" CONDA_SUBDIR=linux-64 root)
     if(NOT root)
-      FetchContent_Declare(${name} GIT_REPOSITORY "${arg_GIT}" GIT_TAG "${arg_COMMIT}"
-                           GIT_SUBMODULES "" SOURCE_SUBDIR headers-only)
+      FetchContent_Declare(${name} URL "${arg_URL}" URL_HASH SHA256=${arg_SHA256}
+                           SOURCE_SUBDIR headers-only)
       FetchContent_MakeAvailable(${name})
       set(root "${${name}_SOURCE_DIR}")
     endif()
@@ -50,15 +51,18 @@ ortbridge_headers(onnxruntime
   HEADER onnxruntime_c_api.h RECENT "define ORT_API_VERSION (2[4-9]|[3-9][0-9])"
   SUFFIXES onnxruntime onnxruntime/core/session
   CONDA "onnxruntime-cpp=1.24.2=*cpu"
-  GIT https://github.com/microsoft/onnxruntime.git COMMIT v1.24.2)
+  URL https://github.com/microsoft/onnxruntime/archive/refs/tags/v1.24.2.tar.gz
+  SHA256 e4f44579f0bdd06d1cc7abdb2a6740dc06ac10699d502c0f8d9576203550bd4d)
 ortbridge_headers(dlpack
   HEADER dlpack/dlpack.h RECENT "define DLPACK_MINOR_VERSION ([3-9]|[1-9][0-9])"
   CONDA "dlpack=1.3"
-  GIT https://github.com/dmlc/dlpack.git COMMIT v1.3)
+  URL https://github.com/dmlc/dlpack/archive/v1.3.tar.gz
+  SHA256 f3d567f885f6c142183afc91a58873b31d0e0b36faa2e45c232b98c74596404f)
 ortbridge_headers(highway
   HEADER hwy/base.h RECENT "define HWY_MINOR ([4-9]|[1-9][0-9])"
   CONDA "libhwy=1.4.0"
-  GIT https://github.com/google/highway.git COMMIT 1.4.0)
+  URL https://github.com/google/highway/archive/refs/tags/1.4.0.tar.gz
+  SHA256 e72241ac9524bb653ae52ced768b508045d4438726a303f10181a38f764a453c)
 
 if(ORTBRIDGE_TESTS)
   find_package(GTest CONFIG QUIET)
@@ -68,8 +72,9 @@ if(ORTBRIDGE_TESTS)
       find_package(GTest CONFIG REQUIRED PATHS "${root}" NO_DEFAULT_PATH)
     else()
       set(INSTALL_GTEST OFF)
-      FetchContent_Declare(googletest GIT_REPOSITORY https://github.com/google/googletest.git
-                           GIT_TAG v1.14.0)
+      FetchContent_Declare(googletest
+        URL https://github.com/google/googletest/archive/refs/tags/v1.14.0.tar.gz
+        URL_HASH SHA256=8ad598c73ad796e0d8280b082cebd82a630d73e73cd3c70057938a6501bba5d7)
       FetchContent_MakeAvailable(googletest)
     endif()
   endif()
