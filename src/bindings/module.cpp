@@ -1,3 +1,9 @@
-#include <nanobind/nanobind.h>
+#include "bindings/bindings.h"
 
-NB_MODULE(_core, m) { m.doc() = "The C++ core of ortbridge."; }
+NB_MODULE(_core, m) {
+  using namespace ortbridge::bindings;
+  m.doc() = "The C++ core of ortbridge.";
+  // Dynamo's caches keep compiled graphs until the process ends.
+  nb::set_leak_warnings(false);
+  bind_engine(m);
+}

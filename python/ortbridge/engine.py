@@ -1,0 +1,62 @@
+"""Finds ONNX Runtime's library and starts the process's one engine."""
+
+import importlib.util
+import re
+import warnings
+from pathlib import Path
+
+import torch
+
+from ortbridge import _core
+
+OLDEST_ONNXRUNTIME = (1, 24)
+
+_pool_size = 0
+
+
+def library_path() -> Path:
+    """The C library inside the `onnxruntime` package.
+
+    The package is not imported: its Python module is a second copy of ONNX Runtime.
+    """
+    spec = importlib.util.find_spec("onnxruntime")
+    if spec is None or not spec.submodule_search_locations:
+        raise ImportError(
+            "ortbridge needs ONNX Runtime. Run `pip install onnxruntime`, "
+            "or `pip install onnxruntime-gpu` for CUDA."
+        )
+    folder = Path(next(iter(spec.submodule_search_locations))) / "capi"
+    # Two distributions, such as the CPU and the GPU one, may have left a library each.
+    library = max(folder.glob("libonnxruntime.so*"), key=_version_of, default=None)
+    if library is None or () < _version_of(library) < OLDEST_ONNXRUNTIME:
+        found = library.name if library else "no libonnxruntime"
+        raise ImportError(
+            f"ortbridge needs ONNX Runtime {'.'.join(map(str, OLDEST_ONNXRUNTIME))} or later, "
+            f"but {folder} holds {found}. Run `pip install --upgrade onnxruntime`."
+        )
+    return library
+
+
+def _version_of(library: Path) -> tuple[int, ...]:
+    version = tuple(map(int, re.findall(r"\d+", library.name)))
+    return version if len(version) > 1 else ()
+
+
+def ops_library_path() -> str:
+    """The library of our operators, for `SessionOptions.register_custom_ops_library`."""
+    return str(Path(_core.__file__).with_name("libortbridge_ops.so"))
+
+
+def start(threads: int | None = None) -> int:
+    """Starts the engine unless it runs already, and returns the size of its thread pool."""
+    global _pool_size
+    if not _pool_size:
+        _core.connect_torch(torch.Tensor)
+        _pool_size = _core.start_engine(str(library_path()), threads or torch.get_num_threads())
+    if threads is not None and threads != _pool_size:
+        warnings.warn(
+            f"ortbridge: threads={threads} is ignored. The process has one thread pool, "
+            f"and its size was fixed at {_pool_size} on first use.",
+            stacklevel=2,
+        )
+    return _pool_size

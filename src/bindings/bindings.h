@@ -1,0 +1,12 @@
+// One function for each file in this folder.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+namespace ortbridge::bindings {
+
+namespace nb = nanobind;
+
+void bind_engine(nb::module_& m);
+
+}  // namespace ortbridge::bindings

@@ -1,0 +1,40 @@
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "bindings/bindings.h"
+#include "library/library.h"
+#include "runtime/arena.h"
+#include "runtime/session.h"
+#include "runtime/torch_tensor.h"
+
+namespace ortbridge::bindings {
+
+void bind_engine(nb::module_& m) {
+  using namespace runtime;
+  nb::register_exception_translator([](const std::exception_ptr& error, void*) {
+    try {
+      std::rethrow_exception(error);
+    } catch (const PythonError&) {
+      return;
+    }
+  });
+
+  m.def("connect_torch", [](nb::handle tensor_class) { connect_torch(tensor_class.ptr()); });
+  m.def("start_engine", &start_engine, nb::arg("library_path"), nb::arg("threads"));
+  m.def("available_providers", &available_providers);
+  m.def("onnxruntime_version", [] { return api_base().GetVersionString(); });
+  m.def("simd_target", &library::simd_target_name);
+  m.def("arena_bytes_in_use", &arena::bytes_in_use);
+
+  nb::class_<SessionSettings>(m, "SessionSettings")
+      .def(nb::init<>())
+      .def_rw("providers", &SessionSettings::providers)
+      .def_rw("config", &SessionSettings::config)
+      .def_rw("optimizer_level", &SessionSettings::optimizer_level)
+      .def_rw("disabled_optimizers", &SessionSettings::disabled_optimizers)
+      .def_rw("profile_prefix", &SessionSettings::profile_prefix);
+}
+
+}  // namespace ortbridge::bindings

@@ -1,0 +1,172 @@
+#include "runtime/session.h"
+
+#include <utility>
+
+#include "library/library.h"
+#include "runtime/arena.h"
+#include "runtime/providers.h"
+
+namespace ortbridge::runtime {
+namespace {
+
+Owned<OrtSessionOptions> options_for(const SessionSettings& settings, Values& weights) {
+  const OrtApi& ort = api();
+  auto owner = create(ort.CreateSessionOptions, ort.ReleaseSessionOptions);
+  OrtSessionOptions* options = owner.get();
+  check(ort.DisablePerSessionThreads(options));
+  // A memory pattern is kept for each set of input shapes, so memory would grow without end.
+  check(ort.DisableMemPattern(options));
+  // Each failure becomes an exception, and need not be printed too.
+  check(ort.SetSessionLogSeverityLevel(options, ORT_LOGGING_LEVEL_FATAL));
+  check(ort.SetSessionGraphOptimizationLevel(
+      options, static_cast<GraphOptimizationLevel>(settings.optimizer_level)));
+  if (!settings.profile_prefix.empty()) {
+    check(ort.EnableProfiling(options, settings.profile_prefix.c_str()));
+  }
+  Entries config = settings.config;
+  config.emplace("session.use_env_allocators", "1");
+  for (const std::string& name : settings.disabled_optimizers) {
+    std::string& names = config["optimization.disable_specified_optimizers"];
+    names += (names.empty() ? "" : ";") + name;
+  }
+  for (const auto& [key, value] : config) {
+    check(ort.AddSessionConfigEntry(options, key.c_str(), value.c_str()));
+  }
+  for (size_t i = 0; i < weights.size(); ++i) {
+    const char* name = settings.weights[i].first.c_str();
+    weights.set(i, settings.weights[i].second);
+    // The first gives the graph a value in place of a file; the second keeps it from being copied.
+    check(ort.AddExternalInitializers(options, &name, weights.data() + i, 1));
+    check(ort.AddInitializer(options, name, weights.data()[i]));
+  }
+  for (const auto& [name, entries] : settings.providers) append_provider(options, name, entries);
+  check(RegisterCustomOps(options, &api_base()));
+  return owner;
+}
+
+// Calls a function whose last two parameters are an allocator and the string that it makes.
+template <class Get, class... Arguments>
+std::string allocated_text(Get get, Arguments... arguments) {
+  OrtAllocator* allocator = nullptr;
+  check(api().GetAllocatorWithDefaultOptions(&allocator));
+  char* text = nullptr;
+  check(get(arguments..., allocator, &text));
+  std::string result = text;
+  allocator->Free(allocator, text);
+  return result;
+}
+
+Port port_of(std::string name, const OrtTypeInfo* info) {
+  const OrtApi& ort = api();
+  Port port{std::move(name)};
+  check(ort.GetOnnxTypeFromTypeInfo(info, &port.kind));
+  if (port.kind != ONNX_TYPE_TENSOR) return port;
+  const OrtTensorTypeAndShapeInfo* tensor = nullptr;
+  check(ort.CastTypeInfoToTensorInfo(info, &tensor));
+  check(ort.GetTensorElementType(tensor, &port.type));
+  if (!ort.TensorTypeAndShape_HasShape(tensor)) return port;
+  size_t rank = 0;
+  check(ort.GetDimensionsCount(tensor, &rank));
+  std::vector<const char*> names(rank);
+  check(ort.GetDimensions(tensor, port.sizes.emplace(rank).data(), rank));
+  check(ort.GetSymbolicDimensions(tensor, names.data(), rank));
+  port.size_names.assign(names.begin(), names.end());
+  return port;
+}
+
+std::vector<Port> ports(const OrtSession* session, decltype(OrtApi::SessionGetInputCount) count_of,
+                        decltype(OrtApi::SessionGetInputName) name_of,
+                        decltype(OrtApi::SessionGetInputTypeInfo) type_of) {
+  size_t count = 0;
+  check(count_of(session, &count));
+  std::vector<Port> result;
+  for (size_t i = 0; i < count; ++i) {
+    result.push_back(port_of(allocated_text(name_of, session, i),
+                             create(type_of, api().ReleaseTypeInfo, session, i).get()));
+  }
+  return result;
+}
+
+// A plain run would copy the outputs that it allocates to the host.
+void run_on_device(OrtSession* session, std::span<const char* const> input_names,
+                   const Values& inputs, std::span<const char* const> output_names, Values& outputs,
+                   DLDevice device) {
+  const OrtApi& ort = api();
+  const auto binding = create(ort.CreateIoBinding, ort.ReleaseIoBinding, session);
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    check(ort.BindInput(binding.get(), input_names[i], inputs.data()[i]));
+  }
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    check(outputs.data()[i] != nullptr
+              ? ort.BindOutput(binding.get(), output_names[i], outputs.data()[i])
+              : ort.BindOutputToDevice(binding.get(), output_names[i], memory_info(device)));
+  }
+  check(ort.RunWithBinding(session, nullptr, binding.get()));
+  OrtAllocator* allocator = nullptr;
+  check(ort.GetAllocatorWithDefaultOptions(&allocator));
+  OrtValue** results = nullptr;
+  size_t count = 0;
+  check(ort.GetBoundOutputValues(binding.get(), allocator, &results, &count));
+  for (size_t i = 0; i < count; ++i) ort.ReleaseValue(std::exchange(outputs.data()[i], results[i]));
+  allocator->Free(allocator, static_cast<void*>(results));
+}
+
+}  // namespace
+
+Session::Session(std::string_view model_bytes, const SessionSettings& settings)
+    : weights_(settings.weights.size()) {
+  session_ = create(api().CreateSessionFromArray, api().ReleaseSession, environment(),
+                    model_bytes.data(), model_bytes.size(), options_for(settings, weights_).get());
+  describe();
+}
+
+Session::Session(const ModelPath& model, const SessionSettings& settings)
+    : weights_(settings.weights.size()) {
+  session_ = create(api().CreateSession, api().ReleaseSession, environment(), model.path.c_str(),
+                    options_for(settings, weights_).get());
+  describe();
+}
+
+Session::~Session() {
+  // A provider may have threads, which a forked child would wait for in vain.
+  if (fork_depth_ != fork_depth()) session_.get_deleter() = [](OrtSession*) {};
+  session_.reset();
+  arena::trim();
+}
+
+void Session::describe() {
+  const OrtApi& ort = api();
+  inputs_ = ports(session_.get(), ort.SessionGetInputCount, ort.SessionGetInputName,
+                  ort.SessionGetInputTypeInfo);
+  outputs_ = ports(session_.get(), ort.SessionGetOutputCount, ort.SessionGetOutputName,
+                   ort.SessionGetOutputTypeInfo);
+  defaulted_inputs_ =
+      ports(session_.get(), ort.SessionGetOverridableInitializerCount,
+            ort.SessionGetOverridableInitializerName, ort.SessionGetOverridableInitializerTypeInfo);
+  for (const Port& port : inputs_) input_names_.push_back(port.name.c_str());
+  for (const Port& port : outputs_) output_names_.push_back(port.name.c_str());
+}
+
+void Session::run(const Values& inputs, Values& outputs, DLDevice device) const {
+  run(input_names_, inputs, output_names_, outputs, device);
+}
+
+void Session::run(std::span<const char* const> input_names, const Values& inputs,
+                  std::span<const char* const> output_names, Values& outputs,
+                  DLDevice device) const {
+  if (input_names.size() != inputs.size() || output_names.size() != outputs.size()) {
+    throw std::logic_error("ortbridge: a run needs one value for each input and output");
+  }
+  if (device.device_type != kDLCPU) {
+    run_on_device(session_.get(), input_names, inputs, output_names, outputs, device);
+    return;
+  }
+  check(api().Run(session_.get(), nullptr, input_names.data(), inputs.data(), inputs.size(),
+                  output_names.data(), outputs.size(), outputs.data()));
+}
+
+std::string Session::end_profiling() {
+  return allocated_text(api().SessionEndProfiling, session_.get());
+}
+
+}  // namespace ortbridge::runtime

@@ -1,0 +1,73 @@
+// An ONNX Runtime session on the shared engine, with our operators registered.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string_view>
+
+#include "runtime/tensor_view.h"
+
+namespace ortbridge::runtime {
+
+using Entries = std::map<std::string, std::string>;
+
+struct SessionSettings {
+  // Names such as "CUDAExecutionProvider", with their options. The CPU always comes last.
+  std::vector<std::pair<std::string, Entries>> providers;
+  Entries config;
+  int optimizer_level = ORT_ENABLE_ALL;  // 0 is off; 1, 2 and 99 are basic, extended and all.
+  std::vector<std::string> disabled_optimizers;
+  std::string profile_prefix;  // Profiling is on unless this is empty.
+  // Dense tensors that stand for the model's external initializers. They are not copied, and must
+  // outlive the session.
+  std::vector<std::pair<std::string, TensorView>> weights;
+};
+
+// An input or output of a model.
+struct Port {
+  std::string name;
+  ONNXType kind = ONNX_TYPE_UNKNOWN;
+  ElementType type = ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED;
+  std::optional<std::vector<int64_t>> sizes;  // -1 is a free size. Nothing if the rank is free.
+  std::vector<std::string> size_names;
+};
+
+struct ModelPath {
+  std::string path;
+};
+
+// None of this needs the GIL, and several threads may run a session at once.
+class Session {
+ public:
+  Session(std::string_view model_bytes, const SessionSettings& settings);
+  Session(const ModelPath& model, const SessionSettings& settings);
+  Session(const Session&) = delete;
+  Session& operator=(const Session&) = delete;
+  ~Session();
+
+  const std::vector<Port>& inputs() const { return inputs_; }
+  const std::vector<Port>& outputs() const { return outputs_; }
+  // Inputs for which the model holds a default.
+  const std::vector<Port>& defaulted_inputs() const { return defaulted_inputs_; }
+
+  // Takes all inputs and outputs, in the model's order. ONNX Runtime writes the outputs that are
+  // set, and allocates the others on `device`.
+  void run(const Values& inputs, Values& outputs, DLDevice device = kHost) const;
+  // The same for chosen inputs and outputs.
+  void run(std::span<const char* const> input_names, const Values& inputs,
+           std::span<const char* const> output_names, Values& outputs, DLDevice device) const;
+
+  // Stops profiling and returns the path of the JSON file.
+  std::string end_profiling();
+
+ private:
+  void describe();
+
+  Values weights_;
+  Owned<OrtSession> session_{nullptr, nullptr};
+  int fork_depth_ = fork_depth();
+  std::vector<Port> inputs_, outputs_, defaulted_inputs_;
+  std::vector<const char*> input_names_, output_names_;
+};
+
+}  // namespace ortbridge::runtime
