@@ -1,0 +1,125 @@
+"""Chooses execution providers for a device, and keeps CUDA work in step with PyTorch's streams."""
+
+import contextlib
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+import torch
+
+from ortbridge import _core, engine
+
+CPU = "CPUExecutionProvider"
+CUDA = "CUDAExecutionProvider"
+_ON_CUDA = (CUDA, "TensorrtExecutionProvider")
+# ONNX Runtime reads a null stream as "make your own". CUDA has this other name for the default one.
+_LEGACY_STREAM = 1
+
+Provider = tuple[str, dict[str, str]]
+Requested = Sequence[str | tuple[str, Mapping[str, Any]]] | None
+Result = TypeVar("Result")
+
+
+def available() -> list[str]:
+    engine.start()
+    return _core.available_providers()
+
+
+def checked(requested: Requested) -> list[Provider]:
+    """The `providers` option as pairs of a name and its options. Each must be present."""
+    if isinstance(requested, str | Mapping):
+        raise TypeError(f"ortbridge: providers must be a list, such as [{requested!r}].")
+    result = []
+    for entry in requested or ():
+        match entry:
+            case str(name):
+                result.append((name, dict[str, str]()))
+            case (str(name), Mapping() as options):
+                result.append((name, {str(key): str(value) for key, value in options.items()}))
+            case _:
+                raise TypeError(
+                    f"ortbridge: a provider is a name, or a pair of a name and a dict of options, "
+                    f"not {entry!r}."
+                )
+        if name not in available():
+            advice = " Install onnxruntime-gpu in place of onnxruntime." if name in _ON_CUDA else ""
+            raise ValueError(
+                f"ortbridge: this ONNX Runtime has no {name}. "
+                f"It has {', '.join(available())}.{advice}"
+            )
+    return result
+
+
+def refusal(device: torch.device, requested: Requested = None) -> str | None:
+    """Why tensors on `device` have to stay in PyTorch, if they do."""
+    if device.type == "cpu":
+        return None
+    if device.type != "cuda" or torch.version.hip:
+        return f"ONNX Runtime cannot read tensors on {device}"
+    if CUDA not in available():
+        return (
+            "this ONNX Runtime cannot read CUDA tensors: "
+            "run `pip uninstall onnxruntime` and `pip install onnxruntime-gpu`"
+        )
+    if requested and not any(name in _ON_CUDA for name, _ in checked(requested)):
+        return f"none of the chosen providers reads tensors on {device}: add {CUDA}"
+    return None
+
+
+def choose(requested: Requested, device: torch.device) -> list[Provider]:
+    """The providers of a session whose tensors are on `device`. The user's own options win."""
+    chosen = checked(requested) or [(CUDA if device.type == "cuda" else CPU, {})]
+    if any(name in _ON_CUDA for name, _ in chosen):
+        _load_cuda_libraries()
+    return [(name, _defaults(name, device) | options) for name, options in chosen]
+
+
+def _load_cuda_libraries() -> None:
+    """The provider looks for cuDNN and cuBLAS by name, and finds PyTorch's once they are loaded."""
+    if torch.cuda.is_available():
+        torch.cuda.init()
+        with contextlib.suppress(RuntimeError):
+            torch.backends.cudnn.version()
+
+
+def _defaults(name: str, device: torch.device) -> dict[str, str]:
+    options = {}
+    if name == CUDA:
+        # ONNX Runtime rounds float32 products to TF32 unless told not to; PyTorch only when told.
+        options["use_tf32"] = str(int(torch.backends.cuda.matmul.fp32_precision == "tf32"))
+    if name in _ON_CUDA and device.type == "cuda":
+        stream = torch.cuda.current_stream(device)
+        options["device_id"] = str(stream.device.index)
+        options["user_compute_stream"] = str(stream.cuda_stream or _LEGACY_STREAM)
+    return options
+
+
+def dialect(chosen: Sequence[Provider]) -> str:
+    """Which operators a graph for these providers is written in."""
+    return {CPU: "native", CUDA: "contrib"}.get(chosen[0][0], "standard")
+
+
+def in_stream_order(run: Callable[..., Result], device: torch.device) -> Callable[..., Result]:
+    """Wraps the call of a session that was just made with `choose`, so that any stream may call it.
+
+    A session keeps the stream that was current when it was made. A run returns when its work is
+    done, so only the start has to wait for another stream.
+    """
+    if device.type != "cuda":
+        return run
+    own = torch.cuda.current_stream(device)
+
+    def ordered(*arguments: Any) -> Result:
+        current = torch.cuda.current_stream(device)
+        if current == own:
+            return run(*arguments)
+        own.wait_stream(current)
+        # Inputs may be copied, and outputs allocated, on the way in.
+        with torch.cuda.stream(own):
+            results = run(*arguments)
+        current.wait_stream(own)
+        for result in results if isinstance(results, list | tuple) else ():
+            if isinstance(result, torch.Tensor) and result.is_cuda:
+                result.record_stream(current)
+        return results
+
+    return ordered
