@@ -1,1 +1,23 @@
 """PyTorch on stock ONNX Runtime, for inference and training."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ortbridge.engine import ops_library_path as ops_library_path
+    from ortbridge.session import Session as Session
+
+# Where each public name lives. Nothing is imported until it is used.
+_HOMES = {
+    "Session": "session",
+    "ops_library_path": "engine",
+}
+
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'ortbridge' has no attribute {name!r}")
+    value = globals()[name] = getattr(importlib.import_module(f"ortbridge.{_HOMES[name]}"), name)
+    return value

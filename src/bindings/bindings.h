@@ -8,5 +8,6 @@ namespace ortbridge::bindings {
 namespace nb = nanobind;
 
 void bind_engine(nb::module_& m);
+void bind_session(nb::module_& m);
 
 }  // namespace ortbridge::bindings

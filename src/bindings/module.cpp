@@ -6,4 +6,5 @@ NB_MODULE(_core, m) {
   // Dynamo's caches keep compiled graphs until the process ends.
   nb::set_leak_warnings(false);
   bind_engine(m);
+  bind_session(m);
 }

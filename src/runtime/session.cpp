@@ -113,6 +113,23 @@ void run_on_device(OrtSession* session, std::span<const char* const> input_names
 
 }  // namespace
 
+std::string Port::description() const {
+  switch (kind) {
+    case ONNX_TYPE_TENSOR:
+      return "a tensor of " + name_of(type);
+    case ONNX_TYPE_SEQUENCE:
+      return "a sequence";
+    case ONNX_TYPE_MAP:
+      return "a map";
+    case ONNX_TYPE_OPTIONAL:
+      return "an optional value";
+    case ONNX_TYPE_SPARSETENSOR:
+      return "a sparse tensor";
+    default:
+      return "an opaque value";
+  }
+}
+
 Session::Session(std::string_view model_bytes, const SessionSettings& settings)
     : weights_(settings.weights.size()) {
   session_ = create(api().CreateSessionFromArray, api().ReleaseSession, environment(),

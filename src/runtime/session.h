@@ -30,6 +30,9 @@ struct Port {
   ElementType type = ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED;
   std::optional<std::vector<int64_t>> sizes;  // -1 is a free size. Nothing if the rank is free.
   std::vector<std::string> size_names;
+
+  // Such as "a tensor of float32" or "a sequence".
+  std::string description() const;
 };
 
 struct ModelPath {

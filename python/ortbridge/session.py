@@ -1,0 +1,117 @@
+"""Runs any ONNX model on torch tensors."""
+
+import functools
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ortbridge import _core, engine
+
+# These change values, and not only in the last digit.
+_UNSOUND_OPTIMIZERS = ["Pad_Fusion", "DivMulFusion"]
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or output of a model.
+
+    `dtype` is None for a value that is no torch tensor. `shape` holds a number for each fixed
+    size, and a name or None for each free one; it is None itself if the rank is free.
+    """
+
+    name: str
+    dtype: torch.dtype | None
+    shape: tuple[int | str | None, ...] | None
+    description: str
+
+    def __str__(self) -> str:
+        if self.dtype is None:
+            return f"{self.name}: {self.description}"
+        sizes = ["..."] if self.shape is None else ["?" if s is None else s for s in self.shape]
+        return f"{self.name}: {self.dtype}[{', '.join(map(str, sizes))}]"
+
+
+class Session(_core.TensorSession):
+    """An ONNX model, from a file or from bytes, that takes and returns torch tensors.
+
+    `session(*tensors, **named)` returns a tuple in the model's output order, and
+    `session.run(names, feeds)` a list, as `onnxruntime.InferenceSession.run` does.
+    """
+
+    def __init__(self, path_or_bytes: str | os.PathLike[str] | bytes, **options: Any) -> None:
+        source = _source_of(path_or_bytes)
+        engine.start(options.get("threads"))
+        model = _load(source, options, [])
+        super().__init__(model, functools.partial(_refuse_cuda))
+        self.inputs = tuple(map(_port_of, model.inputs))
+        self.outputs = tuple(map(_port_of, model.outputs))
+
+    def get_inputs(self) -> list[Port]:
+        return list(self.inputs)
+
+    def get_outputs(self) -> list[Port]:
+        return list(self.outputs)
+
+    def __repr__(self) -> str:
+        inputs, outputs = (", ".join(map(str, ports)) for ports in (self.inputs, self.outputs))
+        return f"Session({inputs}) -> ({outputs})"
+
+
+def _refuse_cuda(device: int, name: str) -> _core.Model:
+    raise ValueError(f"ortbridge: input '{name}' must be on the cpu device, not cuda:{device}")
+
+
+def _source_of(model: object) -> str | bytes:
+    if isinstance(model, bytes | bytearray | memoryview):
+        return bytes(model)
+    if not isinstance(model, str | os.PathLike):
+        raise TypeError(
+            f"ortbridge: Session takes the path or the bytes of an ONNX model, "
+            f"not {type(model).__name__}"
+        )
+    path = Path(model)
+    if path.is_dir():
+        raise IsADirectoryError(f"ortbridge: expected an ONNX file, but '{path}' is a folder")
+    if not path.exists():
+        raise FileNotFoundError(f"ortbridge: expected an ONNX file, but '{path}' does not exist")
+    return str(path)
+
+
+def _load(source: str | bytes, options: Any, providers: Any) -> _core.Model:
+    settings = _core.SessionSettings()
+    settings.providers = providers
+    settings.config = options.get("session_options", {})
+    settings.disabled_optimizers = _UNSOUND_OPTIMIZERS
+    try:
+        return _core.Model(source, settings)
+    except RuntimeError as error:
+        raise _load_error(source, str(error)) from None
+
+
+def _load_error(source: str | bytes, reason: str) -> Exception:
+    """Tells a file that is no model from a model that ONNX Runtime cannot run."""
+    name = f"'{source}'" if isinstance(source, str) else "the given model"
+    if not any(
+        sign in reason.lower() for sign in ("protobuf", "have a graph", "no graph", "missing opset")
+    ):
+        return RuntimeError(f"ortbridge: cannot load {name}: {reason}")
+    if isinstance(source, str):
+        with open(source, "rb") as file:
+            start, size = file.read(16), os.path.getsize(source)
+    else:
+        start, size = source[:16], len(source)
+    return ValueError(
+        f"ortbridge: expected an ONNX model, but {name} is cut off or is something else "
+        f"({size} bytes that start with {start!r}). ONNX Runtime says: {reason}"
+    )
+
+
+def _port_of(port: _core.Port) -> Port:
+    shape = None
+    if port.sizes is not None:
+        named = zip(port.sizes, port.size_names, strict=True)
+        shape = tuple(size if size >= 0 else name or None for size, name in named)
+    return Port(port.name, getattr(torch, port.dtype_name, None), shape, port.description)

@@ -1,0 +1,74 @@
+#include "runtime/session.h"
+
+#include <nanobind/stl/function.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "bindings/bindings.h"
+#include "runtime/tensor_session.h"
+
+namespace ortbridge::bindings {
+namespace {
+
+using namespace runtime;
+
+// A bound __call__ would cost a tenth of a small model's whole run.
+PyObject* call_session(PyObject* self, PyObject* positional, PyObject* named) {
+  try {
+    if (!nb::inst_ready(self)) throw std::logic_error("ortbridge: the session is not initialized");
+    return nb::inst_ptr<TensorSession>(self)->call(positional, named).release();
+  } catch (nb::python_error& error) {
+    error.restore();
+  } catch (const PythonError&) {
+    return nullptr;
+  } catch (const std::exception& error) {
+    PyErr_SetString(PyExc_RuntimeError, error.what());
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+void bind_session(nb::module_& m) {
+  nb::class_<Port>(m, "Port")
+      .def_ro("name", &Port::name)
+      .def_prop_ro("dtype_name", [](const Port& port) { return name_of(port.type); })
+      .def_prop_ro("description", &Port::description)
+      .def_ro("sizes", &Port::sizes)
+      .def_ro("size_names", &Port::size_names);
+
+  nb::class_<Session>(m, "Model")
+      .def(
+          "__init__",
+          [](Session* self, const nb::bytes& model, const SessionSettings& settings) {
+            const std::string_view bytes(model.c_str(), model.size());
+            const ReleasedGil released;
+            new (self) Session(bytes, settings);
+          },
+          nb::arg("model"), nb::arg("settings"))
+      .def(
+          "__init__",
+          [](Session* self, const std::string& path, const SessionSettings& settings) {
+            const ReleasedGil released;
+            new (self) Session(ModelPath{path}, settings);
+          },
+          nb::arg("model"), nb::arg("settings"))
+      .def_prop_ro("inputs", &Session::inputs, nb::rv_policy::copy)
+      .def_prop_ro("outputs", &Session::outputs, nb::rv_policy::copy);
+
+  static PyType_Slot slots[] = {{Py_tp_call, reinterpret_cast<void*>(call_session)}, {}};
+  nb::class_<TensorSession>(m, "TensorSession", nb::type_slots(slots))
+      .def(nb::init<std::shared_ptr<Session>, TensorSession::OpenOnCuda>(), nb::arg("model"),
+           nb::arg("open_on_cuda"))
+      .def(
+          "run",
+          [](const TensorSession& self, nb::handle names, nb::handle feeds) {
+            return nb::steal(self.run(names.ptr(), feeds.ptr()).release());
+          },
+          nb::arg("output_names").none(), nb::arg("input_feed"),
+          "The named outputs, or all for None, as a list of tensors.");
+}
+
+}  // namespace ortbridge::bindings
