@@ -1,0 +1,79 @@
+// The pattern engine that all passes share:
+//
+//   const Pattern x;
+//   return rewrite(graph, x * op("pointwise.sigmoid", {x}),
+//                  [&](Builder& b, const Match& m) { return silu(b, m[x]); });
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "ir/builder.h"
+
+namespace ortbridge {
+
+// Describes a value. A pattern that appears twice matches the same value both times.
+class Pattern {
+ public:
+  // Any value.
+  Pattern();
+  // A constant whose elements are all this number, to float32's precision.
+  Pattern(double number);  // NOLINT(google-explicit-constructor)
+
+  Pattern where(std::function<bool(Value)> test) const;
+  // The same, if the value has exactly one use.
+  Pattern used_once() const;
+
+  struct Rule;
+  explicit Pattern(Rule rule);
+  const Rule& rule() const { return *rule_; }
+
+ private:
+  std::shared_ptr<const Rule> rule_;
+};
+
+// Output `output` of a node whose first inputs match `inputs`. The operands of a commutative
+// primitive match in either order.
+Pattern op(std::string name, std::vector<Pattern> inputs = {}, int output = 0);
+// Any constant whose elements are all one number. Read it with Match::number.
+Pattern any_number();
+// `inner`, or the node `name` applied to it. maybe("view.reshape", x) sees through a reshape.
+Pattern maybe(const std::string& name, const Pattern& inner);
+// The first that matches.
+Pattern operator|(const Pattern& a, const Pattern& b);
+Pattern operator+(const Pattern& a, const Pattern& b);
+Pattern operator-(const Pattern& a, const Pattern& b);
+Pattern operator*(const Pattern& a, const Pattern& b);
+Pattern operator/(const Pattern& a, const Pattern& b);
+
+class Match {
+ public:
+  // Null if the pattern is in an alternative that was not taken.
+  Value operator[](const Pattern& pattern) const;
+  Node& node(const Pattern& pattern) const { return *(*this)[pattern].producer(); }
+  double number(const Pattern& pattern) const { return (*this)[pattern].scalar().value(); }
+  // What the whole pattern matched.
+  Value root() const { return bound_.front().second; }
+
+ private:
+  friend class Matcher;
+  std::vector<std::pair<const Pattern::Rule*, Value>> bound_;
+};
+
+std::optional<Match> match(const Pattern& pattern, Value value);
+
+// Replaces each value that matches, from the inputs towards the outputs. `replacement` gives null
+// to decline, and then sees the pattern's other ways to match. It may replace further values
+// itself. Gives whether anything changed.
+bool rewrite(Graph& graph, const Pattern& pattern,
+             const std::function<Value(Builder&, const Match&)>& replacement);
+
+// The same for each node named `op`, with one value for each output, or none to decline. An empty
+// `op` stands for all nodes.
+bool rewrite_nodes(Graph& graph, std::string_view op,
+                   const std::function<Values(Builder&, Node&)>& replacement);
+
+// Whether `node` needs `earlier` to have run. Check this before merging two nodes into one.
+bool depends_on(const Node& node, const Node& earlier);
+
+}  // namespace ortbridge
