@@ -1,0 +1,211 @@
+// The convolution operators. Operands have PyTorch's shapes; images come out channels-last.
+#include "kernels/convolution/problem.h"
+
+namespace ortbridge::kernels {
+namespace {
+
+// The taps of one axis that reach the outputs at `remainder` modulo the stride.
+std::vector<std::pair<int64_t, int64_t>> axis_taps(const Convolution& c, int axis,
+                                                   int64_t remainder) {
+  std::vector<std::pair<int64_t, int64_t>> taps;
+  for (int64_t k = 0; k < c.kernel[axis]; ++k) {
+    const int64_t offset = k * c.window.dilation[axis] - c.window.pad_before[axis];
+    if (!c.transposed) {
+      taps.emplace_back(k, offset);
+    } else if ((remainder - offset) % c.window.stride[axis] == 0) {
+      taps.emplace_back(k, (remainder - offset) / c.window.stride[axis]);
+    }
+  }
+  return taps;
+}
+
+Phase phase_at(const Convolution& c, const Axes& origin) {
+  Phase phase{.origin = origin};
+  (c.transposed ? phase.step : phase.input_step) = c.window.stride;
+  for (int a = 0; a < 3; ++a)
+    phase.count[a] = ceil_div(c.output.size[a] - origin[a], phase.step[a]);
+  const auto rows = axis_taps(c, 1, origin[1]);
+  const auto columns = axis_taps(c, 2, origin[2]);
+  for (const auto& [i, z] : axis_taps(c, 0, origin[0])) {
+    for (const auto& [j, y] : rows) {
+      for (const auto& [k, x] : columns)
+        phase.taps.push_back({{z, y, x}, (i * c.kernel[1] + j) * c.kernel[2] + k});
+    }
+  }
+  return phase;
+}
+
+// The attributes that the operators share.
+class ConvolutionKernel : public Kernel {
+ public:
+  explicit ConvolutionKernel(const Attributes& attributes)
+      : window_(attributes),
+        groups_(attributes.integer("group").value_or(1)),
+        transposed_(attributes.integer("transposed").value_or(0) != 0) {
+    require(groups_ >= 1, "group must be positive, not ", groups_);
+  }
+
+ protected:
+  // Sets the sizes of the filter from those of one group.
+  void size_filter(Convolution& c, int64_t columns, int64_t depth) const {
+    c.depthwise = groups_ > 1 && columns == 1 && depth == 1;
+    c.filter.groups = c.depthwise ? 1 : groups_;
+    c.filter.columns = c.depthwise ? groups_ : columns;
+    c.filter.depth = depth;
+    c.filter.taps = Dims(c.kernel).product();
+    require(c.filter.taps > 0, "the kernel must not be empty");
+  }
+
+  // Input `index` is [output channels, depth, kernel...], or [input channels, columns, kernel...]
+  // for a transposed convolution.
+  Convolution with_weight(Context& context, int index) const {
+    Tensor weight = context.input(index, DType::float32, window_.axes + 2);
+    require(weight.shape[0] % groups_ == 0, "a weight of shape ", weight.shape,
+            " cannot be cut into ", groups_, " groups");
+    for (int d = 2; d + 1 < weight.rank(); ++d) {
+      if (weight.strides[d] != weight.strides[d + 1] * weight.shape[d + 1])
+        weight = context.dense(weight);
+    }
+    Convolution c{window_, last_axes(weight.shape.begin() + 2, window_.axes, 1), transposed_};
+    const int64_t sizes[2] = {weight.shape[0] / groups_, weight.shape[1]};
+    const int column_axis = transposed_ ? 1 : 0;
+    size_filter(c, sizes[column_axis], sizes[1 - column_axis]);
+    c.filter.data = weight.as<float>();
+    c.filter.group_stride = sizes[0] * weight.strides[0];
+    c.filter.column_stride = weight.strides[c.depthwise ? 0 : column_axis];
+    c.filter.depth_stride = weight.strides[1 - column_axis];
+    c.filter.tap_stride = weight.strides[-1];
+    return c;
+  }
+
+  Dims packed_shape(const Convolution& c) const {
+    Dims shape{c.filter.groups, ceil_div(c.filter.columns, kPanelWidth)};
+    for (int a = 3 - window_.axes; a < 3; ++a) shape.push_back(c.kernel[a]);
+    shape.push_back(c.filter.depth);
+    shape.push_back(kPanelWidth);
+    return shape;
+  }
+
+  Window window_;
+  int64_t groups_;
+  bool transposed_;
+};
+
+// PackFilter(weight): the weight in the order that Conv reads.
+class PackFilter : public ConvolutionKernel {
+ public:
+  using ConvolutionKernel::ConvolutionKernel;
+
+  void run(Context& context) const override {
+    const Convolution c = with_weight(context, 0);
+    const Tensor packed = context.output(0, DType::float32, packed_shape(c));
+    if (packed.numel() > 0) c.filter.pack(context, packed.as<float>());
+  }
+};
+
+// Conv(x, weight, bias?, residual?, output sizes if transposed), clamped to `low` and `high`.
+// With `packed_channels`, the number of output channels, the weight comes from PackFilter.
+class Conv : public ConvolutionKernel {
+ public:
+  explicit Conv(const Attributes& attributes)
+      : ConvolutionKernel(attributes), packed_channels_(attributes.integer("packed_channels")) {
+    epilogue_.low = attributes.real("low").value_or(epilogue_.low);
+    epilogue_.high = attributes.real("high").value_or(epilogue_.high);
+  }
+
+  void run(Context& context) const override {
+    const int axes = window_.axes;
+    Convolution c = packed_channels_ ? with_packed_weight(context) : with_weight(context, 1);
+    c.input = input_image(context, 0, axes);
+    require(c.input.channels == Dims{groups_, c.filter.depth}.product(), "the input must have ",
+            groups_, " groups of ", c.filter.depth, " channels, but it has ", c.input.channels);
+    const Axes size =
+        transposed_ ? input_sizes(context, 4, axes) : window_.places(c.input.size, c.kernel);
+    const int64_t channels = Dims{c.filter.groups, c.filter.columns}.product();
+    c.output = output_image(context, {nullptr, c.input.batch, size, channels}, axes);
+    c.epilogue = epilogue(context, c.output);
+    if (c.output.pixels() == 0 || channels == 0) return;
+    if (c.depthwise) return convolve_depthwise(context, c);
+    if (suits_winograd(c) && convolve_by_winograd(context, c)) return;
+    convolve_directly(context, c);
+  }
+
+ private:
+  Convolution with_packed_weight(Context& context) const {
+    const Tensor weight = context.dense(context.input(1, DType::float32, window_.axes + 4));
+    require(*packed_channels_ > 0 && *packed_channels_ <= weight.numel() &&
+                *packed_channels_ % groups_ == 0,
+            "packed_channels does not suit the weight: ", *packed_channels_);
+    Convolution c{window_, last_axes(weight.shape.begin() + 2, window_.axes, 1), transposed_};
+    size_filter(c, *packed_channels_ / groups_, weight.shape[-2]);
+    require(weight.shape == packed_shape(c), "the packed weight must have shape ", packed_shape(c),
+            ", not ", weight.shape);
+    c.filter.data = weight.as<float>();
+    c.filter.packed = true;
+    return c;
+  }
+
+  Epilogue epilogue(Context& context, const Image& output) const {
+    Epilogue result = epilogue_;
+    if (context.has_input(2)) {
+      const Tensor bias = context.dense(context.input(2, DType::float32, 1));
+      require(bias.shape[0] == output.channels, "the bias must have ", output.channels,
+              " values, not ", bias.shape[0]);
+      result.bias = bias.as<float>();
+    }
+    if (context.has_input(3)) {
+      const Image residual = input_image(context, 3, window_.axes);
+      require(residual.has_shape_of(output), "the residual must have the output's sizes, not ",
+              context.input(3).shape);
+      result.residual = residual.data;
+    }
+    return result;
+  }
+
+  std::optional<int64_t> packed_channels_;
+  Epilogue epilogue_;
+};
+
+// ConvWeightGrad(x, the output's gradient, kernel sizes), in PyTorch's order.
+class ConvWeightGrad : public ConvolutionKernel {
+ public:
+  using ConvolutionKernel::ConvolutionKernel;
+
+  void run(Context& context) const override {
+    const int axes = window_.axes;
+    Convolution c{window_, input_sizes(context, 2, axes), false, input_image(context, 0, axes),
+                  input_image(context, 1, axes)};
+    require(c.input.batch == c.output.batch && c.input.channels % groups_ == 0 &&
+                c.output.channels % groups_ == 0,
+            "an input of shape ", context.input(0).shape, " and a gradient of shape ",
+            context.input(1).shape, " must share a batch and split into ", groups_, " groups");
+    size_filter(c, c.output.channels / groups_, c.input.channels / groups_);
+    Dims shape{c.output.channels, c.filter.depth};
+    for (int a = 3 - axes; a < 3; ++a) shape.push_back(c.kernel[a]);
+    auto* gradient = context.output(0, DType::float32, shape).as<float>();
+    if (shape.product() == 0 || c.output.pixels() == 0) {
+      std::fill_n(gradient, shape.product(), 0.0F);
+    } else if (c.depthwise) {
+      weight_gradient_depthwise(context, c, gradient);
+    } else if (!suits_winograd(c) || !weight_gradient_by_winograd(context, c, gradient)) {
+      weight_gradient_directly(context, c, gradient);
+    }
+  }
+};
+
+const Register<PackFilter> kPackFilter("PackFilter");
+const Register<Conv> kConv("Conv");
+const Register<ConvWeightGrad> kConvWeightGrad("ConvWeightGrad");
+
+}  // namespace
+
+std::vector<Phase> Convolution::phases() const {
+  Axes origins{1, 1, 1};
+  for (int a = 0; transposed && a < 3; ++a) origins[a] = std::min(window.stride[a], output.size[a]);
+  std::vector<Phase> result;
+  for (Cursor origin(origins, 0); origin.sample == 0; origin.advance())
+    result.push_back(phase_at(*this, origin.at));
+  return result;
+}
+
+}  // namespace ortbridge::kernels

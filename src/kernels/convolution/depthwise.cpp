@@ -1,0 +1,193 @@
+// Convolution in which each channel has a filter of its own. A vector holds adjacent channels.
+#include "kernels/convolution/problem.h"
+#include "kernels/convolution/worker_buffers.h"
+#include "kernels/simd.h"
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/convolution/depthwise.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "kernels/image/lanes-inl.h"
+
+#ifndef ORTBRIDGE_DEPTHWISE_ROWS
+#define ORTBRIDGE_DEPTHWISE_ROWS
+namespace ortbridge::kernels {
+namespace {
+
+// A tap as one row of points sees it.
+struct RowTap {
+  int64_t input;   // From the input's start, for point 0 of the row.
+  int64_t weight;  // From the panel's start.
+  Range inside;    // The points at which it lies inside the image.
+};
+
+// Some points of one row of a phase.
+struct Row {
+  Range points;
+  int64_t output = 0;  // From the output's start, for point 0.
+  int64_t input_step = 0;
+  int64_t output_step = 0;
+  std::vector<RowTap> taps;
+};
+
+// Calls `visit` for each row that `points` of the phase touch.
+void for_each_row(const Convolution& c, const Phase& phase, Range points,
+                  const std::function<void(const Row&)>& visit) {
+  const int64_t step = phase.input_step[2];
+  std::vector<Range> inside;
+  for (const Tap& tap : phase.taps) {
+    const int64_t first = ceil_div(std::max<int64_t>(-tap.offset[2], 0), step);
+    const int64_t end = ceil_div(std::max<int64_t>(c.input.size[2] - tap.offset[2], 0), step);
+    inside.push_back({first, end - first});
+  }
+  Row row{.input_step = step * c.input.channels, .output_step = phase.step[2] * c.output.channels};
+  for (int64_t index = points.first; index < points.end(); index += row.points.count) {
+    Cursor point(phase.count, index);
+    row.points = {point.at[2], std::min(phase.count[2] - point.at[2], points.end() - index)};
+    point.at[2] = 0;
+    row.output = c.output.offset(point.sample, phase.output_at(point.at));
+    row.taps.clear();
+    for (size_t t = 0; t < phase.taps.size(); ++t) {
+      const Axes at = phase.input_at(point.at, phase.taps[t].offset);
+      if (!c.input.contains(0, at[0]) || !c.input.contains(1, at[1])) continue;
+      row.taps.push_back(
+          {c.input.offset(point.sample, at), phase.taps[t].index * kPanelWidth, inside[t]});
+    }
+    visit(row);
+  }
+}
+
+}  // namespace
+}  // namespace ortbridge::kernels
+#endif
+
+HWY_BEFORE_NAMESPACE();
+namespace ortbridge::kernels::HWY_NAMESPACE {
+namespace {
+
+using namespace lanes;
+
+constexpr int kPoints = 7;
+
+HWY_INLINE int64_t lane_offset(int64_t channel, int64_t taps) {
+  return channel / kPanelWidth * taps * kPanelWidth + channel % kPanelWidth;
+}
+
+// kPoints points from `first`, of which those past the row's end are not written.
+template <bool Whole>
+HWY_INLINE void convolve_points(const Convolution& c, const Row& row, int64_t first,
+                                int64_t channel) {
+  const int64_t left = Whole ? kLanes : c.input.channels - channel;
+  const int64_t step = row.input_step;
+  const Epilogue epilogue = c.epilogue;
+  const float* weights = c.filter.data + lane_offset(channel, c.filter.taps);
+  const float* input = c.input.data + channel;
+  Vector sums[kPoints];
+#pragma GCC unroll 7
+  for (Vector& sum : sums) sum = epilogue.bias ? load(epilogue.bias + channel, left) : splat(0);
+  for (const RowTap& tap : row.taps) {
+    const Vector weight = load(weights + tap.weight);
+    const int64_t at = tap.input + first * step;
+    const int64_t begin = tap.inside.first - first;
+    const int64_t end = tap.inside.end() - first;
+    if (begin <= 0 && end >= kPoints) {
+#pragma GCC unroll 7
+      for (int p = 0; p < kPoints; ++p)
+        sums[p] = hn::MulAdd(load(input + (at + p * step), left), weight, sums[p]);
+      continue;
+    }
+#pragma GCC unroll 7
+    for (int p = 0; p < kPoints; ++p) {
+      if (p >= begin && p < end)
+        sums[p] = hn::MulAdd(load(input + (at + p * step), left), weight, sums[p]);
+    }
+  }
+  const int64_t count = row.points.end() - first;
+  const int64_t output_step = row.output_step;
+  float* output = c.output.data;
+  int64_t at = row.output + first * output_step + channel;
+#pragma GCC unroll 7
+  for (int p = 0; p < kPoints; ++p, at += output_step) {
+    if (p >= count) break;
+    if (epilogue.residual) sums[p] = hn::Add(sums[p], load(epilogue.residual + at, left));
+    store(clamp(sums[p], splat(epilogue.low), splat(epilogue.high)), output + at, left);
+  }
+}
+
+}  // namespace
+
+void convolve_row(const Convolution& c, const Row& row) {
+  for (int64_t first = row.points.first; first < row.points.end(); first += kPoints) {
+    int64_t channel = 0;
+    for (; channel + kLanes <= c.input.channels; channel += kLanes)
+      convolve_points<true>(c, row, first, channel);
+    if (channel < c.input.channels) convolve_points<false>(c, row, first, channel);
+  }
+}
+
+// Adds to `sums`, which is [tap, channels rounded up to 16].
+void sum_row(const Convolution& c, const Row& row, float* sums) {
+  const int64_t channels = c.input.channels;
+  const int64_t panels = ceil_div(channels, kPanelWidth);
+  const int64_t step = row.input_step;
+  for (int64_t channel = 0; channel < channels; channel += kLanes) {
+    const int64_t left = channels - channel;
+    const float* x = c.input.data + channel;
+    const float* dy = c.output.data + row.output + channel;
+    for (const RowTap& tap : row.taps) {
+      const int64_t end = std::min(row.points.end(), tap.inside.end());
+      const auto add = [&](int64_t p, Vector sum) HWY_ATTR {
+        return hn::MulAdd(load(x + (tap.input + p * step), left), load(dy + p * channels, left),
+                          sum);
+      };
+      Vector even = splat(0);
+      Vector odd = splat(0);
+      int64_t p = std::max(row.points.first, tap.inside.first);
+      for (; p + 1 < end; p += 2) even = add(p, even), odd = add(p + 1, odd);
+      if (p < end) even = add(p, even);
+      float* to = sums + tap.weight * panels + channel;
+      store(hn::Add(load(to), hn::Add(even, odd)), to);
+    }
+  }
+}
+
+}  // namespace ortbridge::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace ortbridge::kernels {
+
+void convolve_depthwise(Context& context, const Convolution& problem) {
+  Convolution c = problem;
+  c.filter = problem.filter.pack(context);
+  for (const Phase& phase : c.phases()) {
+    const int64_t cost = c.input.channels * (1 + phase.taps.size() / 4);
+    context.parallel_ranges(
+        c.output.batch * volume(phase.count), cost, [&](int64_t begin, int64_t end, int) {
+          for_each_row(c, phase, {begin, end - begin},
+                       [&](const Row& row) { ORTBRIDGE_DISPATCH(convolve_row)(c, row); });
+        });
+  }
+}
+
+void weight_gradient_depthwise(Context& context, const Convolution& c, float* gradient) {
+  constexpr int64_t kLeastPoints = 32;
+  const Phase phase = c.phases()[0];
+  const int64_t taps = c.filter.taps;
+  const int64_t width = round_up(c.input.channels, kPanelWidth);
+  const Range pixels{0, c.output.pixels()};
+  const int64_t step = std::max(kLeastPoints, ceil_div(pixels.count, wanted_tasks(context)));
+  const int64_t parts = ceil_div(pixels.count, step);
+  auto* sums = context.scratch<float>(Dims{parts, taps, width}.product());
+  context.parallel_for(parts, [&](int64_t part, int) {
+    float* mine = sums + part * taps * width;
+    std::fill_n(mine, taps * width, 0.0F);
+    for_each_row(c, phase, pixels.piece(part, step),
+                 [&](const Row& row) { ORTBRIDGE_DISPATCH(sum_row)(c, row, mine); });
+  });
+  add_parts(sums, taps * width, parts, taps * width);
+  unpack_filter({sums, width, 0}, c.input.channels, 1, taps, gradient, taps);
+}
+
+}  // namespace ortbridge::kernels
+#endif

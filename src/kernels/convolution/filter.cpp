@@ -1,0 +1,154 @@
+#include "kernels/convolution/filter.h"
+
+#include "kernels/simd.h"
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/convolution/filter.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "kernels/image/lanes-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace ortbridge::kernels::HWY_NAMESPACE {
+namespace {
+
+using namespace lanes;
+
+template <int Block = kLanes / 4 - 1>
+HWY_INLINE Vector every_fourth_row(const float* base, const int64_t* rows) {
+  const auto quad = hn::LoadU(hn::Full128<float>(), base + rows[4 * Block]);
+  if constexpr (Block == 0) {
+    return hn::ResizeBitCast(Tag(), quad);
+  } else {
+    return hn::InsertBlock<Block>(every_fourth_row<Block - 1>(base, rows), quad);
+  }
+}
+
+// Lane l of out[i] is base[rows[l] + i].
+HWY_INLINE void load_four_columns(const float* base, const int64_t* rows, Vector (&out)[4]) {
+  const Tag d;
+  const Vector a = every_fourth_row(base, rows);
+  const Vector b = every_fourth_row(base, rows + 1);
+  const Vector c = every_fourth_row(base, rows + 2);
+  const Vector e = every_fourth_row(base, rows + 3);
+  const Vector low[2] = {hn::InterleaveLower(d, a, c), hn::InterleaveLower(d, b, e)};
+  const Vector high[2] = {hn::InterleaveUpper(d, a, c), hn::InterleaveUpper(d, b, e)};
+  out[0] = hn::InterleaveLower(d, low[0], low[1]);
+  out[1] = hn::InterleaveUpper(d, low[0], low[1]);
+  out[2] = hn::InterleaveLower(d, high[0], high[1]);
+  out[3] = hn::InterleaveUpper(d, high[0], high[1]);
+}
+
+}  // namespace
+
+// One panel of a filter with four or more adjacent taps. Columns past `columns` repeat the last.
+void pack_taps(const Filter& filter, const float* source, int64_t columns, int64_t channels,
+               float* target) {
+  const int64_t taps = filter.taps;
+  const int64_t tap_stride = channels * kPanelWidth;
+  for (int64_t lane = 0; lane < kPanelWidth; lane += kLanes) {
+    int64_t rows[kLanes];
+    for (int64_t l = 0; l < kLanes; ++l)
+      rows[l] = std::min(lane + l, columns - 1) * filter.column_stride;
+    for (int64_t channel = 0; channel < channels; ++channel) {
+      for (int64_t next = 0; next < taps; next += 4) {
+        const int64_t tap = std::min(next, taps - 4);
+        Vector four[4];
+        load_four_columns(source + channel * filter.depth_stride + tap, rows, four);
+        float* to = target + tap * tap_stride + channel * kPanelWidth + lane;
+#pragma GCC unroll 4
+        for (int i = 0; i < 4; ++i) store(four[i], to + i * tap_stride);
+      }
+    }
+  }
+}
+
+void unpack_sums(const FilterSums& sums, int64_t columns, int64_t channels, int64_t taps,
+                 float* target, int64_t stride) {
+  const int64_t length = channels * taps;
+  for (int64_t panel = 0; panel < columns; panel += kPanelWidth) {
+    const int64_t end = std::min(columns, panel + kPanelWidth);
+    int64_t tap = 0;
+    int64_t channel = 0;
+    for (int64_t first = 0; first < length; first += kLanes) {
+      int64_t rows[kLanes];
+      for (int64_t& row : rows) {
+        row = channel < channels ? tap * sums.tap_stride + channel * sums.channel_stride : 0;
+        if (++tap == taps) tap = 0, ++channel;
+      }
+      for (int64_t column = panel; column < end; column += 4) {
+        Vector four[4];
+        load_four_columns(sums.data + column, rows, four);
+#pragma GCC unroll 4
+        for (int i = 0; i < 4; ++i) {
+          if (column + i < end)
+            store(four[i], target + (column + i) * stride + first, length - first);
+        }
+      }
+    }
+  }
+}
+
+void add_arrays(float* first, int64_t size, int64_t parts, int64_t stride) {
+  for (int64_t part = 1; part < parts; ++part) {
+    for (int64_t i = 0; i < size; i += kLanes)
+      store(hn::Add(load(first + i), load(first + part * stride + i)), first + i);
+  }
+}
+
+}  // namespace ortbridge::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace ortbridge::kernels {
+
+FilterBlock Filter::block(int64_t group, Range some, Range channels, float* buffer) const {
+  if (packed) {
+    return {data + group * block_size(columns, depth) + some.first * depth * taps +
+                channels.first * kPanelWidth,
+            depth * kPanelWidth, depth * taps * kPanelWidth};
+  }
+  const FilterBlock result{buffer, channels.count * kPanelWidth,
+                           channels.count * taps * kPanelWidth};
+  for (int64_t index = 0; index * kPanelWidth < some.count; ++index) {
+    const Range panel = some.piece(index, kPanelWidth);
+    const float* source =
+        data + group * group_stride + panel.first * column_stride + channels.first * depth_stride;
+    float* target = buffer + index * result.panel_stride;
+    if (tap_stride == 1 && taps >= 4) {
+      ORTBRIDGE_DISPATCH(pack_taps)(*this, source, panel.count, channels.count, target);
+      continue;
+    }
+    for (int64_t tap = 0; tap < taps; ++tap) {
+      pack_panels({source + tap * tap_stride, depth_stride, column_stride}, channels.count,
+                  panel.count, target + tap * result.tap_stride);
+    }
+  }
+  return result;
+}
+
+Filter Filter::pack(Context& context, float* target) const {
+  if (packed) return *this;
+  const int64_t panels = ceil_div(columns, kPanelWidth);
+  const int64_t panel_size = block_size(kPanelWidth, depth);
+  if (target == nullptr) target = context.scratch<float>(groups * panels * panel_size);
+  context.parallel_ranges(groups * panels, panel_size, [&](int64_t begin, int64_t end, int) {
+    for (int64_t i = begin; i < end; ++i) {
+      block(i / panels, Range{0, columns}.piece(i % panels, kPanelWidth), {0, depth},
+            target + i * panel_size);
+    }
+  });
+  return {target, groups, columns, depth, taps, true};
+}
+
+void unpack_filter(const FilterSums& sums, int64_t columns, int64_t channels, int64_t taps,
+                   float* target, int64_t stride) {
+  ORTBRIDGE_DISPATCH(unpack_sums)(sums, columns, channels, taps, target, stride);
+}
+
+void add_parts(float* first, int64_t size, int64_t parts, int64_t stride) {
+  ORTBRIDGE_DISPATCH(add_arrays)(first, size, parts, stride);
+}
+
+}  // namespace ortbridge::kernels
+#endif

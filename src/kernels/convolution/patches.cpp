@@ -1,0 +1,113 @@
+#include "kernels/convolution/patches.h"
+
+#include "kernels/simd.h"
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/convolution/patches.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "kernels/image/lanes-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace ortbridge::kernels::HWY_NAMESPACE {
+namespace {
+
+using namespace lanes;
+
+// Writes whole vectors. What follows in the buffer is written later.
+HWY_INLINE float* append(const float* from, int64_t count, float* to) {
+  for (int64_t i = 0; i < count; i += kLanes) store(load(from + i, count - i), to + i);
+  return to + count;
+}
+
+}  // namespace
+
+void gather_patches(const Patches& patches, Range points, Range channels, float* buffer) {
+  const Image image = patches.image;
+  const Phase& phase = patches.phase;
+  const int64_t row_size = patches.row_size(channels.count);
+  const float* data = image.data + channels.first;
+  Cursor point(phase.count, points.first);
+  for (int64_t row = 0; row < points.count; ++row, point.advance()) {
+    float* to = buffer + row * row_size;
+    if (!image.contains(phase.input_at(point.at, patches.lowest)) ||
+        !image.contains(phase.input_at(point.at, patches.highest))) {
+      for (const Tap& tap : phase.taps) {
+        const Axes at = phase.input_at(point.at, tap.offset);
+        if (image.contains(at)) {
+          append(data + image.offset(point.sample, at), channels.count, to);
+        } else {
+          for (int64_t i = 0; i < channels.count; i += kLanes) store(splat(0), to + i);
+        }
+        to += channels.count;
+      }
+      continue;
+    }
+    const int64_t base = image.offset(point.sample, phase.input_at(point.at));
+    if (channels.count == image.channels) {
+      for (const Patches::Run run : patches.runs)
+        to = append(data + (base + run.offset), run.taps * channels.count, to);
+      continue;
+    }
+    for (const Patches::Run run : patches.runs) {
+      for (int64_t tap = 0; tap < run.taps; ++tap)
+        to = append(data + (base + run.offset + tap * image.channels), channels.count, to);
+    }
+  }
+}
+
+void finish_rows(Epilogue epilogue, Image output, const Phase& phase, Range points, Range channels,
+                 Matrix sums) {
+  const Vector low = splat(epilogue.low);
+  const Vector high = splat(epilogue.high);
+  Cursor point(phase.count, points.first);
+  for (int64_t row = 0; row < points.count; ++row, point.advance()) {
+    const int64_t pixel = output.offset(point.sample, phase.output_at(point.at)) + channels.first;
+    const float* from = sums.from(row, 0).data;
+    for (int64_t i = 0; i < channels.count; i += kLanes) {
+      const int64_t left = channels.count - i;
+      Vector value = load(from + i, left);
+      if (epilogue.residual) value = hn::Add(value, load(epilogue.residual + pixel + i, left));
+      store(clamp(value, low, high), output.data + pixel + i, left);
+    }
+  }
+}
+
+}  // namespace ortbridge::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace ortbridge::kernels {
+
+Patches::Patches(const Image& image, const Phase& phase) : image(image), phase(phase) {
+  if (phase.taps.empty()) return;
+  lowest = highest = phase.taps[0].offset;
+  for (const Tap& tap : phase.taps) {
+    for (int a = 0; a < 3; ++a) {
+      lowest[a] = std::min(lowest[a], tap.offset[a]);
+      highest[a] = std::max(highest[a], tap.offset[a]);
+    }
+    const int64_t offset = image.offset(0, tap.offset);
+    if (!runs.empty() && offset == runs.back().offset + runs.back().taps * image.channels) {
+      ++runs.back().taps;
+    } else {
+      runs.push_back({offset, 1});
+    }
+  }
+  in_place_ = lowest == Axes{} && highest == Axes{} && phase.count == image.size &&
+              phase.input_step == Axes{1, 1, 1};
+}
+
+Matrix Patches::gather(Range points, Range channels, float* buffer) const {
+  if (in_place_) return Matrix{image.data, image.channels}.from(points.first, channels.first);
+  ORTBRIDGE_DISPATCH(gather_patches)(*this, points, channels, buffer);
+  return {buffer, row_size(channels.count)};
+}
+
+void finish_points(const Epilogue& epilogue, const Image& output, const Phase& phase, Range points,
+                   Range channels, const Matrix& sums) {
+  ORTBRIDGE_DISPATCH(finish_rows)(epilogue, output, phase, points, channels, sums);
+}
+
+}  // namespace ortbridge::kernels
+#endif

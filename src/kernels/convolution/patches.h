@@ -1,0 +1,44 @@
+// What moves pixels between images and the tile product.
+#pragma once
+
+#include "kernels/convolution/problem.h"
+
+namespace ortbridge::kernels {
+
+// The input of one phase as a matrix, with a row [tap, channel] for each point. Only the block in
+// use is ever stored, so it stays in the cache.
+class Patches {
+ public:
+  Patches(const Image& image, const Phase& phase);
+
+  // Whether the image is that matrix already, as for a 1x1 filter.
+  bool in_place() const { return in_place_; }
+  // The floats that a row of `channels` channels takes in a buffer. It is an odd number of cache
+  // lines, so that a walk down a column uses every set of the cache.
+  int64_t row_size(int64_t channels) const {
+    return (ceil_div(channels * phase.taps.size(), kPanelWidth) | 1) * kPanelWidth;
+  }
+  // `buffer` holds points.count rows and 16 floats more.
+  Matrix gather(Range points, Range channels, float* buffer) const;
+
+  // Taps that are neighbours in memory, `offset` floats from the point.
+  struct Run {
+    int64_t offset;
+    int64_t taps;
+  };
+
+  const Image& image;
+  const Phase& phase;
+  Axes lowest{};
+  Axes highest{};
+  std::vector<Run> runs;
+
+ private:
+  bool in_place_ = false;
+};
+
+// Applies the residual and the clamp to `sums`, a row for each point, and writes their pixels.
+void finish_points(const Epilogue& epilogue, const Image& output, const Phase& phase, Range points,
+                   Range channels, const Matrix& sums);
+
+}  // namespace ortbridge::kernels

@@ -1,0 +1,73 @@
+// A convolution with its operands checked, and the algorithms that compute it. None is empty.
+#pragma once
+
+#include <limits>
+#include <vector>
+
+#include "kernels/convolution/filter.h"
+#include "kernels/image/image.h"
+
+namespace ortbridge::kernels {
+
+// output = clamp(sum + bias + residual, low, high).
+struct Epilogue {
+  const float* bias = nullptr;
+  const float* residual = nullptr;
+  float low = -std::numeric_limits<float>::infinity();
+  float high = std::numeric_limits<float>::infinity();
+
+  bool clamps() const { return low != Epilogue().low || high != Epilogue().high; }
+};
+
+struct Tap {
+  Axes offset{};
+  int64_t index = 0;  // In the filter.
+};
+
+// Output pixels that use the same taps. Point p of `count` is the output at origin + p * step,
+// and reads the input at p * input_step + offset for each tap. A plain convolution has one phase;
+// a transposed one has a phase for each remainder of the stride, and so multiplies no zeros.
+struct Phase {
+  Axes count{};
+  Axes origin{};
+  Axes step{1, 1, 1};
+  Axes input_step{1, 1, 1};
+  std::vector<Tap> taps;
+
+  Axes output_at(const Axes& p) const {
+    return {origin[0] + p[0] * step[0], origin[1] + p[1] * step[1], origin[2] + p[2] * step[2]};
+  }
+  Axes input_at(const Axes& p, const Axes& offset = {}) const {
+    return {p[0] * input_step[0] + offset[0], p[1] * input_step[1] + offset[1],
+            p[2] * input_step[2] + offset[2]};
+  }
+};
+
+struct Convolution {
+  Window window;
+  Axes kernel{};
+  bool transposed = false;
+  Image input;
+  // For the weight gradient this is the output's gradient, and `filter` has only sizes.
+  Image output;
+  // A depthwise filter is one group of depth 1, with a column for each channel.
+  Filter filter;
+  bool depthwise = false;
+  Epilogue epilogue;
+
+  std::vector<Phase> phases() const;
+};
+
+void convolve_directly(Context& context, const Convolution& problem);
+void weight_gradient_directly(Context& context, const Convolution& problem, float* gradient);
+
+void convolve_depthwise(Context& context, const Convolution& problem);
+void weight_gradient_depthwise(Context& context, const Convolution& problem, float* gradient);
+
+// Whether Winograd's algorithm applies and saves time.
+bool suits_winograd(const Convolution& problem);
+// These return false if they meet an infinity or a NaN, which they would spread over a whole tile.
+bool convolve_by_winograd(Context& context, const Convolution& problem);
+bool weight_gradient_by_winograd(Context& context, const Convolution& problem, float* gradient);
+
+}  // namespace ortbridge::kernels

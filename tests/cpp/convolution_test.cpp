@@ -1,0 +1,185 @@
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <limits>
+#include <random>
+
+#include "kernel_harness.h"
+
+namespace ortbridge::testing {
+namespace {
+
+using Pair = std::array<int64_t, 2>;
+
+// A convolution in two dimensions, and its two gradients, summed in float64 from the definition.
+struct Case {
+  int64_t batch = 1;
+  int64_t groups = 1;
+  int64_t depth = 1;
+  int64_t columns = 1;
+  Pair size{};
+  Pair kernel{3, 3};
+  Pair stride{1, 1};
+  Pair pad{1, 1};
+  Pair dilation{1, 1};
+
+  int64_t places(int a) const {
+    return (size[a] + 2 * pad[a] - (kernel[a] - 1) * dilation[a] - 1) / stride[a] + 1;
+  }
+  AttributeMap attributes() const {
+    return {{"group", groups},
+            {"strides", std::vector{stride[0], stride[1]}},
+            {"dilations", std::vector{dilation[0], dilation[1]}},
+            {"pads", std::vector{pad[0], pad[1], pad[0], pad[1]}}};
+  }
+};
+
+struct Operands {
+  explicit Operands(const Case& c)
+      : x(Array::random({c.batch, c.size[0], c.size[1], c.groups * c.depth}, 1)),
+        w(Array::random({c.groups * c.columns, c.depth, c.kernel[0], c.kernel[1]}, 2)),
+        dy(Array::random({c.batch, c.places(0), c.places(1), c.groups * c.columns}, 3)) {}
+  Array x, w, dy;
+};
+
+struct Reference {
+  Reference(const Case& c, const Operands& o) : y(o.dy.numel()), dx(o.x.numel()), dw(o.w.numel()) {
+    const int64_t taps = c.kernel[0] * c.kernel[1];
+    const int64_t outputs = c.groups * c.columns;
+    for (int64_t pixel = 0; pixel * outputs < y.size(); ++pixel) {
+      const int64_t row = pixel / c.places(1);
+      for (int64_t tap = 0; tap < taps; ++tap) {
+        const int64_t i =
+            row % c.places(0) * c.stride[0] + tap / c.kernel[1] * c.dilation[0] - c.pad[0];
+        const int64_t j =
+            pixel % c.places(1) * c.stride[1] + tap % c.kernel[1] * c.dilation[1] - c.pad[1];
+        if (i < 0 || i >= c.size[0] || j < 0 || j >= c.size[1]) continue;
+        const int64_t source = (row / c.places(0) * c.size[0] + i) * c.size[1] + j;
+        for (int64_t k = 0; k < outputs; ++k) {
+          add(o, (source * c.groups + k / c.columns) * c.depth, k * c.depth * taps + tap,
+              pixel * outputs + k, c.depth, taps);
+        }
+      }
+    }
+  }
+
+  void add(const Operands& o, int64_t in, int64_t weight, int64_t out, int64_t depth,
+           int64_t taps) {
+    const float* x = o.x.as<float>() + in;
+    const float* w = o.w.as<float>() + weight;
+    const double dy = o.dy.as<float>()[out];
+    double* to[] = {&y[out], &dx[in], &dw[weight]};
+    for (int64_t d = 0; d < depth; ++d) {
+      *to[0] += static_cast<double>(x[d]) * w[d * taps];
+      to[1][d] += dy * w[d * taps];
+      to[2][d * taps] += dy * x[d];
+    }
+  }
+
+  std::vector<double> y, dx, dw;
+};
+
+// A sum of n products of standard normal numbers has a size of about sqrt(n).
+void expect_close(const Array& got, const std::vector<double>& expected, int64_t terms) {
+  ASSERT_EQ(got.numel(), expected.size());
+  const double tolerance = 128 * std::numeric_limits<float>::epsilon() * std::sqrt(terms);
+  for (size_t i = 0; i < expected.size(); ++i) {
+    const double value = got.as<float>()[i];
+    if (std::abs(value - expected[i]) <= tolerance || value == expected[i]) continue;
+    ASSERT_TRUE(std::isnan(value) && std::isnan(expected[i]))
+        << value << " is not " << expected[i] << " at " << i;
+  }
+}
+
+Array nchw(const Array& image) { return image.permuted({0, 3, 1, 2}); }
+Array sizes(const Pair& pair) { return Array::of<int64_t>(DType::int64, {2}, {pair[0], pair[1]}); }
+
+void check(const Case& c, const Operands& o) {
+  const Reference reference(c, o);
+  const int64_t taps = c.kernel[0] * c.kernel[1];
+  const int64_t outputs = c.groups * c.columns;
+  const Array bias = Array::random({outputs}, 4);
+  std::vector<double> fused = reference.y;
+  for (size_t i = 0; i < fused.size(); ++i)
+    fused[i] = std::clamp(fused[i] + bias.as<float>()[i % outputs] + o.dy.as<float>()[i], 0.0, 6.0);
+
+  on_every_target([&] {
+    AttributeMap plain = c.attributes();
+    expect_close(run_kernel("Conv", plain, {nchw(o.x), o.w})[0], reference.y, c.depth * taps);
+    expect_close(run_kernel("ConvWeightGrad", plain, {nchw(o.x), nchw(o.dy), sizes(c.kernel)})[0],
+                 reference.dw, o.dy.numel() / outputs);
+
+    AttributeMap packed = plain;
+    packed.insert({{"packed_channels", outputs}, {"low", 0.0F}, {"high", 6.0F}});
+    const Array filter = run_kernel("PackFilter", plain, {o.w})[0];
+    expect_close(run_kernel("Conv", packed, {nchw(o.x), filter, bias, nchw(o.dy)})[0], fused,
+                 c.depth * taps);
+
+    plain["transposed"] = int64_t{1};
+    expect_close(run_kernel("Conv", plain, {nchw(o.dy), o.w, {}, {}, sizes(c.size)})[0],
+                 reference.dx, c.columns * taps);
+  });
+}
+
+void check(const Case& c) { check(c, Operands(c)); }
+
+TEST(Convolution, RandomGeometries) {
+  std::mt19937 generator(7);
+  const auto pick = [&](int64_t least, int64_t most) {
+    return least + static_cast<int64_t>(generator() % (most - least + 1));
+  };
+  for (int i = 0; i < 90; ++i) {
+    Case c{pick(1, 2), pick(1, 3), pick(1, 20), pick(1, 20)};
+    if (i % 3 == 0) c = {pick(1, 2), pick(2, 40), 1, 1};
+    for (int a = 0; a < 2; ++a) {
+      c.kernel[a] = pick(1, 4);
+      c.stride[a] = pick(1, 3);
+      c.pad[a] = pick(0, 3);
+      c.dilation[a] = pick(1, 2);
+      c.size[a] = (c.kernel[a] - 1) * c.dilation[a] + pick(1, 12);
+    }
+    SCOPED_TRACE(i);
+    check(c);
+  }
+}
+
+TEST(Convolution, OperandsOfSeveralBlocks) {
+  check({1, 1, 130, 70, {9, 9}, {3, 3}, {2, 2}});
+  check({1, 1, 600, 150, {3, 5}, {1, 1}, {1, 1}, {0, 0}});
+  check({2, 1, 3, 20, {40, 40}, {7, 7}, {2, 2}, {3, 3}});
+}
+
+TEST(Convolution, WinogradWithFewAndManyTiles) {
+  check({2, 1, 70, 67, {7, 8}});
+  check({2, 1, 18, 33, {33, 31}, {3, 3}, {1, 1}, {0, 2}});
+  check({1, 1, 32, 70, {24, 24}, {3, 3}, {1, 1}, {3, 0}});
+}
+
+TEST(Convolution, WinogradDoesNotSpreadInfinityOrNaN) {
+  const Case c{1, 1, 32, 32, {16, 16}};
+  const Operands o(c);
+  o.x.at({0, 5, 5, 3}) = std::numeric_limits<float>::infinity();
+  o.dy.at({0, 9, 2, 1}) = std::numeric_limits<float>::quiet_NaN();
+  check(c, o);
+}
+
+TEST(Convolution, RefusesOperandsThatDoNotFit) {
+  const Case c{1, 1, 2, 3, {4, 4}};
+  const Operands o(c);
+  const auto refused = [&](const AttributeMap& changes, const Inputs& inputs) {
+    AttributeMap attributes = changes;
+    attributes.merge(c.attributes());
+    EXPECT_THROW(run_kernel("Conv", attributes, inputs), std::invalid_argument);
+  };
+  refused({}, {nchw(o.dy), o.w});
+  refused({}, {nchw(o.x), o.w, Array::random({2}, 0)});
+  refused({}, {nchw(o.x), o.w, {}, nchw(o.x)});
+  refused({{"group", int64_t{2}}}, {nchw(o.x), o.w});
+  refused({{"strides", std::vector<int64_t>{0, 1}}}, {nchw(o.x), o.w});
+  refused({{"dilations", std::vector<int64_t>{9, 1}}}, {nchw(o.x), o.w});
+  refused({{"transposed", int64_t{1}}}, {nchw(o.dy), o.w, {}, {}, sizes({-1, 4})});
+  refused({{"packed_channels", int64_t{17}}}, {nchw(o.x), Array::random({1, 1, 3, 3, 2, 16}, 0)});
+}
+
+}  // namespace
+}  // namespace ortbridge::testing
