@@ -1,0 +1,297 @@
+// Reduce (x) -> y, extra?
+//
+// Reduces `axes`, which stay as dimensions of size 1. `kind` is one of
+//   sum, prod        integers and bool give int64
+//   mean, squares    floats only; `squares` is the sum of squares
+//   variance         divides by the count less `correction`; the extra output is the mean
+//   max, min         pass NaN on; for bool they are `any` and `all`
+//   argmax, argmin   one axis; the extra output is the first index of y, or of a NaN
+#include "kernels/rows/reduce.h"
+
+#include <cmath>
+#include <limits>
+
+#include "kernels/choice.h"
+#include "kernels/walk.h"
+#include "kernels/wide.h"
+
+namespace ortbridge::kernels {
+namespace {
+
+enum class Kind { sum, prod, mean, squares, variance, max, min, argmax, argmin };
+constexpr std::string_view kKinds[] = {"sum", "prod", "mean",   "squares", "variance",
+                                       "max", "min",  "argmax", "argmin"};
+
+// The most elements that are widened at a time, and that a float32 column sum spans.
+constexpr int64_t kTile = 128;
+constexpr int64_t kMostLines = 1024;
+
+// A task reduces one chunk of the reduced positions for one band of neighbouring outputs. Both
+// follow from the shape alone, so that results do not depend on the number of threads.
+struct Plan {
+  Plan(const Walk& kept, const Walk& reduced) : kept(kept), reduced(reduced) {
+    constexpr int64_t kTaskElements = 32768;
+    constexpr int64_t kEnoughTasks = 32;
+    const int64_t count = std::max<int64_t>(reduced.count(), 1);
+    by_columns = kept.run_length() > 1 && kept.steps()[0] > 0 &&
+                 (kept.steps()[0] < reduced.steps()[0] || reduced.run_length() == 1);
+    band = by_columns ? kMostLines : std::clamp<int64_t>(kTaskElements / count, 1, kMostLines);
+    bands = (kept.count() + band - 1) / band;
+    const int64_t least = std::max(kTile, kTaskElements / std::min(band, kept.count()));
+    chunk = std::max(least, count / std::max<int64_t>(kEnoughTasks / bands, 1));
+    chunks = (count + chunk - 1) / chunk;
+  }
+
+  Walk kept;  // Of the input and the output.
+  Walk reduced;
+  bool by_columns;
+  int64_t band, bands, chunk, chunks;
+};
+
+// Orders dimensions from the widest stride to the narrowest, so that memory is read in order.
+Walk walk_in_memory_order(const Tensor& x, std::vector<int> axes, const Dims& output_strides) {
+  std::ranges::sort(
+      axes, [&](int a, int b) { return std::pair(x.strides[a], b) > std::pair(x.strides[b], a); });
+  Dims shape, from, to;
+  for (const int axis : axes) {
+    shape.push_back(x.shape[axis]);
+    from.push_back(x.strides[axis]);
+    to.push_back(output_strides[axis]);
+  }
+  return {shape, {from, to}};
+}
+
+// One pass over the input. Results are in the order of plan.kept.
+template <class Wide>
+class Pass {
+ public:
+  // `sum` and `squares` are of the distances from `centres`, if there are any.
+  Pass(Context& context, const Tensor& x, const Plan& plan, Kind kind,
+       const Wide* centres = nullptr)
+      : x_(x), plan_(plan), kind_(kind), centres_(centres) {
+    const int64_t outputs = plan.kept.count();
+    values = context.scratch<Wide>(plan.chunks * outputs);
+    if (kind == Kind::argmax || kind == Kind::argmin) {
+      indices = context.scratch<int64_t>(plan.chunks * outputs);
+    }
+    context.parallel_ranges(
+        plan.bands * plan.chunks,
+        std::min(plan.band, outputs) * std::min(plan.chunk, plan.reduced.count()),
+        [&](int64_t begin, int64_t end, int) {
+          for (; begin < end; ++begin) run_task(begin);
+        });
+    for (int64_t chunk = 1; chunk < plan.chunks; ++chunk) {
+      const Wide* partial = values + chunk * outputs;
+      if (adds()) {
+        for (int64_t i = 0; i < outputs; ++i) values[i] = wrapping_add(values[i], partial[i]);
+        continue;
+      }
+      for (int64_t i = 0; i < outputs; ++i) {
+        if (merge(i, partial[i]) && indices) indices[i] = indices[chunk * outputs + i];
+      }
+    }
+  }
+
+  Wide* values;
+  int64_t* indices = nullptr;
+
+ private:
+  bool adds() const { return kind_ == Kind::sum || kind_ == Kind::squares; }
+  bool seeks_largest() const { return kind_ == Kind::max || kind_ == Kind::argmax; }
+
+  Wide start() const {
+    using Limits = std::numeric_limits<Wide>;
+    if (adds() || kind_ == Kind::prod) return kind_ == Kind::prod;
+    if (x_.dtype == DType::boolean) return !seeks_largest();
+    if (Limits::has_infinity) return seeks_largest() ? -Limits::infinity() : Limits::infinity();
+    return seeks_largest() ? Limits::min() : Limits::max();
+  }
+
+  // For products and extremes. True if `value` is a new extreme.
+  bool merge(int64_t slot, Wide value) {
+    Wide& best = values[slot];
+    if (kind_ == Kind::prod) {
+      best = wrapping_mul(best, value);
+      return false;
+    }
+    const bool wins = seeks_largest() ? !(value <= best) : !(value >= best);
+    if (!wins || is_nan(best)) return false;
+    best = value;
+    return true;
+  }
+
+  // Neighbouring outputs and a stretch of the elements that each of them reduces.
+  struct Lines {
+    int64_t offset, width, length;
+    int64_t output, slot, position;
+  };
+
+  void run_task(int64_t task) {
+    const int64_t outputs = plan_.kept.count(), chunk = task / plan_.bands;
+    const int64_t first = task % plan_.bands * plan_.band;
+    const int64_t last = std::min(outputs, first + plan_.band);
+    const int64_t begin = chunk * plan_.chunk;
+    const int64_t end = std::min(plan_.reduced.count(), begin + plan_.chunk);
+    std::fill_n(values + chunk * outputs + first, last - first, start());
+    if (indices) std::fill_n(indices + chunk * outputs + first, last - first, begin);
+
+    const int64_t step = plan_.reduced.steps()[0];
+    const bool by_vectors =
+        x_.dtype == DType::float32 && kind_ != Kind::prod &&
+        (step == 1 || (plan_.by_columns && plan_.kept.steps()[0] == 1 && !indices));
+    const int64_t stretch = by_vectors && step == 1 ? 16384 : kTile;
+    plan_.kept.runs(first, last, [&](Walk::Offsets kept, int64_t output, int64_t width) {
+      plan_.reduced.runs(begin, end, [&](Walk::Offsets reduced, int64_t position, int64_t length) {
+        for (int64_t i = 0; i < length; i += stretch) {
+          const Lines lines{kept[0] + reduced[0] + i * step, width,
+                            std::min(stretch, length - i),   output,
+                            chunk * outputs + output,        position + i};
+          by_vectors ? fold_vectors(lines) : fold_elements(lines);
+        }
+      });
+    });
+  }
+
+  void fold_vectors(const Lines& lines) {
+    const Patch patch{x_.as<float>() + lines.offset, lines.width, plan_.kept.steps()[0],
+                      lines.length, plan_.reduced.steps()[0]};
+    alignas(64) float centres[kMostLines], results[kMostLines];
+    if (centres_) std::copy_n(centres_ + lines.output, lines.width, centres);
+    const Fold fold = kind_ == Kind::sum       ? Fold::sum
+                      : kind_ == Kind::squares ? Fold::squares
+                      : seeks_largest()        ? Fold::max
+                                               : Fold::min;
+    fold_patch(fold, patch, centres_ ? centres : nullptr, results);
+    if (adds()) {
+      for (int64_t i = 0; i < lines.width; ++i) values[lines.slot + i] += results[i];
+      return;
+    }
+    for (int64_t i = 0; i < lines.width; ++i) {
+      if (!merge(lines.slot + i, results[i]) || !indices) continue;
+      const float* line = patch.data + i * patch.line_stride;
+      const auto is_result = [&](float v) { return v == results[i] || is_nan(v); };
+      indices[lines.slot + i] =
+          lines.position + (std::find_if(line, line + lines.length, is_result) - line);
+    }
+  }
+
+  void fold_elements(const Lines& lines) {
+    for (int64_t line = 0; line < lines.width; ++line) {
+      Wide tile[kTile];
+      widen(x_, lines.offset + line * plan_.kept.steps()[0], plan_.reduced.steps()[0], lines.length,
+            tile);
+      const int64_t slot = lines.slot + line;
+      if (!adds()) {
+        for (int64_t i = 0; i < lines.length; ++i) {
+          if (merge(slot, tile[i]) && indices) indices[slot] = lines.position + i;
+        }
+        continue;
+      }
+      const Wide centre = centres_ ? centres_[lines.output + line] : 0;
+      Wide total = 0;
+      for (int64_t i = 0; i < lines.length; ++i) {
+        const Wide term = tile[i] - centre;
+        total = wrapping_add(total, kind_ == Kind::squares ? wrapping_mul(term, term) : term);
+      }
+      values[slot] = wrapping_add(values[slot], total);
+    }
+  }
+
+  const Tensor& x_;
+  const Plan& plan_;
+  Kind kind_;
+  const Wide* centres_;
+};
+
+template <class Wide>
+void store(const Plan& plan, const Wide* values, const Tensor& to) {
+  plan.kept.runs(0, plan.kept.count(), [&](Walk::Offsets at, int64_t output, int64_t width) {
+    narrow(values + output, width, to, at[1], plan.kept.steps()[1]);
+  });
+}
+
+class Reduce : public Kernel {
+ public:
+  explicit Reduce(const Attributes& attributes)
+      : axes_(attributes.integers("axes").value_or(std::vector<int64_t>())),
+        correction_(attributes.real("correction").value_or(0)),
+        kind_(choice<Kind>(attributes, "kind", kKinds)) {
+    require(!gives_indices() || axes_.size() == 1, "an index is along one axis, not ",
+            axes_.size());
+  }
+
+  void run(Context& context) const override {
+    const Tensor& x = context.input(0);
+    std::vector<int> kept, reduced;
+    Dims shape = x.shape;
+    for (int d = 0; d < x.rank(); ++d) {
+      const bool reduces = std::ranges::find(axes_, d) != axes_.end();
+      (reduces ? reduced : kept).push_back(d);
+      if (reduces) shape[d] = 1;
+    }
+    require(reduced.size() == axes_.size(), "the axes must be distinct and in [0, ", x.rank(), ")");
+    const bool accumulates = kind_ == Kind::sum || kind_ == Kind::prod;
+    const bool compares = kind_ >= Kind::max;
+    require(!is_half(x.dtype) && (is_float(x.dtype) || accumulates || compares),
+            kKinds[static_cast<int>(kind_)], " has no kernel for ", x.dtype);
+    const Tensor y =
+        context.output(0, accumulates && !is_float(x.dtype) ? DType::int64 : x.dtype, shape);
+    Tensor extra;
+    if (gives_indices()) extra = context.output(1, DType::int64, shape);
+    if (kind_ == Kind::variance) extra = context.output(1, x.dtype, shape);
+    if (y.numel() == 0) return;
+    require(!compares || x.numel() > 0 || (x.dtype == DType::boolean && !gives_indices()),
+            "an empty axis has no largest or smallest element; the shape is ", x.shape);
+
+    const Plan plan(walk_in_memory_order(x, kept, y.strides),
+                    walk_in_memory_order(x, reduced, x.strides));
+    if (kind_ == Kind::mean) return store(plan, means(context, x, plan, nullptr), y);
+    if (kind_ == Kind::variance) return variance(context, x, plan, y, extra);
+    with_wide_type(x.dtype, [&]<class Wide>(Wide) {
+      const Pass<Wide> pass(context, x, plan, kind_);
+      store(plan, pass.values, y);
+      if (pass.indices) store(plan, pass.indices, extra);
+    });
+  }
+
+ private:
+  bool gives_indices() const { return kind_ == Kind::argmax || kind_ == Kind::argmin; }
+
+  static double* means(Context& context, const Tensor& x, const Plan& plan, const double* centres) {
+    double* result = Pass<double>(context, x, plan, Kind::sum, centres).values;
+    for (int64_t i = 0; i < plan.kept.count(); ++i) {
+      result[i] =
+          result[i] / static_cast<double>(plan.reduced.count()) + (centres ? centres[i] : 0);
+    }
+    return result;
+  }
+
+  void variance(Context& context, const Tensor& x, const Plan& plan, const Tensor& y,
+                const Tensor& mean) const {
+    const int64_t outputs = plan.kept.count();
+    const auto count = static_cast<double>(plan.reduced.count());
+    // Summing distances from the first element makes the variance of equal elements exactly 0.
+    auto* firsts = context.scratch<double>(outputs);
+    std::fill_n(firsts, outputs, 0.0);
+    if (count > 0) {
+      plan.kept.runs(0, outputs, [&](Walk::Offsets at, int64_t output, int64_t width) {
+        widen(x, at[0], plan.kept.steps()[0], width, firsts + output);
+      });
+    }
+    std::replace_if(firsts, firsts + outputs, [](double v) { return !std::isfinite(v); }, 0.0);
+    const double* centres = means(context, x, plan, firsts);
+    double* squares = Pass<double>(context, x, plan, Kind::squares, centres).values;
+    for (int64_t i = 0; i < outputs; ++i) squares[i] /= std::max(count - correction_, 0.0);
+    store(plan, squares, y);
+    store(plan, centres, mean);
+  }
+
+  std::vector<int64_t> axes_;
+  float correction_;
+  Kind kind_;
+};
+
+const Register<Reduce> kReduce("Reduce");
+
+}  // namespace
+}  // namespace ortbridge::kernels

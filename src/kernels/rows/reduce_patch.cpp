@@ -1,0 +1,108 @@
+// fold_patch: reduces the rows or the columns of a small float32 matrix.
+#include "kernels/rows/reduce.h"
+#include "kernels/simd.h"
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/rows/reduce_patch.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "kernels/rows/sweep-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace ortbridge::kernels::HWY_NAMESPACE {
+namespace {
+
+using namespace sweep;
+
+template <Fold kFold>
+struct Folder {
+  static constexpr bool kAdds = kFold == Fold::sum || kFold == Fold::squares;
+  static constexpr float kStart = kAdds ? 0 : kFold == Fold::max ? -kInfinity : kInfinity;
+
+  static HWY_INLINE Vector term(Vector x, Vector centre) {
+    if constexpr (kAdds) x = hn::Sub(x, centre);
+    return kFold == Fold::squares ? hn::Mul(x, x) : x;
+  }
+
+  static HWY_INLINE Vector join(Vector a, Vector b) {
+    if constexpr (kAdds) return hn::Add(a, b);
+    const auto beaten = kFold == Fold::max ? hn::Lt(a, b) : hn::Gt(a, b);
+    return hn::IfThenElse(hn::Or(beaten, hn::IsNaN(b)), b, a);
+  }
+
+  static HWY_INLINE float row(const float* x, int64_t length, float centre) {
+    if constexpr (kAdds) {
+      return sum(length, ORTBRIDGE_LANES(at) { return term(at.load(x), splat(centre)); });
+    } else {
+      const auto beats = kFold == Fold::max;
+      Vector best = splat(kStart);
+      auto unordered = hn::MaskFalse(Tag());
+      each(
+          length, ORTBRIDGE_LANES(at) {
+            const Vector v = at.padded(at.load(x), kStart);
+            unordered = hn::Or(unordered, hn::IsNaN(v));
+            best = beats ? hn::Max(best, v) : hn::Min(best, v);
+          });
+      if (!hn::AllFalse(Tag(), unordered)) return std::numeric_limits<float>::quiet_NaN();
+      return beats ? hn::ReduceMax(Tag(), best) : hn::ReduceMin(Tag(), best);
+    }
+  }
+
+  // Reads four rows of memory at a time from end to end, which is what prefetchers like.
+  static void columns(const Patch& patch, const float* centres, float* results) {
+    const int64_t step = patch.step, width = patch.width;
+    each(width, ORTBRIDGE_LANES(at) { at.store(splat(kStart), results); });
+    for (int64_t i = 0; i < patch.length;) {
+      const float* x = patch.data + i * step;
+      const bool four = i + 4 <= patch.length;
+      each(
+          width, ORTBRIDGE_LANES(at) {
+            const Vector centre = centres ? at.load(centres) : splat(0);
+            Vector v = term(at.load(x), centre);
+            if (four) {
+              v = join(
+                  join(v, term(at.load(x + step), centre)),
+                  join(term(at.load(x + 2 * step), centre), term(at.load(x + 3 * step), centre)));
+            }
+            at.store(join(at.load(results), v), results);
+          });
+      i += four ? 4 : 1;
+    }
+  }
+
+  static void run(const Patch& patch, const float* centres, float* results) {
+    if (patch.step != 1) return columns(patch, centres, results);
+    for (int64_t line = 0; line < patch.width; ++line) {
+      results[line] =
+          row(patch.data + line * patch.line_stride, patch.length, centres ? centres[line] : 0);
+    }
+  }
+};
+
+}  // namespace
+
+void fold_lines(Fold fold, const Patch& patch, const float* centres, float* results) {
+  switch (fold) {
+    case Fold::sum:
+      return Folder<Fold::sum>::run(patch, centres, results);
+    case Fold::squares:
+      return Folder<Fold::squares>::run(patch, centres, results);
+    case Fold::max:
+      return Folder<Fold::max>::run(patch, centres, results);
+    case Fold::min:
+      return Folder<Fold::min>::run(patch, centres, results);
+  }
+}
+
+}  // namespace ortbridge::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace ortbridge::kernels {
+
+void fold_patch(Fold fold, const Patch& patch, const float* centres, float* results) {
+  ORTBRIDGE_DISPATCH(fold_lines)(fold, patch, centres, results);
+}
+
+}  // namespace ortbridge::kernels
+#endif

@@ -1,0 +1,127 @@
+// Sort (x) -> values, indices and TopK (x, k) -> values, indices, along the last axis of any dtype.
+//
+// NaN counts as the largest number. Sort is stable. TopK's `sorted` may be 0, for any order.
+#include <bit>
+
+#include "kernels/indexing/addressing.h"
+#include "kernels/rows/rows.h"
+#include "kernels/wide.h"
+
+namespace ortbridge::kernels {
+namespace {
+
+struct Entry {
+  int64_t key, index;
+};
+
+// Integers that are ordered as the values are.
+int64_t key_of(int64_t value) { return value; }
+int64_t key_of(double value) {
+  if (is_nan(value)) return INT64_MAX;
+  const int64_t magnitude = std::bit_cast<int64_t>(value) & INT64_MAX;
+  return value < 0 ? -magnitude : magnitude;
+}
+
+class Ordering : public Kernel {
+ public:
+  explicit Ordering(const Attributes& attributes)
+      : descending_(attributes.integer("descending").value_or(0)) {}
+
+ protected:
+  // Moves the `count` entries that come first to the front.
+  virtual void arrange(std::span<Entry> entries, int64_t count) const = 0;
+
+  void take_first(Context& context, const Tensor& x, int64_t count) const {
+    const Tensor values = context.output(0, x.dtype, with_last(x.shape, count));
+    auto* indices = context.output(1, DType::int64, values.shape).as<int64_t>();
+    if (values.numel() == 0) return;
+    const int64_t length = x.shape[-1], step = x.strides[-1];
+    auto* space = context.scratch<Entry>(Dims{context.workers(), length}.product());
+    const Walk starts = row_starts(x);
+    constexpr int64_t kCostOfComparing = 16;
+    context.parallel_ranges(
+        starts.count(), kCostOfComparing * length, [&](int64_t begin, int64_t end, int worker) {
+          const std::span entries(space + worker * length, length);
+          for (int64_t row = begin; row < end; ++row) {
+            const int64_t start = starts.at(row)[0];
+            read_keys(x, start, entries);
+            arrange(entries, count);
+            with_bits_of(x.dtype, [&]<class T>(T) {
+              for (int64_t i = 0; i < count; ++i) {
+                indices[row * count + i] = entries[i].index;
+                values.as<T>()[row * count + i] = x.as<T>()[start + entries[i].index * step];
+              }
+            });
+          }
+        });
+  }
+
+ private:
+  void read_keys(const Tensor& x, int64_t start, std::span<Entry> entries) const {
+    with_wide_type(x.dtype, [&]<class Wide>(Wide) {
+      constexpr int64_t kTile = 256;
+      Wide tile[kTile];
+      for (int64_t first = 0; first < std::ssize(entries); first += kTile) {
+        const int64_t count = std::min(kTile, std::ssize(entries) - first);
+        widen(x, start + first * x.strides[-1], x.strides[-1], count, tile);
+        for (int64_t i = 0; i < count; ++i) {
+          entries[first + i] = {descending_ ? ~key_of(tile[i]) : key_of(tile[i]), first + i};
+        }
+      }
+    });
+  }
+
+  bool descending_;
+};
+
+class Sort : public Ordering {
+ public:
+  using Ordering::Ordering;
+
+  void run(Context& context) const override {
+    const Tensor& x = input_with_rows(context, 0);
+    take_first(context, x, x.shape[-1]);
+  }
+
+ private:
+  void arrange(std::span<Entry> entries, int64_t /*count*/) const override {
+    std::sort(entries.begin(), entries.end(), [](const Entry& a, const Entry& b) {
+      return a.key < b.key || (a.key == b.key && a.index < b.index);
+    });
+  }
+};
+
+class TopK : public Ordering {
+ public:
+  explicit TopK(const Attributes& attributes)
+      : Ordering(attributes), sorted_(attributes.integer("sorted").value_or(1)) {}
+
+  void run(Context& context) const override {
+    const Tensor& x = input_with_rows(context, 0);
+    const int64_t k = *context.input(1, DType::int64, 0).as<int64_t>();
+    require(k >= 0 && k <= x.shape[-1], "k must be in [0, ", x.shape[-1], "], not ", k);
+    take_first(context, x, k);
+  }
+
+ private:
+  // PyTorch promises no order among equal values. Choosing the algorithm as it does gives its order
+  // all the same, so that a router with tied scores picks the same experts.
+  void arrange(std::span<Entry> entries, int64_t count) const override {
+    const auto before = [](const Entry& a, const Entry& b) { return a.key < b.key; };
+    const auto last = entries.begin() + count - 1;
+    if (count * 64 <= std::ssize(entries)) {
+      std::partial_sort(entries.begin(), last + 1, entries.end(), before);
+    } else {
+      std::nth_element(entries.begin(), last, entries.end(), before);
+      if (sorted_) std::sort(entries.begin(), last, before);
+    }
+  }
+
+  bool sorted_;
+};
+
+const Register<Sort> kSort("Sort");
+const Register<TopK> kTopK("TopK");
+
+}  // namespace
+}  // namespace ortbridge::kernels
