@@ -1,0 +1,1 @@
+"""Checks of the backend against eager PyTorch: OpInfo, random programs and whole models."""

@@ -1,0 +1,94 @@
+"""Checks the backend against PyTorch's OpInfo database. From tests/: python -m conformance -h."""
+
+import argparse
+import collections
+import dataclasses
+import fnmatch
+import json
+import pathlib
+import sys
+
+import torch
+
+from conformance import cases, judge, table
+from conformance.isolation import Death, run_isolated, warm_up
+
+PAGE = pathlib.Path(__file__).parents[2] / "docs" / "operators.md"
+
+
+def parse_arguments():
+    parser = argparse.ArgumentParser(prog="python -m conformance", description=__doc__)
+    add = parser.add_argument
+    add("names", nargs="*", default=["*"], help="OpInfo entries, such as sum or '*conv*'")
+    add("--checks", default=",".join(judge.CHECKS), help="which of %(default)s to run")
+    add("--dtypes", help="narrows the check of dtypes, as in int64,bfloat16")
+    add("--samples", type=int, default=judge.Settings.samples, help="at most so many a check")
+    add("--seed", type=int, default=0, help="picks the samples")
+    add("--dynamic", action="store_true", help="compile with symbolic sizes")
+    add("--processes", type=int, default=1, help="so many checks run at a time")
+    add("--results", type=pathlib.Path, help="file that gets each outcome as a line of JSON")
+    add("--again", metavar="VERDICTS", help="run only what --results has as, say, wrong,error")
+    add("--resume", action="store_true", help="skip what --results already has")
+    add("--table", type=pathlib.Path, help="page to rewrite; docs/operators.md after a full run")
+    arguments = parser.parse_args()
+    narrowed = ("names", "checks", "dtypes", "dynamic", "again")
+    if all(getattr(arguments, name) in (parser.get_default(name), []) for name in narrowed):
+        arguments.table = arguments.table or PAGE
+    return arguments
+
+
+def select_jobs(arguments, results):
+    names = [n for n in cases.ENTRIES if any(fnmatch.fnmatchcase(n, p) for p in arguments.names)]
+    if not names:
+        sys.exit(f"No OpInfo entry matches {' '.join(arguments.names)}.")
+    jobs = [(name, check) for name in names for check in arguments.checks.split(",")]
+    if arguments.resume:
+        return [(name, check) for name, check in jobs if check not in results[name]]
+    if arguments.again is None:
+        return jobs
+
+    def wanted(name, check):
+        outcome = results[name].get(check)
+        verdicts = arguments.again.split(",")
+        if outcome is None:
+            return False
+        return outcome["verdict"] in verdicts or (outcome["extremes"] and "extremes" in verdicts)
+
+    return [job for job in jobs if wanted(*job)]
+
+
+def main():
+    arguments = parse_arguments()
+    settings = judge.Settings(arguments.samples, arguments.seed, dynamic=arguments.dynamic)
+    if arguments.dtypes:
+        dtypes = tuple(getattr(torch, name) for name in arguments.dtypes.split(","))
+        settings = dataclasses.replace(settings, dtypes=dtypes)
+    results = collections.defaultdict(dict)
+    if arguments.results and arguments.results.exists():
+        for name, check, outcome in map(json.loads, arguments.results.read_text().splitlines()):
+            results[name][check] = outcome
+    jobs = select_jobs(arguments, results)
+    warm_up()
+    counts = collections.Counter()
+    for (name, check), outcome in run_isolated(
+        lambda name, check: judge.judge(name, check, settings), jobs, arguments.processes
+    ):
+        if isinstance(outcome, Death):
+            outcome = judge.Outcome(judge.CRASH, outcome.cause)
+        results[name][check] = dataclasses.asdict(outcome)
+        counts[outcome.verdict] += 1
+        if outcome.detail:
+            print(f"{outcome.verdict} {name} {check}: {outcome.detail}", flush=True)
+        if outcome.extremes:
+            print(f"extremes {name} {check}: {outcome.extremes}", flush=True)
+        if arguments.results:
+            with arguments.results.open("a") as file:
+                print(json.dumps([name, check, results[name][check]]), file=file)
+    print(", ".join(f"{count} {verdict}" for verdict, count in counts.most_common()))
+    if arguments.table:
+        table.rewrite(arguments.table, results, settings)
+    return int(any(counts[verdict] for verdict in judge.FAILURES))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

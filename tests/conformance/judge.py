@@ -1,0 +1,243 @@
+"""Runs one check of one OpInfo entry and says how it went."""
+
+import dataclasses
+import random
+import types
+
+import torch
+from torch.utils._pytree import tree_leaves
+
+from conformance import cases as database
+from conformance.cases import Case
+from conformance.closeness import Disagreement, require_agreement, widened
+
+CHECKS = ("forward", "gradient", "dtypes", "errors")
+
+# Verdicts.
+ORT = "ort"  # Captured whole, accepted under strict=True, and right.
+FALLBACK = "fallback"  # Right, with some of the work left to PyTorch.
+REFUSED = "refused"  # Raises where eager does.
+EXCLUDED = "excluded"  # aot_eager fails too.
+ABSENT = "absent"  # There is nothing to check.
+FAILURES = WRONG, ERROR, CRASH = "wrong", "error", "crash"
+
+GRAPH_BREAK = "Dynamo breaks the graph"
+
+_UNINITIALIZED = ("empty", "new_empty", "resize_")
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    samples: int = 4
+    seed: int = 0
+    dtypes: tuple = database.OTHER_DTYPES
+    dynamic: bool = False
+
+    @property
+    def samples_per_dtype(self):
+        return max(1, self.samples // len(self.dtypes))
+
+
+@dataclasses.dataclass
+class Outcome:
+    verdict: str
+    detail: str = ""
+    # How the result differs from eager's when the data holds NaN, infinities or the like.
+    extremes: str = ""
+
+
+def judge(name, check, settings):
+    entry = database.ENTRIES[name]
+    count, seed = settings.samples, settings.seed
+    if check == "errors":
+        return _judge_errors(entry, database.draw_errors(entry, count, seed))
+    if check == "dtypes":
+        each = settings.samples_per_dtype
+        cases = [c for dtype in settings.dtypes for c in database.draw(entry, dtype, each, seed)]
+    elif check == "gradient" and not entry.supports_autograd:
+        cases = []
+    else:
+        cases = database.draw(entry, torch.float32, count, seed, check == "gradient")
+    trial = Trial(entry, check == "gradient", settings.dynamic)
+    expectations = [e for e in map(trial.expect, cases) if e is not None]
+    return trial.judge(expectations) if expectations else Outcome(ABSENT)
+
+
+def _program(op, calls):
+    return [op(*args, **kwargs) for args, kwargs in calls]
+
+
+def _single_program(op, calls):
+    # Dynamo gives up on a whole function if the graph breaks inside a loop.
+    args, kwargs = calls[0]
+    return [op(*args, **kwargs)]
+
+
+def _compiled(count, backend="ortbridge", whole=False, dynamic=False):
+    """A function that makes `count` calls in one graph, which costs far less than a graph each."""
+    if not whole:
+        torch._dynamo.reset_code_caches()
+    source = _single_program if count == 1 else _program
+    # Dynamo keeps its graphs on the code object.
+    fresh = types.FunctionType(source.__code__.replace(), source.__globals__)
+    options = {"strict": True} if whole and backend == "ortbridge" else None
+    return torch.compile(fresh, backend=backend, fullgraph=whole, dynamic=dynamic, options=options)
+
+
+def _summary(error):
+    error = getattr(error, "inner_exception", error)
+    lines = str(error).strip().splitlines() or [""]
+    return lines[0] if isinstance(error, Disagreement) else f"{type(error).__name__}: {lines[0]}"
+
+
+def _is_strict_refusal(error):
+    return "strict=True" in str(error)
+
+
+@dataclasses.dataclass
+class Expectation:
+    case: Case
+    results: tuple
+    repeatable: bool
+
+
+@dataclasses.dataclass
+class Trial:
+    entry: object
+    gradient: bool
+    dynamic: bool
+
+    def run(self, program, cases):
+        """For each case: its results, its arguments afterwards, and their gradients."""
+        cases = [case.copy() for case in cases]
+        results = program(self.entry.op, [(case.args, case.kwargs) for case in cases])
+        gradients = _gradients(cases, results) if self.gradient else [[] for _ in cases]
+        return list(zip(results, [case.tensors() for case in cases], gradients, strict=True))
+
+    def expect(self, case):
+        """What eager gives, or None if it raises."""
+        state = torch.get_rng_state()
+        try:
+            (results,) = self.run(_program, [case])
+        except Exception:
+            return None
+        drew = not torch.equal(state, torch.get_rng_state())
+        return Expectation(case, results, not (drew or self.entry.name.startswith(_UNINITIALIZED)))
+
+    def verify(self, program, expectations):
+        ours = self.run(program, [e.case for e in expectations])
+        for actual, expectation in zip(ours, expectations, strict=True):
+            try:
+                self._compare(actual, expectation)
+            except Disagreement as error:
+                raise Disagreement(f"{error} <- ({expectation.case})") from None
+
+    def _compare(self, actual, expectation):
+        case = expectation.case
+
+        def referee():
+            wide = self.expect(Case(*widened((case.args, case.kwargs)), case.differentiable))
+            return wide.results if wide else []
+
+        require_agreement(actual[0], expectation.results[0], values=False)
+        require_agreement(
+            actual, expectation.results, referee, values=expectation.repeatable, strides=False
+        )
+
+    def attempt(self, expectations, **how):
+        """The compiled program, and what went wrong with it if anything did."""
+        program = _compiled(len(expectations), dynamic=self.dynamic, **how)
+        try:
+            self.verify(program, expectations)
+        except Exception as error:
+            return program, error
+        return program, None
+
+    def judge(self, expectations):
+        program, error = self.attempt(expectations, whole=True)
+        if error is None:
+            return Outcome(ORT, extremes=self._extremes(program, expectations))
+        reason = _summary(error)
+        uncaptured = isinstance(error, torch._dynamo.exc.Unsupported | torch._dynamo.exc.UserError)
+        single = len(expectations) == 1
+        if _is_strict_refusal(error) or (uncaptured and single):
+            reason = f"{GRAPH_BREAK}: {reason}" if uncaptured else reason
+            error = self.attempt(expectations)[1]
+        if error is not None and not single:
+            return self._judge_in_halves(expectations, error)
+        # A fault in capture that shows only with fullgraph=True is no more ours than any other.
+        if self.attempt(expectations, backend="aot_eager", whole=error is not None)[1] and (
+            error is None or not uncaptured or self.attempt(expectations, backend="aot_eager")[1]
+        ):
+            return Outcome(EXCLUDED, _summary(error) if error else reason)
+        return Outcome(FALLBACK, reason) if error is None else _failure(error, expectations)
+
+    def _judge_in_halves(self, expectations, error):
+        middle = len(expectations) // 2
+        outcomes = []
+        for half in (expectations[:middle], expectations[middle:]):
+            outcomes.append(self.judge(half))
+            if outcomes[-1].verdict in FAILURES:
+                return outcomes[-1]
+        for verdict in (EXCLUDED, FALLBACK):
+            for outcome in outcomes:
+                if outcome.verdict == verdict:
+                    return outcome
+        if self.attempt(expectations, backend="aot_eager", whole=True)[1]:
+            return outcomes[0]
+        return _failure(error, expectations)
+
+    def _extremes(self, program, expectations):
+        """Runs the graph that is already compiled once more, on awkward data."""
+        if self.gradient:
+            return ""
+        rng = random.Random(0)
+        awkward = [
+            self.expect(database.with_extremes(self.entry, e.case, rng)) or e for e in expectations
+        ]
+        try:
+            self.verify(program, awkward)
+        except Exception as error:
+            return _summary(error)
+        return ""
+
+
+def _failure(error, expectations):
+    if isinstance(error, Disagreement):
+        return Outcome(WRONG, str(error))
+    return Outcome(ERROR, f"{_summary(error)} <- ({expectations[0].case})")
+
+
+def _gradients(cases, results):
+    outputs, cotangents = [], []
+    for case, result in zip(cases, results, strict=True):
+        for output in tree_leaves(case.differentiable(result)):
+            if isinstance(output, torch.Tensor) and output.requires_grad:
+                # These are exact in every dtype, so the referee gets the same ones.
+                generator = torch.Generator().manual_seed(output.numel())
+                weights = torch.randint(-16, 17, output.shape, generator=generator) / 8
+                outputs.append(output if output.layout == torch.strided else output.to_dense())
+                cotangents.append(weights.to(output.dtype))
+    torch.autograd.backward(outputs, cotangents)
+    return [
+        [torch.zeros_like(x) if x.grad is None else x.grad for x in c.tensors() if x.requires_grad]
+        for c in cases
+    ]
+
+
+def _raises(program, entry, case):
+    try:
+        # Not a copy: some of these errors are about arguments that share memory.
+        program(entry.op, [(case.args, case.kwargs)])
+    except Exception:
+        return True
+    return False
+
+
+def _judge_errors(entry, cases):
+    cases = [case for case in cases if _raises(_program, entry, case)]
+    for case in cases:
+        accepted = not _raises(_compiled(1), entry, case)
+        if accepted and _raises(_compiled(1, "aot_eager"), entry, case):
+            return Outcome(WRONG, f"no error <- ({case})")
+    return Outcome(REFUSED if cases else ABSENT)
