@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.utils import _pytree as pytree  # noqa: F401
 
 # The two exporters behind torch.onnx.export. The default one needs onnxscript, which is optional,
 # so these import when they are called.
@@ -55,3 +56,18 @@ def onnx_symbolic_tensor(opset: Any) -> Any:
     from torch.onnx._internal.exporter._tensors import SymbolicTensor
 
     return SymbolicTensor(opset)
+
+
+def compiled_graph_count() -> int:
+    """How many graphs Dynamo has given to backends in this process."""
+    from torch._dynamo.utils import counters
+
+    return counters["stats"]["unique_graphs"]
+
+
+def import_compilers() -> None:
+    """Loads what torch.compile, torch.export and the exporters load at their first use."""
+    import torch._dynamo
+    import torch._inductor.compile_fx
+    import torch.export._trace
+    import torch.onnx._internal.exporter._compat  # noqa: F401

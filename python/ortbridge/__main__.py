@@ -1,0 +1,5 @@
+import sys
+
+from ortbridge.cli import main
+
+sys.exit(main())

@@ -1,0 +1,209 @@
+"""The `ortbridge` command. It imports PyTorch only once the arguments are known to be good."""
+
+import argparse
+import importlib.util
+import math
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+from ortbridge.compare.settings import BACKENDS, EXPORTERS, REFERENCES, Settings
+from ortbridge.messages import UsageError, one_line
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message} (see {self.prog} --help)")
+
+
+def _number(kind: type, least: float, most: float, wanted: str) -> Callable[[str], Any]:
+    def parse(text: str) -> Any:
+        try:
+            value = kind(text)
+        except ValueError:
+            value = math.nan
+        if not least <= value <= most:
+            raise argparse.ArgumentTypeError(f"needs {wanted}, not {text!r}")
+        return value
+
+    return parse
+
+
+_count = _number(int, 1, 1e9, "a whole number above 0")
+
+
+def _model(text: str) -> str:
+    file, _, function = text.rpartition(":")
+    if text.startswith("hf:") and len(text) > 3:
+        return text
+    if not file.endswith(".py") or not function.isidentifier():
+        raise argparse.ArgumentTypeError(f"needs file.py:function or hf:NAME, not {text!r}")
+    if not Path(file).is_file():
+        raise argparse.ArgumentTypeError(f"there is no file {file}")
+    return text
+
+
+def _add_model_arguments(parser: argparse.ArgumentParser) -> Any:
+    choice = parser.add_mutually_exclusive_group()
+    choice.add_argument(
+        "--model",
+        type=_model,
+        help="file.py:function, which returns the model and its arguments, or hf:NAME",
+    )
+    choice.add_argument(
+        "-s",
+        "--size",
+        choices=["small", "middle", "large"],
+        help="a built-in convolutional net of 0.3 MB (the default), 55 MB or 1 GB",
+    )
+    parser.add_argument("--device", help="move the model and its inputs there, such as cuda")
+    return choice
+
+
+def _add_comparison_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "-o",
+        "--out",
+        type=Path,
+        default=Path("ortbridge-results"),
+        metavar="DIR",
+        help="folder for the results (%(default)s)",
+    )
+    add("-r", "--repeats", type=_count, default=20, help="timed runs (%(default)s)")
+    add(
+        "-w",
+        "--warmups",
+        type=_number(int, 0, 1e9, "a whole number"),
+        default=3,
+        help="runs before the timed ones (%(default)s)",
+    )
+    add(
+        "-t",
+        "--timeout",
+        type=_number(float, 1e-3, 1e6, "seconds above 0"),
+        default=600.0,
+        metavar="SECONDS",
+        help="time limit for each contender (%(default)g)",
+    )
+    add(
+        "--threads",
+        type=_number(int, 1, 4096, "a number of threads"),
+        help="threads for every contender (PyTorch's default)",
+    )
+    add(
+        "--tolerance",
+        type=_number(float, 0, 1e9, "a number from 0 up"),
+        help="error past which an answer is wrong, as a share of its largest value (by dtype)",
+    )
+
+
+def _parser() -> _Parser:
+    parser = _Parser(prog="ortbridge", description="PyTorch on stock ONNX Runtime.")
+    commands = parser.add_subparsers(required=True)
+
+    def command(group: Any, name: str, summary: str, run: Any = None) -> argparse.ArgumentParser:
+        made: argparse.ArgumentParser = group.add_parser(name, help=summary, description=summary)
+        made.set_defaults(run=run)
+        return made
+
+    compare = command(commands, "compare", "find the fastest way to run a model")
+    kinds = compare.add_subparsers(required=True, metavar="{exporters,backends}")
+
+    exporters = command(kinds, "exporters", "compare the exporters to ONNX", _compare_exporters)
+    _add_model_arguments(exporters)
+    _add_comparison_arguments(exporters)
+    names = REFERENCES + EXPORTERS
+    exporters.add_argument(
+        "--only",
+        nargs="+",
+        choices=names,
+        default=names,
+        metavar="NAME",
+        help=f"run only these of {', '.join(names)}",
+    )
+    exporters.add_argument("--profile", action="store_true", help="also profile each export")
+
+    backends = command(kinds, "backends", "compare torch.compile's backends", _compare_backends)
+    _add_model_arguments(backends).add_argument(
+        "--layers", nargs="+", type=_count, metavar="N", help="sweep a Llama of these depths"
+    )
+    _add_comparison_arguments(backends)
+    backends.add_argument(
+        "--only",
+        nargs="+",
+        default=BACKENDS,
+        metavar="NAME",
+        help=f"run these backends and not {', '.join(BACKENDS)}",
+    )
+    backends.add_argument(
+        "--backend", nargs="+", action="extend", default=[], metavar="NAME", help="run these too"
+    )
+    backends.add_argument(
+        "--precision",
+        nargs="+",
+        choices=["float32", "mixed"],
+        default=["float32"],
+        help="mixed is autocast to bfloat16",
+    )
+    mode = backends.add_mutually_exclusive_group()
+    mode.add_argument("--train", action="store_true", help="time the forward and backward passes")
+    mode.add_argument(
+        "--freeze", action="store_true", help="let Inductor and ortbridge fold the weights"
+    )
+    commands.metavar = "{" + ",".join(commands.choices) + "}"
+    return parser
+
+
+def _spec(arguments: argparse.Namespace) -> str:
+    return str(arguments.model or f"convnet:{arguments.size or 'small'}")
+
+
+def _settings(arguments: argparse.Namespace, model: str, **more: bool) -> Settings:
+    extra = ["rich", "matplotlib", "pandas", "openpyxl", "onnx", "onnxscript"]
+    if missing := [name for name in extra if importlib.util.find_spec(name) is None]:
+        raise UsageError(f"compare needs {', '.join(missing)}: pip install 'ortbridge[compare]'")
+    return Settings(
+        model=model,
+        repeats=arguments.repeats,
+        warmups=arguments.warmups,
+        timeout_s=arguments.timeout,
+        threads=arguments.threads,
+        device=arguments.device,
+        tolerance=arguments.tolerance,
+        **more,
+    )
+
+
+def _unique(values: list[Any]) -> list[Any]:
+    return list(dict.fromkeys(values))
+
+
+def _compare_exporters(arguments: argparse.Namespace) -> int:
+    settings = _settings(arguments, _spec(arguments))
+    from ortbridge.compare.exporters import Exporters
+
+    return Exporters(settings, arguments.out, _unique(arguments.only), arguments.profile).run()
+
+
+def _compare_backends(arguments: argparse.Namespace) -> int:
+    depths = sorted(set(arguments.layers)) if arguments.layers else [None]
+    model = f"llama:{depths[-1]}" if arguments.layers else _spec(arguments)
+    settings = _settings(arguments, model, train=arguments.train, freeze=arguments.freeze)
+    from ortbridge.compare.backends import Backends
+
+    names = _unique(arguments.only + arguments.backend)
+    return Backends(settings, arguments.out, names, depths, _unique(arguments.precision)).run()
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        arguments = _parser().parse_args(argv)
+        return int(arguments.run(arguments))
+    except (UsageError, OSError) as error:
+        print(f"ortbridge: {one_line(error).rstrip('.')}.", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("ortbridge: interrupted.", file=sys.stderr)
+        return 130
