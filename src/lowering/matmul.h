@@ -1,0 +1,12 @@
+// Matrix products, for lowerings and definitions.
+#pragma once
+
+#include "ir/builder.h"
+
+namespace ortbridge {
+
+// scale * left @ right + addend, for [..., M, K] and [..., K, N] whose leading axes broadcast.
+// `addend` may be absent. 16-bit floats are widened and stay so.
+Value matmul(Builder& b, Value left, Value right, Value addend = {}, double scale = 1);
+
+}  // namespace ortbridge
