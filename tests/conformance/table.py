@@ -43,7 +43,7 @@ def shares(results, settings):
             )
     errors = _counts(results, "errors")
     note = (
-        f"Of the {errors[judge.REFUSED] + _failures(errors)} entries with calls that eager refuses, "
+        f"Of the {errors[judge.REFUSED] + _failures(errors)} entries with refused calls, "
         f"{errors[judge.REFUSED]} raise on each call tried. Measured with torch "
         f"{torch.__version__} and ONNX Runtime {onnxruntime.__version__} on a CPU, with seed "
         f"{settings.seed}: up to {settings.samples} samples an entry for each float32 check and "

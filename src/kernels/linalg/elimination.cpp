@@ -55,6 +55,36 @@ class LuFactor : public Kernel {
   }
 };
 
+// LU, pivots -> the determinant, its sign, the logarithm of its magnitude
+class Determinant : public Kernel {
+ public:
+  explicit Determinant(const Attributes&) {}
+
+  void run(Context& context) const override {
+    const Batch lu = Batch(context.input(0), 2).square();
+    const Batch pivots = Batch(context.input(1, DType::int32), 1).alongside(lu);
+    require(pivots.rows() == lu.rows(), "there must be ", lu.rows(), " pivots, not ",
+            pivots.rows());
+    const Batch products = lu.output(context, 0, lu.dtype(), {});
+    const Batch signs = lu.output(context, 1, lu.dtype(), {});
+    const Batch logarithms = lu.output(context, 2, lu.dtype(), {});
+    lu.for_each(context, [&](int64_t index) {
+      const Matrix item = lu.read(index);
+      const Matrix swaps = pivots.read(index);
+      double product = 1, sign = 1, logarithm = 0;
+      for (int64_t k = 0; k < item.rows(); ++k) {
+        const double factor = swaps(k, 0) == k + 1 ? item(k, k) : -item(k, k);
+        product *= factor;
+        sign *= (factor > 0) - (factor < 0);
+        logarithm += std::log(std::abs(factor));
+      }
+      products.write(index, product);
+      signs.write(index, sign);
+      logarithms.write(index, logarithm);
+    });
+  }
+};
+
 // B, pivots -> B with the pivots' swaps of rows done or, with `undo`, undone
 class SwapRows : public Kernel {
  public:
@@ -151,6 +181,7 @@ class SolveTriangular : public Kernel {
 };
 
 const Register<LuFactor> kLuFactor("LuFactor");
+const Register<Determinant> kDeterminant("Determinant");
 const Register<SwapRows> kSwapRows("SwapRows");
 const Register<Cholesky> kCholesky("Cholesky");
 const Register<SolveTriangular> kSolveTriangular("SolveTriangular");

@@ -9,6 +9,7 @@
 namespace ortbridge::kernels::linalg {
 namespace {
 
+constexpr const char* kNotFinite = "torch.linalg: the matrix holds NaN or an infinity";
 constexpr int kMaxSweeps = 60;
 constexpr double kEpsilon = std::numeric_limits<double>::epsilon();
 
@@ -71,7 +72,7 @@ class SingularValues : public Kernel {
     }
     a.for_each(context, [&](int64_t index) {
       Matrix u = wide ? a.read(index).transposed() : a.read(index);
-      require(u.is_finite(), "the matrix holds NaN or an infinity");
+      require(u.is_finite(), kNotFinite);
       Matrix v = sides.empty() ? Matrix(0, k) : Matrix::identity(k);
       values.write(index, decompose(u, v));
       if (sides.empty()) return;
@@ -124,7 +125,7 @@ class SymmetricEigenvalues : public Kernel {
     for (int64_t j = 0; j < n; ++j) {
       for (int64_t i = 0; i < j; ++i) a(i, j) = a(j, i);
     }
-    require(a.is_finite(), "the matrix holds NaN or an infinity");
+    require(a.is_finite(), kNotFinite);
     const int exponent = normalize(a);
     sweep(n, [&](int64_t p, int64_t q) {
       if (std::abs(a(p, q)) <= kEpsilon / n) return false;

@@ -1,0 +1,53 @@
+// Positions in sorted sequences.
+#include <bit>
+
+#include "lowering/definition.h"
+#include "lowering/registry.h"
+
+namespace ortbridge {
+namespace {
+
+// One step of the binary search for each bit of the length, on all values at once.
+Values search_in_onnx(Builder& b, const Node& node) {
+  const Value sequences = node.input(0), values = node.input(1);
+  const Size& n = sequences.size(-1);
+  Value count = b.zeros(node.output().type());
+  for (int64_t step = std::bit_floor<uint64_t>(n.is_constant() ? n.value() : 1LL << 31); step > 0;
+       step /= 2) {
+    const Value probe = b.onnx("GatherElements", {sequences, b.min(count + step, n) - 1},
+                               values.type(), {{"axis", int64_t{-1}}});
+    const Value before = node.integer("right") ? b.gt(probe, values) : b.ge(probe, values);
+    count = b.where(before, count, b.min(count + step, n));
+  }
+  return {count};
+}
+
+const Define kDefinition("SearchSorted", {.standard = search_in_onnx, .has_kernel = always});
+
+Values search_sorted(Builder& b, const Call& call) {
+  Value sequences = call.tensor(call.is("aten.bucketize") ? "boundaries" : "sorted_sequence");
+  const Operand wanted = call.operand("self");
+  // Adding them finds the dtype in which eager compares them.
+  const DType sum = (b.zeros({sequences.dtype(), {1}}) + wanted).dtype();
+  unsupported_if(is_half(sequences.dtype()) && !call.is_tensor("self"),
+                 "a number and 16-bit floats");
+  const DType dtype = is_float(sum) ? sum : DType::int64;
+  sequences = b.cast(sequences, dtype);
+  if (const Value sorter = call.tensor("sorter")) {
+    b.check(b.ge(sorter, 0) & b.lt(sorter, sequences.size(-1)),
+            "searchsorted: a sorter index is out of range");
+    sequences = b.onnx("GatherElements", {sequences, b.clamp(sorter, 0, sequences.size(-1) - 1)},
+                       sequences.type(), {{"axis", int64_t{-1}}});
+  }
+  Value values = b.tensor(wanted, dtype);
+  if (sequences.rank() == 1) values = b.flatten(values);
+  const bool right = call.flag("right") || (call.has("side") && call.text("side") == "right");
+  const Value positions = b.fused("SearchSorted", {sequences, values},
+                                  {{DType::int64, values.shape()}}, {{"right", int64_t{right}}})[0];
+  return {b.reshape(positions, call.result().shape)};
+}
+
+const Lowering kSearchSorted({"aten.searchsorted", "aten.bucketize"}, search_sorted);
+
+}  // namespace
+}  // namespace ortbridge
