@@ -1,47 +1,27 @@
 #include "kernels/strided_copy.h"
 
-#include <cstring>
+#include "kernels/loop_nest.h"
 
 namespace ortbridge::kernels {
-namespace {
-
-template <class T>
-void copy_rows(Context& context, const Tensor& from, const Tensor& to) {
-  if (from.rank() == 0) {
-    *to.as<T>() = *from.as<T>();
-    return;
-  }
-  const int64_t length = from.shape[-1];
-  context.parallel_ranges(from.numel() / length, length, [&](int64_t begin, int64_t end, int) {
-    for (int64_t row = begin; row < end; ++row) {
-      const T* source = from.as<T>();
-      T* target = to.as<T>();
-      int64_t rest = row;
-      for (int d = from.rank() - 2; d >= 0; --d) {
-        source += rest % from.shape[d] * from.strides[d];
-        target += rest % from.shape[d] * to.strides[d];
-        rest /= from.shape[d];
-      }
-      for (int64_t i = 0; i < length; ++i)
-        target[i * to.strides[-1]] = source[i * from.strides[-1]];
-    }
-  });
-}
-
-}  // namespace
 
 void copy(Context& context, const Tensor& from, const Tensor& to) {
-  if (from.numel() == 0) return;
-  switch (size_of(from.dtype)) {
-    case 1:
-      return copy_rows<uint8_t>(context, from, to);
-    case 2:
-      return copy_rows<uint16_t>(context, from, to);
-    case 4:
-      return copy_rows<uint32_t>(context, from, to);
-    default:
-      return copy_rows<uint64_t>(context, from, to);
+  // The walk follows the target's order in memory.
+  Tensor source = from.broadcast_to(to.shape);
+  Tensor target = to;
+  for (int i = 1; i < to.rank(); ++i) {
+    for (int d = i; d > 0 && target.strides[d - 1] < target.strides[d]; --d) {
+      for (Dims* dims : {&source.shape, &source.strides, &target.shape, &target.strides}) {
+        std::swap((*dims)[d - 1], (*dims)[d]);
+      }
+    }
   }
+  LoopNest loops(target.shape);
+  loops.add(source);
+  loops.add(target);
+  const size_t width = size_of(to.dtype);
+  loops.run(context, 1, [width](int64_t rows, int64_t columns, std::span<const Window> windows) {
+    copy_window(rows, columns, width, windows[0], windows[1]);
+  });
 }
 
 }  // namespace ortbridge::kernels

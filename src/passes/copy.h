@@ -1,0 +1,10 @@
+#pragma once
+
+#include "ir/builder.h"
+
+namespace ortbridge {
+
+// A buffer of its own with the elements of `x`, which may be any view. For the native dialect.
+Value dense_copy(Builder& b, Value x);
+
+}  // namespace ortbridge

@@ -1,0 +1,152 @@
+#include "passes/formula.h"
+
+#include <algorithm>
+#include <charconv>
+#include <sstream>
+
+#include "ir/constant.h"
+#include "passes/view_chain.h"
+
+namespace ortbridge {
+namespace {
+
+std::string literal_of(Value scalar) {
+  if (is_float(scalar.dtype())) return number_text(*scalar.scalar());
+  const std::string& bytes = ViewChain(scalar).base().producer()->text("bytes");
+  return std::to_string(decode_integer(bytes, scalar.dtype()));
+}
+
+bool is_random(const Formula::Term& term) { return term.op == "uniform" || term.op == "dropout"; }
+
+// Numbers the terms as a depth-first walk finishes them, which keeps few tiles alive.
+class Printer {
+ public:
+  explicit Printer(const Formula& formula)
+      : formula_(formula), numbers_(formula.terms.size(), -1) {}
+
+  std::string references(const std::vector<int>& terms) {
+    std::string words;
+    for (const int term : terms) words += " %" + std::to_string(number(term));
+    return words;
+  }
+
+  std::string text;
+  Values inputs;
+
+ private:
+  int number(int index) {
+    if (numbers_[index] >= 0) return numbers_[index];
+    const Formula::Term& term = formula_.terms[index];
+    const std::string operands = references(term.operands);
+    text += term.op + " " + std::string(name_of(term.dtype)) + operands +
+            (term.literal.empty() ? "" : " " + term.literal) + "; ";
+    if (term.input) inputs.push_back(term.input);
+    return numbers_[index] = count_++;
+  }
+
+  const Formula& formula_;
+  std::vector<int> numbers_;
+  int count_ = 0;
+};
+
+// The kernel broadcasts by itself, and a whole buffer is cheaper to describe than a view. It takes
+// the shape from its inputs, so one of them stays whole.
+void drop_expansions(Values& inputs) {
+  const auto is_expanded = [](Value input) { return input.made_by("view.expand") != nullptr; };
+  const bool all = std::ranges::all_of(inputs, is_expanded);
+  for (size_t i = all ? 1 : 0; i < inputs.size(); ++i) {
+    if (is_expanded(inputs[i])) inputs[i] = inputs[i].producer()->input(0);
+  }
+}
+
+}  // namespace
+
+std::string number_text(double number) {
+  char text[32];
+  return {text, std::to_chars(text, text + sizeof(text), number).ptr};
+}
+
+Formula Formula::of(Builder& b, const Node& node) {
+  Formula formula;
+  for (Value input : node.inputs) formula.shape = broadcast(formula.shape, input.shape());
+  size_t next_input = 0;
+  std::istringstream statements(node.text("program"));
+  for (std::string statement; std::getline(statements, statement, ';');) {
+    std::istringstream words(statement);
+    Term term;
+    std::string second = "0";
+    words >> term.op;
+    if (term.op != "output") words >> second;
+    for (std::string word; words >> word;) {
+      if (word[0] == '%') {
+        term.operands.push_back(std::stoi(word.substr(1)));
+      } else {
+        term.literal += (term.literal.empty() ? "" : " ") + word;
+      }
+    }
+    if (term.op == "output" || term.op == "concat") {
+      formula.results.push_back({term.operands, std::stoi(second)});
+      continue;
+    }
+    term.dtype = dtype_named(second);
+    if (term.op == "input") term.input = b.expand(node.input(next_input++), formula.shape);
+    formula.terms.push_back(std::move(term));
+  }
+  return formula;
+}
+
+int Formula::add(Term term) {
+  const auto same = std::ranges::find_if(terms, [&](const Term& other) {
+    return other.op == term.op && other.dtype == term.dtype && other.operands == term.operands &&
+           other.literal == term.literal && (!term.input || same_elements(other.input, term.input));
+  });
+  if (same != terms.end()) return static_cast<int>(same - terms.begin());
+  terms.push_back(std::move(term));
+  return static_cast<int>(terms.size()) - 1;
+}
+
+int Formula::read(Builder& b, Value value) {
+  if (value.scalar()) return add({"constant", value.dtype(), {}, literal_of(value)});
+  return add({.op = "input", .dtype = value.dtype(), .input = b.expand(value, shape)});
+}
+
+size_t Formula::input_count() const { return std::ranges::count(terms, "input", &Term::op); }
+
+bool Formula::can_reshape() const {
+  return std::ranges::none_of(terms, is_random) &&
+         std::ranges::none_of(results, [](const Result& one) { return one.terms.size() > 1; });
+}
+
+void Formula::transpose(Builder& b, const Integers& perm) {
+  if (std::ranges::any_of(terms, is_random)) throw std::logic_error("a draw's axes are fixed");
+  shape = permuted(shape, perm);
+  for (Term& term : terms) {
+    if (term.input) term.input = b.transpose(term.input, perm);
+  }
+  for (Result& result : results) {
+    if (result.terms.size() > 1)
+      result.axis = static_cast<int>(inverse_permutation(perm)[result.axis]);
+  }
+}
+
+Values Formula::emit(Builder& b) const {
+  Printer printer(*this);
+  std::string outputs;
+  std::vector<Type> types;
+  for (const Result& result : results) {
+    Type& type = types.emplace_back(Type{terms[result.terms[0]].dtype, shape});
+    const auto parts = static_cast<int64_t>(result.terms.size());
+    if (parts > 1) type.shape[result.axis] = shape[result.axis] * parts;
+    outputs += outputs.empty() ? "" : "; ";
+    outputs += parts > 1 ? "concat " + std::to_string(result.axis) : "output";
+    outputs += printer.references(result.terms);
+  }
+  if (printer.inputs.empty()) {
+    printer.text += "input bool; ";
+    printer.inputs.push_back(b.zeros({DType::boolean, shape}));
+  }
+  drop_expansions(printer.inputs);
+  return b.fused("Pointwise", printer.inputs, types, {{"program", printer.text + outputs}});
+}
+
+}  // namespace ortbridge

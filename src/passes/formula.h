@@ -1,0 +1,58 @@
+// What a Pointwise node computes, in a form that passes can edit. kernels/pointwise/program.h
+// describes the text that it becomes.
+#pragma once
+
+#include "ir/builder.h"
+
+namespace ortbridge {
+
+inline constexpr std::string_view kPointwiseOp = "ortbridge.Pointwise";
+
+struct Formula {
+  // Well inside the kernel's limits, which leaves room for seeds and constants.
+  static constexpr size_t kMostTerms = 100;
+  static constexpr size_t kMostInputs = 24;
+  static constexpr size_t kMostResults = 8;
+
+  struct Term {
+    // A primitive's name, or "input", "constant", "uniform" or "dropout".
+    std::string op;
+    DType dtype;
+    std::vector<int> operands;
+    // The words after the operands, such as a constant's number.
+    std::string literal;
+    // For an input: a value of the formula's shape.
+    Value input;
+  };
+  struct Result {
+    // Several terms are joined along `axis`.
+    std::vector<int> terms;
+    int axis = 0;
+  };
+
+  // Reads a Pointwise node.
+  static Formula of(Builder& b, const Node& node);
+
+  // Each gives the index of a term, which is an earlier one if that is the same.
+  int add(Term term);
+  // `value` broadcasts to the shape. One number becomes a constant.
+  int read(Builder& b, Value value);
+
+  size_t input_count() const;
+  // Whether the shape may be changed, which joined results and random terms depend on.
+  bool can_reshape() const;
+  // Walks the axes in another order: each result is then transposed by `perm`.
+  void transpose(Builder& b, const Integers& perm);
+  // Adds a Pointwise node with the terms that the results need, and gives its outputs.
+  Values emit(Builder& b) const;
+
+  Shape shape;
+  // In any order.
+  std::vector<Term> terms;
+  std::vector<Result> results;
+};
+
+// The shortest text that reads back as the same number.
+std::string number_text(double number);
+
+}  // namespace ortbridge
