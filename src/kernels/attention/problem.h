@@ -1,0 +1,98 @@
+// What Attention and its gradient share: their first five inputs, and the scores.
+//
+//   query [B, H, L, D], key [B, G, S, D], value [B, G, S, E]    G divides H
+//   mask, optional     bool (true lets a key be seen) or added to the scores; fits [B, H, L, S]
+//   seed, optional     int64 scalar; dropout draws by the row-major index in [B, H, L, S]
+//
+// Attributes: `scale` (1 / sqrt(D) if absent), `causal` (query i sees keys 0 to i) and `dropout`.
+#pragma once
+
+#include "kernels/attention/weights.h"
+#include "kernels/matrix/tile.h"
+#include "kernels/operator.h"
+
+namespace ortbridge::kernels::attention {
+
+struct Settings {
+  explicit Settings(const Attributes& attributes);
+  std::optional<float> scale;
+  bool causal;
+  float dropout;
+};
+
+// Consecutive queries of one head.
+struct Queries {
+  int64_t batch;
+  int64_t head;
+  int64_t first;
+  int64_t count;
+};
+
+// The scores of this many keys are held at a time.
+inline constexpr int64_t kBlockKeys = 256;
+// An odd number of cache lines, so that the rows do not evict each other.
+inline constexpr int64_t kScoreStride = kBlockKeys + kPanelWidth;
+inline constexpr int64_t kMostQueries = 96;
+
+class Problem {
+ public:
+  // Checks the inputs.
+  Problem(Context& context, const Settings& settings);
+
+  // Makes the heads that share keys the queries of one head, if each has one query.
+  bool join_single_queries();
+  // Finds which keys each query sees. The functions below need that.
+  void read_mask(Context& context);
+
+  // Keys outside this have no weight for any of the queries. It starts at a whole panel.
+  Span keys_for(const Queries& block) const;
+  // The end of the block of keys that starts at `begin`.
+  static int64_t block_end(int64_t begin, const Span& keys);
+  // Masks the scores of `block`, which start at key `first_key`, and hides their padding.
+  void apply_mask(const Scores& scores, const Queries& block, int64_t first_key) const;
+  Dropout dropout_at(const Queries& block, int64_t first_key) const;
+
+  int64_t blocks_a_head() const { return ceil_div(queries, block_queries); }
+  // Block `index` of the heads that share key head `unit`, which is below B * G.
+  Queries block_of(int64_t unit, int64_t index) const;
+  // The row of the block's first query in a dense [B, H, L].
+  int64_t row_of(const Queries& block) const {
+    return (block.batch * heads + block.head) * queries + block.first;
+  }
+  Matrix keys_of(const Tensor& key_or_value, int64_t unit) const;
+  // Those of the scores and the weighted sum.
+  double multiplications() const;
+
+  Tensor query;
+  Tensor key;
+  Tensor value;
+  int64_t batches;
+  int64_t heads;
+  int64_t key_heads;
+  int64_t group;
+  int64_t queries;
+  int64_t keys;
+  int64_t width;
+  int64_t value_width;
+  float scale;
+  int64_t block_queries = 0;
+  // No query sees a key from this one on.
+  int64_t keys_seen = 0;
+
+ private:
+  Span span_of(const Queries& block, int64_t row) const;
+
+  bool causal_;
+  Dropout dropout_;
+  std::optional<Tensor> mask_;
+  Span* spans_ = nullptr;
+  Dims span_strides_;
+};
+
+// The block's rows of a [B, H, L, width] tensor.
+Matrix rows_of(const Tensor& tensor, const Queries& block);
+// Allocates an output in the order [B, L, H, width], and gives it with the axes of `shape`, which
+// is [B, H, L, width].
+Tensor output_by_position(Context& context, int index, const Dims& shape);
+
+}  // namespace ortbridge::kernels::attention
