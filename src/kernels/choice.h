@@ -10,7 +10,11 @@ Enum choice(const Attributes& attributes, const char* attribute,
             std::span<const std::string_view> names, const char* otherwise = "") {
   const std::string name = attributes.text(attribute).value_or(otherwise);
   const auto found = std::ranges::find(names, name);
-  require(found != names.end(), "the attribute ", attribute, " cannot be '", name, "'");
+  if (found == names.end()) {
+    std::string known;
+    for (std::string_view option : names) known.append(" ").append(option);
+    fail("the attribute ", attribute, " cannot be '", name, "'; it is one of", known);
+  }
   return static_cast<Enum>(found - names.begin());
 }
 
