@@ -129,6 +129,10 @@ Batch Batch::output(Context& context, int i, DType dtype, const Dims& item) cons
 }
 
 void Batch::for_each(Context& context, const std::function<void(int64_t)>& body) const {
+  // Empty items take no memory, so nothing else bounds their number.
+  constexpr int64_t kMostEmptyItems = 1 << 20;
+  require((rows_ > 0 && columns_ > 0) || shape_.product() <= kMostEmptyItems,
+          "a batch may hold at most ", kMostEmptyItems, " empty matrices, not ", shape_);
   const int64_t cost = Dims{rows_ + 1, columns_ + 1, std::min(rows_, columns_) + 1}.product();
   context.parallel_ranges(shape_.product(), cost, [&](int64_t begin, int64_t end, int) {
     for (int64_t index = begin; index < end; ++index) body(index);

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <string_view>
 
-#include "kernels/operator.h"
+#include "kernels/choice.h"
 #include "kernels/special/functions.h"
 
 namespace ortbridge::kernels::special {
@@ -68,11 +68,9 @@ constexpr Function kFunctions[] = {
 class Special : public Kernel {
  public:
   explicit Special(const Attributes& attributes) {
-    const std::string name = attributes.text("function").value_or("");
-    for (const Function& function : kFunctions) {
-      if (function.name == name) function_ = &function;
-    }
-    require(function_ != nullptr, "there is no function '", name, "'");
+    std::array<std::string_view, std::size(kFunctions)> names;
+    std::ranges::transform(kFunctions, names.begin(), &Function::name);
+    function_ = &kFunctions[choice<size_t>(attributes, "function", names)];
   }
 
   void run(Context& context) const override {
