@@ -1,5 +1,6 @@
 #include <gtest/gtest.h>
 
+#include <bit>
 #include <cmath>
 #include <random>
 
@@ -31,6 +32,20 @@ Array random_matrices(int64_t batch, int64_t rows, int64_t columns, std::mt19937
   }
 }
 
+// Cuts the elements to bfloat16's precision, and gives them as bfloat16 in the same layout.
+Array cut_to_bfloat16(const Array& array) {
+  int64_t count = array.numel() == 0 ? 0 : 1;
+  for (int d = 0; count > 0 && d < 3; ++d) count += (array.shape[d] - 1) * array.strides[d];
+  Array halves = Array::empty(DType::bfloat16, {count});
+  for (int64_t i = 0; i < count; ++i) {
+    halves.as<uint16_t>()[i] = std::bit_cast<uint32_t>(array.as<float>()[i]) >> 16;
+    array.as<float>()[i] = std::bit_cast<float>(uint32_t{halves.as<uint16_t>()[i]} << 16);
+  }
+  halves.shape = array.shape;
+  halves.strides = array.strides;
+  return halves;
+}
+
 // Checks the corners and a sample of the other elements, and that all were written.
 void check_product(int64_t batch, int64_t rows, int64_t columns, int64_t depth,
                    std::mt19937& random) {
@@ -43,7 +58,9 @@ void check_product(int64_t batch, int64_t rows, int64_t columns, int64_t depth,
     if (random() % 2 == 0) addend->strides[1 + random() % 2] = 0;
   }
   AttributeMap attributes{{"alpha", 0.5F}};
-  Array right = b;
+  const bool halves = random() % 3 == 0;
+  const Array left = halves ? cut_to_bfloat16(a) : a;
+  Array right = halves ? cut_to_bfloat16(b) : b;
   if (random() % 4 == 0) {
     b.strides[0] = 0;
     right.shape = {depth, columns};
@@ -52,7 +69,7 @@ void check_product(int64_t batch, int64_t rows, int64_t columns, int64_t depth,
     attributes["packed_columns"] = columns;
   }
   on_every_target([&] {
-    const Array c = run_kernel("Gemm", attributes, {a, right, addend})[0];
+    const Array c = run_kernel("Gemm", attributes, {left, right, addend})[0];
     ASSERT_EQ(c.shape, Dims({batch, rows, columns}));
     const int64_t count = c.numel();
     ASSERT_TRUE(
@@ -88,6 +105,36 @@ TEST(Gemm, MatchesThePlainSumAcrossBlocks) {
   for (const auto& [rows, columns, depth] : sizes) {
     for (int trial = 0; trial < 6; ++trial)
       check_product(1 + trial / 5, rows, columns, depth, random);
+  }
+}
+
+TEST(Gemm, RunsAnEpilogueOnEachPart) {
+  const std::string scaled = "input float32; input float32; mul float32 %0 %1; ";
+  for (const auto& [rows, columns, depth] :
+       {std::array<int64_t, 3>{3, 5, 0}, {2, 700, 90}, {110, 150, 900}}) {
+    const Array a = Array::random({rows, depth}, 1);
+    const Array b = Array::random({depth, columns}, 2);
+    const Array factors = Array::random({rows, 1}, 3);
+    const Array addend = Array::random({depth == 90 ? 1 : columns}, 4);
+    const auto run = [&](const std::string& program, int outputs) {
+      return run_kernel("Gemm", {{"epilogue", scaled + program}, {"product_input", int64_t{1}}},
+                        {a, b, addend, factors}, outputs);
+    };
+    on_every_target([&] {
+      const Array plain = run_kernel("Gemm", {}, {a, b, addend})[0];
+      const std::vector<Array> kept = run("output %1; output %2", 2);
+      const std::vector<Array> in_place = run("add float32 %2 %1; output %2; output %3", 2);
+      const Array staged = run("cast float64 %2; output %3", 1)[0];
+      for (int64_t i = 0; i < plain.numel(); ++i) {
+        const float product = plain.as<float>()[i];
+        const float expected = product * factors.as<float>()[i / plain.shape[1]];
+        ASSERT_EQ(kept[0].as<float>()[i], product);
+        ASSERT_EQ(kept[1].as<float>()[i], expected);
+        ASSERT_EQ(in_place[0].as<float>()[i], expected);
+        ASSERT_NEAR(in_place[1].as<float>()[i], expected + product, 1e-4);
+        ASSERT_EQ(staged.as<double>()[i], expected);
+      }
+    });
   }
 }
 

@@ -8,6 +8,8 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include "kernels/matrix/multiply_add-inl.h"
+
 HWY_BEFORE_NAMESPACE();
 namespace ortbridge::kernels::HWY_NAMESPACE {
 namespace {
@@ -42,7 +44,7 @@ HWY_INLINE hn::Vec<Quad> totals(const Vector (&v)[kColumns]) {
                     hn::Add(hn::InterleaveLower(d, even, odd), hn::InterleaveUpper(d, even, odd)));
 }
 
-template <int Rows>
+template <int Rows, bool Pairs>
 HWY_INLINE void dot_tile(const TileProduct& p, const Matrix& b, int64_t row, int64_t column) {
   const Tag d;
   const int64_t count = std::min<int64_t>(kColumns, p.columns - column);
@@ -66,7 +68,7 @@ HWY_INLINE void dot_tile(const TileProduct& p, const Matrix& b, int64_t row, int
       const Vector right = load(columns[j] + k);
       __builtin_prefetch(columns[j] + k + ahead, 0, 2);
 #pragma GCC unroll 4
-      for (int r = 0; r < Rows; ++r) sums[r][j] = hn::MulAdd(left[r], right, sums[r][j]);
+      for (int r = 0; r < Rows; ++r) sums[r][j] = multiply_add<Pairs>(left[r], right, sums[r][j]);
     }
   };
   int64_t k = 0;
@@ -86,10 +88,10 @@ HWY_INLINE void dot_tile(const TileProduct& p, const Matrix& b, int64_t row, int
   }
 }
 
-template <int Rows>
+template <int Rows, bool Pairs>
 HWY_INLINE void dot_rows(const TileProduct& p, const Matrix& b, int64_t row, int64_t column) {
-  for (; row + Rows <= p.rows; row += Rows) dot_tile<Rows>(p, b, row, column);
-  if constexpr (Rows > 1) dot_rows<Rows / 2>(p, b, row, column);
+  for (; row + Rows <= p.rows; row += Rows) dot_tile<Rows, Pairs>(p, b, row, column);
+  if constexpr (Rows > 1) dot_rows<Rows / 2, Pairs>(p, b, row, column);
 }
 
 // Adds Depth rows of b, from row k on, to Vectors vectors of each row of c. If Vectors is 1, there
@@ -146,7 +148,9 @@ void row_tiles(TileProduct p, Matrix b) {  // NOLINT(performance-unnecessary-val
 }
 
 void dot_tiles(const TileProduct& p, const Matrix& b) {
-  for (int64_t column = 0; column < p.columns; column += kColumns) dot_rows<kRows>(p, b, 0, column);
+  for (int64_t column = 0; column < p.columns; column += kColumns) {
+    p.pairs ? dot_rows<kRows, kHasPairs>(p, b, 0, column) : dot_rows<kRows, false>(p, b, 0, column);
+  }
 }
 
 }  // namespace ortbridge::kernels::HWY_NAMESPACE

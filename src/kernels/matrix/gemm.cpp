@@ -1,34 +1,26 @@
 // Gemm(a, b, addend?) = alpha * a @ b + addend, for a [..., M, K] and b [..., K, N] whose leading
-// axes broadcast. With the attribute `packed_columns`, which is N, b is the output of PackWeight.
+// axes broadcast. a and b are both float32 or both bfloat16; the addend and the result are float32.
+//
+// With the attribute `packed_columns`, which is N, b is the output of PackWeight. With `epilogue`,
+// a pointwise program whose input `product_input` is that result, the node gives the program's
+// outputs and its inputs after the addend are the program's others.
 #include <algorithm>
 #include <utility>
 
+#include "kernels/matrix/epilogue.h"
+#include "kernels/matrix/pairs.h"
 #include "kernels/matrix/product.h"
+#include "kernels/matrix/stack.h"
 #include "kernels/matrix/tile.h"
 #include "kernels/strided_copy.h"
 
 namespace ortbridge::kernels {
 namespace {
 
-Tensor transposed(Tensor tensor) {
-  std::swap(tensor.shape[-1], tensor.shape[-2]);
-  std::swap(tensor.strides[-1], tensor.strides[-2]);
-  return tensor;
-}
-
-Dims leading_axes(const Tensor& a, const Tensor& b) {
-  Dims batch;
-  for (int d = -std::max(a.rank(), b.rank()); d < -2; ++d) {
-    const int64_t size = -d <= a.rank() ? a.shape[d] : 1;
-    batch.push_back(size == 1 && -d <= b.rank() ? b.shape[d] : size);
-  }
-  return batch;
-}
-
-Dims with_matrix(Dims batch, int64_t rows, int64_t columns) {
-  batch.push_back(rows);
-  batch.push_back(columns);
-  return batch;
+Dims with_matrix(Dims shape, int64_t rows, int64_t columns) {
+  shape[-2] = rows;
+  shape[-1] = columns;
+  return shape;
 }
 
 bool rows_continue(const Tensor& tensor, int axis) {
@@ -61,10 +53,31 @@ void suit_few_columns(Context& context, Product& p, Tensor* addend) {
     if (p.b.strides[-2] != 1 && p.a.shape[-2] >= 32 && p.a.shape[-1] >= 64) {
       p.b = transposed(context.dense(transposed(p.b)));
     }
-  } else if (columns == 1 && p.a.strides[-2] == 1 && (!addend || addend->strides[-2] == 1)) {
+  } else if (columns == 1 && !p.epilogue && p.a.strides[-2] == 1 &&
+             (!addend || addend->strides[-2] == 1)) {
     p.a = transposed(std::exchange(p.b, transposed(p.a)));
     p.c = transposed(p.c);
     if (addend) *addend = transposed(*addend);
+  }
+}
+
+// The float32 panels [P, depth, 16] of panels of pairs, for a processor that cannot multiply those.
+Tensor widened_panels(Context& context, const Tensor& pairs) {
+  const int64_t count = pairs.shape[0];
+  const int64_t depth = pairs.shape[1];
+  const Tensor apart = widened(
+      context, {pairs.data, pairs.dtype, {count * depth, 2, kPanelWidth}, {2 * kPanelWidth, 1, 2}});
+  const Dims shape{count, 2 * depth, kPanelWidth};
+  return {apart.data, apart.dtype, shape, dense_strides(shape)};
+}
+
+void read_bfloat16(Context& context, Product& p) {
+  p.pairs = multiplies_pairs();
+  p.a = p.pairs ? paired(context, p.a, -1) : widened(context, p.a);
+  if (!p.packed) {
+    p.b = p.pairs ? paired(context, p.b, -2) : widened(context, p.b);
+  } else if (!p.pairs) {
+    p.b = widened_panels(context, p.b);
   }
 }
 
@@ -72,38 +85,50 @@ class Gemm : public Kernel {
  public:
   explicit Gemm(const Attributes& attributes)
       : alpha_(attributes.real("alpha").value_or(1)),
-        packed_columns_(attributes.integer("packed_columns")) {
+        packed_columns_(attributes.integer("packed_columns")),
+        product_input_(attributes.integer("product_input").value_or(0)) {
     require(packed_columns_.value_or(0) >= 0 && packed_columns_.value_or(0) <= INT32_MAX,
             "packed_columns must be a number of columns, not ", packed_columns_.value_or(0));
+    if (const auto text = attributes.text("epilogue")) program_.emplace(*text);
   }
 
   void run(Context& context) const override {
-    const Tensor& a = context.input(0, DType::float32);
-    const Tensor& b = context.input(1, DType::float32);
-    require(a.rank() >= 2 && b.rank() >= 2, "the operands must be matrices, but their shapes are ",
-            a.shape, " and ", b.shape);
-    const int64_t depth = a.shape[-1];
-    require(b.shape[-2] == depth, "shapes ", a.shape, " and ", b.shape, " cannot be multiplied");
-    const int64_t columns = packed_columns_.value_or(b.shape[-1]);
-    const Dims batch = leading_axes(a, packed_columns_ ? a : b);
-
-    Product p{.a = a.broadcast_to(with_matrix(batch, a.shape[-2], depth)),
-              .b = packed_columns_ ? panels(context, b)
-                                   : b.broadcast_to(with_matrix(batch, depth, columns)),
+    const DType dtype =
+        context.input(0).dtype == DType::bfloat16 ? DType::bfloat16 : DType::float32;
+    Product p{.a = context.input(0, dtype),
+              .b = context.input(1, dtype),
               .packed = packed_columns_.has_value(),
-              .c = context.output(0, DType::float32, with_matrix(batch, a.shape[-2], columns)),
               .scale = alpha_};
+    const Dims shape = result_shape(p.a, p.b);
+    std::optional<Epilogue> epilogue;
+    if (program_) {
+      p.epilogue = &epilogue.emplace(context, *program_, product_input_, 3, shape);
+      p.c = {epilogue->room_for_product(), DType::float32, shape, dense_strides(shape)};
+    } else {
+      p.c = context.output(0, DType::float32, shape);
+    }
     std::optional<Tensor> addend;
-    if (context.has_input(2)) addend = context.input(2, DType::float32).broadcast_to(p.c.shape);
+    if (context.has_input(2)) addend = context.input(2, DType::float32).broadcast_to(shape);
     if (p.c.numel() == 0) return;
-    if (addend && (depth == 0 || (addend->strides[-1] != 1 && columns > 1))) {
+    if (addend && addend->strides[-1] != 1 && shape[-1] > 1) {
+      if (p.c.data == nullptr) p.c.data = context.scratch<float>(p.c.numel());
       copy(context, *addend, p.c);
       addend = p.c;
     }
-    if (depth == 0) {
-      if (!addend) std::fill_n(p.c.as<float>(), p.c.numel(), 0.0F);
-      return;
+
+    // An empty sum is that of one zero.
+    float zero = 0;
+    if (p.a.shape[-1] == 0) {
+      p.a = {&zero, DType::float32, {shape[-2], 1}, {0, 0}};
+      p.b = {&zero, DType::float32, {1, shape[-1]}, {0, 0}};
+      p.packed = false;
+      p.scale = 1;
     }
+    if (p.packed) p.b = context.dense(p.b);
+    if (p.a.dtype == DType::bfloat16) read_bfloat16(context, p);
+    const int64_t depth = p.a.shape[-1];
+    p.a = p.a.broadcast_to(with_matrix(shape, shape[-2], depth));
+    if (!p.packed) p.b = p.b.broadcast_to(with_matrix(shape, depth, shape[-1]));
     Tensor* added = addend ? &*addend : nullptr;
     join_batches(p, added);
     suit_few_columns(context, p, added);
@@ -112,40 +137,38 @@ class Gemm : public Kernel {
   }
 
  private:
-  Tensor panels(Context& context, const Tensor& b) const {
-    const Dims expected{ceil_div(*packed_columns_, kPanelWidth), b.shape[-2], kPanelWidth};
-    require(b.shape == expected, "the packed operand must have shape ", expected, ", not ",
-            b.shape);
-    return context.dense(b);
+  Dims result_shape(const Tensor& a, const Tensor& b) const {
+    require(a.rank() >= 2 && b.rank() >= 2, "the operands must be matrices, but their shapes are ",
+            a.shape, " and ", b.shape);
+    if (packed_columns_) {
+      const int64_t joined = a.dtype == DType::bfloat16 ? 2 : 1;
+      const Dims expected{ceil_div(*packed_columns_, kPanelWidth), ceil_div(a.shape[-1], joined),
+                          joined * kPanelWidth};
+      require(b.shape == expected, "the packed operand must have shape ", expected, ", not ",
+              b.shape);
+      return with_matrix(a.shape, a.shape[-2], *packed_columns_);
+    }
+    Dims shape;
+    bool fits = a.shape[-1] == b.shape[-2];
+    for (int d = -std::max(a.rank(), b.rank()); d < -2; ++d) {
+      const int64_t left = -d <= a.rank() ? a.shape[d] : 1;
+      const int64_t right = -d <= b.rank() ? b.shape[d] : 1;
+      fits = fits && (left == right || left == 1 || right == 1);
+      shape.push_back(left == 1 ? right : left);
+    }
+    require(fits, "shapes ", a.shape, " and ", b.shape, " cannot be multiplied");
+    shape.push_back(a.shape[-2]);
+    shape.push_back(b.shape[-1]);
+    return shape;
   }
 
   float alpha_;
   std::optional<int64_t> packed_columns_;
-};
-
-// PackWeight(b [K, N]) gives the panels [ceil(N / 16), K, 16], padded with zeros.
-class PackWeight : public Kernel {
- public:
-  explicit PackWeight(const Attributes&) {}
-
-  void run(Context& context) const override {
-    const Tensor& b = context.input(0, DType::float32, 2);
-    const int64_t depth = b.shape[0];
-    const int64_t columns = b.shape[1];
-    const int64_t count = ceil_div(columns, kPanelWidth);
-    const Tensor panels = context.output(0, DType::float32, {count, depth, kPanelWidth});
-    if (panels.numel() == 0) return;
-    const Matrix source{b.as<float>(), b.strides[0], b.strides[1]};
-    context.parallel_ranges(count, depth * kPanelWidth, [&](int64_t begin, int64_t end, int) {
-      const int64_t first = begin * kPanelWidth;
-      pack_panels(source.from(0, first), depth, std::min(end * kPanelWidth, columns) - first,
-                  panels.as<float>() + first * depth);
-    });
-  }
+  int64_t product_input_;
+  std::optional<pointwise::Program> program_;
 };
 
 const Register<Gemm> kGemm("Gemm");
-const Register<PackWeight> kPackWeight("PackWeight");
 
 }  // namespace
 }  // namespace ortbridge::kernels

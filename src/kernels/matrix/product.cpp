@@ -4,8 +4,10 @@
 #include <cstring>
 
 #include "kernels/matrix/blocking.h"
+#include "kernels/matrix/epilogue.h"
 #include "kernels/matrix/few_rows.h"
 #include "kernels/matrix/shares.h"
+#include "kernels/matrix/stack.h"
 #include "kernels/matrix/tile.h"
 
 namespace ortbridge::kernels {
@@ -15,12 +17,8 @@ namespace {
 constexpr int64_t kStripRows = 48;
 
 Matrix matrix_at(const Tensor& tensor, int64_t batch) {
-  const float* data = tensor.as<float>();
-  for (int d = tensor.rank() - 3; d >= 0 && batch > 0; --d) {
-    data += batch % tensor.shape[d] * tensor.strides[d];
-    batch /= tensor.shape[d];
-  }
-  return {data, tensor.strides[-2], tensor.strides[-1]};
+  return {tensor.as<float>() + matrix_offset(tensor, batch), tensor.strides[-2],
+          tensor.strides[-1]};
 }
 
 Reading choose_reading(const Product& p, const ProductSize& size) {
@@ -33,7 +31,7 @@ Reading choose_reading(const Product& p, const ProductSize& size) {
   if (p.b.strides[-1] != 1) return Reading::packing;
   const bool fits_l1 = size.depth * p.b.strides[-2] <= 4096;
   if (fits_l1 && size.columns % kPanelWidth == 0) return Reading::in_place;
-  if (size.rows <= 24) return Reading::rows;
+  if (size.rows <= 24 && !p.pairs) return Reading::rows;
   return Reading::packing;
 }
 
@@ -62,7 +60,9 @@ class Run {
         band_tasks_(ceil_div(blocking_.band_rows, blocking_.task_rows)) {
     panel_floats_ =
         reading_ == Reading::packing ? packed_size(blocking_.depth, blocking_.columns) : 0;
-    const int64_t floats = panel_floats_ + (copies_a_ ? kStripRows * blocking_.depth : 0);
+    strip_floats_ = copies_a_ ? kStripRows * blocking_.depth : 0;
+    const int64_t floats =
+        panel_floats_ + strip_floats_ + (p_.c.data ? 0 : blocking_.task_rows * blocking_.columns);
     if (floats == 0) return;
     member_bytes_ = sizeof(Holding) + floats * sizeof(float);
     scratch_ = context.scratch<char>(team_ * member_bytes_);
@@ -96,12 +96,13 @@ class Run {
   Matrix source_of(const Block& block) const {
     return matrix_at(p_.b, block.batch).from(block.k, block.column);
   }
+  Panels frozen_panels() const { return packed_panels(p_.b.as<float>(), p_.b.shape[1]); }
   Block first_block(int64_t index) const {
     return {index / column_blocks_ / bands_, 0, index % column_blocks_ * blocking_.columns};
   }
 
   Panels panels_of(const Block& block, int member) const {
-    if (p_.packed) return packed_panels(p_.b.as<float>(), size_.depth).from(block.k, block.column);
+    if (p_.packed) return frozen_panels().from(block.k, block.column);
     const Matrix source = source_of(block);
     if (reading_ == Reading::in_place) return {source.data, source.row_stride};
     const Holding wanted{source.data, depth_of(block), columns_of(block)};
@@ -118,8 +119,7 @@ class Run {
     const int64_t depth = depth_of(block);
     const int64_t columns = columns_of(block);
     if (p_.packed) {
-      const Panels panels =
-          packed_panels(p_.b.as<float>(), size_.depth).from(block.k, block.column);
+      const Panels panels = frozen_panels().from(block.k, block.column);
       return {panels.data, ceil_div(columns, kPanelWidth), depth * kPanelWidth,
               panels.panel_stride};
     }
@@ -164,12 +164,16 @@ class Run {
     const Matrix a = matrix_at(p_.a, block.batch).from(band, 0);
     const Matrix addend =
         p_.addend ? matrix_at(*p_.addend, block.batch).from(band, block.column) : Matrix();
-    float* c = p_.c.as<float>() + (block.batch * size_.rows + band) * size_.columns + block.column;
+    const int64_t c_stride = p_.c.data ? size_.columns : blocking_.columns;
+    float* c = p_.c.data ? p_.c.as<float>() + (block.batch * size_.rows + band + begin) * c_stride +
+                               block.column
+                         : floats(member) + panel_floats_ + strip_floats_;
     for (; block.k < size_.depth; block.k += blocking_.depth) {
       TileProduct tile{.columns = columns_of(block),
                        .depth = depth_of(block),
-                       .c_stride = size_.columns,
-                       .scale = p_.scale};
+                       .c_stride = c_stride,
+                       .scale = p_.scale,
+                       .pairs = p_.pairs};
       Upcoming next;
       const bool in_panels = reading_ != Reading::dots && reading_ != Reading::rows;
       if (in_panels) tile.b = panels_of(block, member);
@@ -183,9 +187,9 @@ class Run {
       for (int64_t row = begin; row < end; row += kStripRows) {
         tile.rows = std::min(kStripRows, end - row);
         tile.a = strip_of(a.from(row, block.k), tile.rows, tile.depth, member);
-        tile.c = c + row * size_.columns;
+        tile.c = c + (row - begin) * c_stride;
         tile.addend = block.k > 0 ? tile.c : addend.from(row, 0).data;
-        tile.addend_stride = block.k > 0 ? size_.columns : addend.row_stride;
+        tile.addend_stride = block.k > 0 ? c_stride : addend.row_stride;
         if (reading_ == Reading::dots) {
           multiply_by_dots(tile, source_of(block));
         } else if (reading_ == Reading::rows) {
@@ -193,6 +197,10 @@ class Run {
         } else {
           tile.upcoming = part_of(next, row, row + tile.rows, band_rows);
           multiply(tile);
+        }
+        if (p_.epilogue != nullptr && block.k + tile.depth == size_.depth) {
+          p_.epilogue->run(band + row, block.column, tile.rows, tile.columns,
+                           window_at(tile.c, c_stride));
         }
       }
     }
@@ -208,6 +216,7 @@ class Run {
   int64_t column_blocks_;
   int64_t band_tasks_;
   int64_t panel_floats_ = 0;
+  int64_t strip_floats_ = 0;
   int64_t member_bytes_ = 0;
   char* scratch_ = nullptr;
 };

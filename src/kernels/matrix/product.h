@@ -5,16 +5,22 @@
 
 namespace ortbridge::kernels {
 
+class Epilogue;
+
 // c = scale * a @ b + addend. The operands have the same leading axes as c.
 struct Product {
   Tensor a;  // [..., rows, depth]
   // [..., depth, columns], or if `packed` the dense panels of one matrix.
   Tensor b;
   bool packed = false;
-  Tensor c;  // [..., rows, columns], dense.
+  // [..., rows, columns], dense. With an epilogue its data may be null.
+  Tensor c;
   // Optional, and of c's shape. Its last axis has stride 1. It may be c itself.
   const Tensor* addend = nullptr;
   float scale = 1;
+  // a and b hold the pairs of pairs.h.
+  bool pairs = false;
+  const Epilogue* epilogue = nullptr;
 };
 
 void run_product(Context& context, const Product& product);

@@ -10,6 +10,8 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include "kernels/matrix/multiply_add-inl.h"
+
 HWY_BEFORE_NAMESPACE();
 namespace ortbridge::kernels::HWY_NAMESPACE {
 namespace {
@@ -42,7 +44,7 @@ HWY_INLINE const float* at_byte(const float* base, int64_t bytes) {
   return reinterpret_cast<const float*>(reinterpret_cast<const char*>(base) + bytes);
 }
 
-template <int Rows, int Vectors>
+template <int Rows, int Vectors, bool Pairs>
 HWY_INLINE void accumulate(const Matrix& left, const Panels& right, int64_t depth, Fetch& fetch,
                            Vector (&sums)[Rows][Vectors]) {
   const Tag d;
@@ -62,7 +64,8 @@ HWY_INLINE void accumulate(const Matrix& left, const Panels& right, int64_t dept
     for (int r = 0; r < Rows; ++r) {
       const Vector factor = hn::Set(d, *at_byte(a[r / 3], r % 3 * a_gap));
 #pragma GCC unroll 4
-      for (int v = 0; v < Vectors; ++v) sums[r][v] = hn::MulAdd(factor, row[v], sums[r][v]);
+      for (int v = 0; v < Vectors; ++v)
+        sums[r][v] = multiply_add<Pairs>(factor, row[v], sums[r][v]);
     }
     a[0] += left.column_stride;
     b[0] += right.row_stride;
@@ -95,7 +98,7 @@ HWY_NOINLINE void store_part(const float* sums, int64_t rows, int64_t count, con
   }
 }
 
-template <int Rows, int Vectors>
+template <int Rows, int Vectors, bool Pairs>
 void multiply_registers(const TileProduct& p, int64_t row, int64_t column, Fetch fetch) {
   const Tag d;
   const int64_t c_stride = p.c_stride;
@@ -116,7 +119,7 @@ void multiply_registers(const TileProduct& p, int64_t row, int64_t column, Fetch
     Panels b = p.b.from(0, column);
     a.data += segment.a_offset;
     b.data += segment.b_offset + column % kPanelWidth;
-    accumulate<Rows, Vectors>(a, b, segment.depth, fetch, sums);
+    accumulate<Rows, Vectors, Pairs>(a, b, segment.depth, fetch, sums);
   }
 
   if (p.columns - column < Vectors * kLanes) {
@@ -147,9 +150,9 @@ void multiply_registers(const TileProduct& p, int64_t row, int64_t column, Fetch
   }
 }
 
-template <size_t... I>
+template <bool Pairs, size_t... I>
 constexpr auto register_kernels(std::index_sequence<I...>) {
-  return std::array{&multiply_registers<I / kVectors + 1, I % kVectors + 1>...};
+  return std::array{&multiply_registers<I / kVectors + 1, I % kVectors + 1, Pairs>...};
 }
 
 // Deals the upcoming memory out to the register tiles of one product. A tile walks a straight
@@ -215,8 +218,10 @@ constexpr int64_t piece(int64_t left, int64_t most) {
 }  // namespace
 
 void multiply_tiles(const TileProduct& p) {
-  static constexpr auto kKernels =
-      register_kernels(std::make_index_sequence<kTileRows * kVectors>());
+  constexpr auto kSizes = std::make_index_sequence<kTileRows * kVectors>();
+  static constexpr std::array kKernels{register_kernels<false>(kSizes),
+                                       register_kernels<kHasPairs>(kSizes)};
+  const auto& kernels = kKernels[p.pairs ? 1 : 0];
   Fetcher fetcher(p);
   const int64_t all_vectors = ceil_div(p.columns, kLanes);
   for (int64_t row = 0, rows = 0; row < p.rows; row += rows) {
@@ -225,7 +230,7 @@ void multiply_tiles(const TileProduct& p) {
       // Narrower vectors must stay inside one panel.
       vectors = kLanes == kPanelWidth ? piece(all_vectors - vector, kVectors)
                                       : std::min<int64_t>(all_vectors - vector, kVectors);
-      kKernels[(rows - 1) * kVectors + vectors - 1](p, row, vector * kLanes, fetcher.next());
+      kernels[(rows - 1) * kVectors + vectors - 1](p, row, vector * kLanes, fetcher.next());
     }
   }
 }

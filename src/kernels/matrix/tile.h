@@ -91,6 +91,8 @@ struct TileProduct {
   std::span<const Segment> segments;
   // Optional. It is fetched into the L2 cache bit by bit, behind the arithmetic.
   Upcoming upcoming;
+  // Each element of a and b is two bfloat16: see pairs.h.
+  bool pairs = false;
 };
 
 void multiply(const TileProduct& product);

@@ -1,0 +1,34 @@
+// The one instruction that sets a bfloat16 product apart. Include after <hwy/highway.h>.
+
+#if defined(ORTBRIDGE_MULTIPLY_ADD_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef ORTBRIDGE_MULTIPLY_ADD_INL_H
+#undef ORTBRIDGE_MULTIPLY_ADD_INL_H
+#else
+#define ORTBRIDGE_MULTIPLY_ADD_INL_H
+#endif
+
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace ortbridge::kernels::HWY_NAMESPACE {
+
+// Whether this target has code for TileProduct::pairs.
+inline constexpr bool kHasPairs = HWY_ARCH_X86 && HWY_TARGET == HWY_AVX3;
+
+// sum + a * b, where with `Pairs` each lane of a and b holds two bfloat16, whose products are
+// added.
+template <bool Pairs, class V>
+HWY_INLINE V multiply_add(V a, V b, V sum) {
+  if constexpr (Pairs) {
+    // An intrinsic would need a fourth target, and so a fourth copy of every kernel.
+    asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+    return sum;
+  } else {
+    return hwy::HWY_NAMESPACE::MulAdd(a, b, sum);
+  }
+}
+
+}  // namespace ortbridge::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
