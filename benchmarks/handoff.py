@@ -4,6 +4,7 @@ import statistics
 import time
 from collections.abc import Callable, Sequence
 
+import numpy as np
 import onnx.parser
 import onnxruntime
 import torch
@@ -33,8 +34,7 @@ def routes(model: bytes, tensors: list[torch.Tensor]) -> dict[str, Route]:
     run_options = onnxruntime.RunOptions()
     cpu = ort_core.OrtDevice(ort_core.OrtDevice.cpu(), ort_core.OrtDevice.default_memory(), 0)
     devices = [cpu] * len(outputs)
-    # Older releases take a second argument.
-    is_bool = [False] if "is_bool" in ort_core.OrtValueVector.push_back.__doc__ else []
+    dtypes = [np.dtype(np.float32)] * len(inputs)
 
     def through_numpy() -> list[torch.Tensor]:
         feeds = {name: tensor.numpy() for name, tensor in zip(inputs, tensors, strict=True)}
@@ -42,9 +42,8 @@ def routes(model: bytes, tensors: list[torch.Tensor]) -> dict[str, Route]:
 
     def through_vector() -> Sequence[torch.Tensor]:
         feeds, fetches = ort_core.OrtValueVector(), ort_core.OrtValueVector()
-        feeds.reserve(len(tensors))
-        for tensor in tensors:
-            feeds.push_back(torch.utils.dlpack.to_dlpack(tensor), *is_bool)
+        addresses, shapes = [x.data_ptr() for x in tensors], [x.shape for x in tensors]
+        feeds.push_back_batch(tensors, addresses, dtypes, shapes, devices)
         stock.run_with_ortvaluevector(run_options, inputs, feeds, outputs, fetches, devices)
         return fetches.to_dlpacks(torch._C._from_dlpack)
 
