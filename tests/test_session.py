@@ -11,7 +11,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from onnx_models import model, parse
+from onnx_models import ELEMENT_TYPES, model, parse
 
 import ortbridge
 from ortbridge import Session, _core
@@ -23,18 +23,6 @@ SUM_AND_PRODUCT = model(
     }"""
 )
 LOOKUP = model("g (float[n] table, int64[k] at) => (float[k] y) { y = Gather(table, at) }")
-ELEMENT_TYPES = {
-    "float": torch.float32,
-    "double": torch.float64,
-    "float16": torch.float16,
-    "bfloat16": torch.bfloat16,
-    "bool": torch.bool,
-    "float8e4m3fn": torch.float8_e4m3fn,
-    "float8e4m3fnuz": torch.float8_e4m3fnuz,
-    "float8e5m2": torch.float8_e5m2,
-    "float8e5m2fnuz": torch.float8_e5m2fnuz,
-    **{f"{u}int{n}": getattr(torch, f"{u}int{n}") for u in ("", "u") for n in (8, 16, 32, 64)},
-}
 
 
 def identity(element_type="float"):

@@ -5,10 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from ortbridge.engine import ops_library_path as ops_library_path
+    from ortbridge.module import ORTModule as ORTModule
     from ortbridge.session import Session as Session
 
 # Where each public name lives. Nothing is imported until it is used.
 _HOMES = {
+    "ORTModule": "module",
     "Session": "session",
     "ops_library_path": "engine",
 }

@@ -1,3 +1,4 @@
+import enum
 from collections.abc import Callable, Mapping, Sequence
 
 from torch import Tensor
@@ -41,3 +42,14 @@ class TensorSession:
     def run(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Tensor]
     ) -> list[Tensor]: ...
+
+class Collective(enum.Enum):
+    all_reduce = 0
+    all_gather = 1
+    reduce_scatter = 2
+    all_to_all = 3
+    broadcast = 4
+
+def connect_transport(
+    group_size: Callable[[str], int], exchange: Callable[..., None], /
+) -> None: ...

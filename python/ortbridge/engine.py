@@ -1,13 +1,14 @@
 """Finds ONNX Runtime's library and starts the process's one engine."""
 
 import importlib.util
+import os
 import re
 import warnings
 from pathlib import Path
 
 import torch
 
-from ortbridge import _core
+from ortbridge import _core, collectives
 
 OLDEST_ONNXRUNTIME = (1, 24)
 
@@ -44,15 +45,29 @@ def _version_of(library: Path) -> tuple[int, ...]:
 
 def ops_library_path() -> str:
     """The library of our operators, for `SessionOptions.register_custom_ops_library`."""
+    _connect_torch()
     return str(Path(_core.__file__).with_name("libortbridge_ops.so"))
+
+
+def _connect_torch() -> None:
+    _core.connect_torch(torch.Tensor)
+    _core.connect_transport(collectives.group_size, collectives.exchange)
+
+
+def _default_threads() -> int:
+    """As many as PyTorch uses, but the ranks that torchrun starts on a machine share its cores."""
+    ranks = os.environ.get("LOCAL_WORLD_SIZE", "")
+    if not ranks.isdigit() or int(ranks) < 2:
+        return torch.get_num_threads()
+    return max(1, min(torch.get_num_threads(), (os.cpu_count() or 1) // int(ranks)))
 
 
 def start(threads: int | None = None) -> int:
     """Starts the engine unless it runs already, and returns the size of its thread pool."""
     global _pool_size
     if not _pool_size:
-        _core.connect_torch(torch.Tensor)
-        _pool_size = _core.start_engine(str(library_path()), threads or torch.get_num_threads())
+        _connect_torch()
+        _pool_size = _core.start_engine(str(library_path()), threads or _default_threads())
     if threads is not None and threads != _pool_size:
         warnings.warn(
             f"ortbridge: threads={threads} is ignored. The process has one thread pool, "

@@ -9,5 +9,6 @@ namespace nb = nanobind;
 
 void bind_engine(nb::module_& m);
 void bind_session(nb::module_& m);
+void bind_transport(nb::module_& m);
 
 }  // namespace ortbridge::bindings

@@ -7,4 +7,5 @@ NB_MODULE(_core, m) {
   nb::set_leak_warnings(false);
   bind_engine(m);
   bind_session(m);
+  bind_transport(m);
 }

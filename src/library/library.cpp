@@ -7,27 +7,16 @@
 #include <mutex>
 #include <thread>
 
+#include "collectives/contrib_operators.h"
 #include "kernels/simd.h"
 #include "library/kernel_context.h"
+#include "library/status.h"
 #include "types/view_table.h"
 
 namespace ortbridge::library {
 namespace {
 
-// The oldest C API that has all we call.
-constexpr uint32_t kApiVersion = 24;
-
 std::atomic<int> workers = std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
-
-template <class Body>
-OrtStatus* as_status(const OrtApi& api, const char* name, const Body& body) noexcept {
-  try {
-    body();
-    return nullptr;
-  } catch (const std::exception& error) {
-    return api.CreateStatus(ORT_FAIL, (std::string(name) + ": " + error.what()).c_str());
-  }
-}
 
 struct Instance {
   const OrtApi& api;
@@ -99,24 +88,35 @@ struct CustomOp : OrtCustomOp {
   }
 };
 
+struct Domains {
+  OrtCustomOpDomain* ours = nullptr;
+  OrtCustomOpDomain* contrib = nullptr;
+};
+
 // A process may hold two copies of ONNX Runtime: ours, and the one inside its Python module. Each
-// gets its own domain. Sessions point into these until the process ends, so none is ever freed.
-OrtCustomOpDomain* domain_for(const OrtApi& api) {
+// gets its own domains. Sessions point into these until the process ends, so none is ever freed.
+Domains domains_for(const OrtApi& api) {
   static std::mutex mutex;
-  static auto& domains = *new std::map<const OrtApi*, OrtCustomOpDomain*>;
+  static auto& domains = *new std::map<const OrtApi*, Domains>;
   static auto& ops = *new std::deque<CustomOp>;
   const std::scoped_lock lock(mutex);
-  OrtCustomOpDomain*& domain = domains[&api];
-  if (domain == nullptr) {
-    check(api, api.CreateCustomOpDomain(kDomain, &domain));
+  auto& [ours, contrib] = domains[&api];
+  if (ours == nullptr) {
+    check(api, api.CreateCustomOpDomain(kDomain, &ours));
     for (const kernels::Operator& op : kernels::operators()) {
-      check(api, api.CustomOpDomain_Add(domain, &ops.emplace_back(op)));
+      check(api, api.CustomOpDomain_Add(ours, &ops.emplace_back(op)));
+    }
+    check(api, api.CreateCustomOpDomain("com.microsoft", &contrib));
+    for (const OrtCustomOp* op : collectives::contrib_operators()) {
+      check(api, api.CustomOpDomain_Add(contrib, op));
     }
   }
-  return domain;
+  return {ours, contrib};
 }
 
 }  // namespace
+
+OrtCustomOpDomain* contrib_collectives(const OrtApi& api) { return domains_for(api).contrib; }
 
 int worker_count() { return workers; }
 
@@ -133,5 +133,5 @@ OrtStatus* RegisterCustomOps(OrtSessionOptions* options, const OrtApiBase* base)
     return base->GetApi(1)->CreateStatus(ORT_FAIL, "ortbridge needs ONNX Runtime 1.24 or later");
   }
   return as_status(*api, "ortbridge",
-                   [&] { check(*api, api->AddCustomOpDomain(options, domain_for(*api))); });
+                   [&] { check(*api, api->AddCustomOpDomain(options, domains_for(*api).ours)); });
 }

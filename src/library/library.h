@@ -11,6 +11,12 @@ extern "C" ORTBRIDGE_EXPORT OrtStatus* RegisterCustomOps(OrtSessionOptions* opti
 
 namespace ortbridge::library {
 
+// The oldest C API that has all we call.
+inline constexpr uint32_t kApiVersion = 24;
+
+// The collectives under their com.microsoft names, which RegisterCustomOps leaves out.
+ORTBRIDGE_EXPORT OrtCustomOpDomain* contrib_collectives(const OrtApi& api);
+
 // How many threads a kernel plans for. ONNX Runtime does not tell a kernel the size of its pool, so
 // this is the number of processors until the owner of the pool sets it.
 ORTBRIDGE_EXPORT int worker_count();

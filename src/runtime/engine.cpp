@@ -12,7 +12,7 @@
 namespace ortbridge::runtime {
 namespace {
 
-constexpr uint32_t kApiVersion = 24;
+using library::kApiVersion;
 
 // Nothing here is ever released: tensors and sessions may outlive static destructors, and a forked
 // child would wait for ever on the pool's threads.

@@ -44,6 +44,25 @@ Owned<OrtSessionOptions> options_for(const SessionSettings& settings, Values& we
   return owner;
 }
 
+// A custom operator under com.microsoft makes ONNX Runtime assume version 1000 of that domain for
+// a model that states none, and then it cannot find the operators that its own fusions insert. So
+// the collectives are added only for a model that misses them, and the fusions are dropped only if
+// that model states no version.
+template <class Load>
+Owned<OrtSession> open(const SessionSettings& settings, Values& weights, const Load& load) {
+  const auto options = options_for(settings, weights);
+  for (int attempt = 0;; ++attempt) {
+    try {
+      return load(options.get());
+    } catch (const OrtError& error) {
+      const std::string_view message = error.what();
+      if (attempt == 2 || message.find("com.microsoft:") == std::string_view::npos) throw;
+    }
+    check(attempt == 0 ? api().AddCustomOpDomain(options.get(), library::contrib_collectives(api()))
+                       : api().SetSessionGraphOptimizationLevel(options.get(), ORT_DISABLE_ALL));
+  }
+}
+
 // Calls a function whose last two parameters are an allocator and the string that it makes.
 template <class Get, class... Arguments>
 std::string allocated_text(Get get, Arguments... arguments) {
@@ -132,15 +151,19 @@ std::string Port::description() const {
 
 Session::Session(std::string_view model_bytes, const SessionSettings& settings)
     : weights_(settings.weights.size()) {
-  session_ = create(api().CreateSessionFromArray, api().ReleaseSession, environment(),
-                    model_bytes.data(), model_bytes.size(), options_for(settings, weights_).get());
+  session_ = open(settings, weights_, [&](const OrtSessionOptions* options) {
+    return create(api().CreateSessionFromArray, api().ReleaseSession, environment(),
+                  model_bytes.data(), model_bytes.size(), options);
+  });
   describe();
 }
 
 Session::Session(const ModelPath& model, const SessionSettings& settings)
     : weights_(settings.weights.size()) {
-  session_ = create(api().CreateSession, api().ReleaseSession, environment(), model.path.c_str(),
-                    options_for(settings, weights_).get());
+  session_ = open(settings, weights_, [&](const OrtSessionOptions* options) {
+    return create(api().CreateSession, api().ReleaseSession, environment(), model.path.c_str(),
+                  options);
+  });
   describe();
 }
 

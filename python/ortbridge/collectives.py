@@ -1,0 +1,92 @@
+"""Carries out a running graph's collectives on torch.distributed.
+
+The operators in src/collectives check the shapes. What arrives here is two flat tensors over
+ONNX Runtime's own buffers, which must not be kept.
+"""
+
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from ortbridge._core import Collective
+from ortbridge.torch_internals import process_group_named
+
+_REDUCTIONS = ("sum", "avg", "product", "min", "max", "band", "bor", "bxor")
+# Adding the bytes of two true values would give 2.
+_ON_BOOLS = {"sum": "max", "product": "min"}
+# Transports cannot reduce these. Sums and products wrap around in the same way in a wider type.
+_WIDER = {torch.int16: torch.int32, torch.uint16: torch.int32, torch.uint32: torch.int64}
+
+
+def _group(name: str) -> Any:
+    if not (dist.is_available() and dist.is_initialized()):
+        raise RuntimeError(
+            "there is no process group. Call torch.distributed.init_process_group() in each rank, "
+            "and start the ranks with torchrun."
+        )
+    return process_group_named(name) if name else dist.group.WORLD
+
+
+def group_size(name: str) -> int:
+    return int(_group(name).size())
+
+
+def exchange(
+    kind: Collective,
+    group_name: str,
+    source: torch.Tensor,
+    target: torch.Tensor,
+    reduce_op: str,
+    root: int,
+    rows: int,
+    sent: list[int],
+    received: list[int],
+) -> None:
+    group = _group(group_name)
+    if kind in (Collective.all_reduce, Collective.reduce_scatter):
+        _reduce(kind, group, source, target, reduce_op)
+        return
+    # Bytes cross every transport, whichever dtypes it knows.
+    width = source.element_size()
+    source, target = source.view(torch.uint8), target.view(torch.uint8)
+    if kind == Collective.all_gather:
+        _gather(group, source, target, rows)
+    elif kind == Collective.all_to_all:
+        received, sent = ([count * width for count in counts] for counts in (received, sent))
+        dist.all_to_all_single(target, source, received, sent, group)
+    else:
+        if group.rank() == root:
+            target.copy_(source)
+        dist.broadcast(target, group=group, group_src=root)
+
+
+def _gather(group: Any, source: torch.Tensor, target: torch.Tensor, rows: int) -> None:
+    if not source.numel():
+        return
+    if rows == 1:
+        gather = getattr(dist, "all_gather_single", None) or dist.all_gather_into_tensor
+        gather(target, source, group)
+    else:
+        pieces = target.view(rows, group.size(), -1).unbind(1)
+        dist.all_gather(list(pieces), source.view(rows, -1), group)
+
+
+def _reduce(
+    kind: Collective, group: Any, source: torch.Tensor, target: torch.Tensor, name: str
+) -> None:
+    if name not in _REDUCTIONS:
+        raise ValueError(f"reduce_op must be one of {', '.join(_REDUCTIONS)}, not {name!r}")
+    if wider := _WIDER.get(source.dtype):
+        result = torch.empty_like(target, dtype=wider)
+        _reduce(kind, group, source.to(wider), result, name)
+        target.copy_(result)
+        return
+    if source.dtype == torch.bool:
+        name = _ON_BOOLS.get(name, name)
+    reduction = getattr(dist.ReduceOp, name.upper())
+    if kind == Collective.all_reduce:
+        dist.all_reduce(target.copy_(source), reduction, group)
+    else:
+        scatter = getattr(dist, "reduce_scatter_single", None) or dist.reduce_scatter_tensor
+        scatter(target, source, reduction, group)

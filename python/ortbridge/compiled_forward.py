@@ -1,0 +1,120 @@
+"""Compiles one module's `forward`, and tells the user about whatever Dynamo leaves to PyTorch."""
+
+import functools
+import itertools
+import logging
+import os
+import re
+import traceback
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from ortbridge.backend import backend
+from ortbridge.options import Options
+from ortbridge.torch_internals import Lapse, compile_watched, ignored_logger_methods
+
+# Modes, sizes of 1 and optional arguments each double the graphs that an ordinary script needs.
+GRAPHS_PER_MODULE = 64
+
+_DYNAMO_CONFIG = {
+    "recompile_limit": GRAPHS_PER_MODULE,
+    # Otherwise a hook that is added after the first call never fires.
+    "skip_nnmodule_hook_guards": False,
+}
+
+# Breaks for the sake of Python alone: the arithmetic on both sides is still compiled.
+_PYTHON_ONLY = re.compile(
+    r"generic_jump|Data-dependent branch|Tensor\.(item|tolist)|builtin operator `print`"
+    r"|_dynamo\.graph_break"
+)
+_SHARDING_HOOK = re.compile(r"FSDP|fsdp")
+_TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
+
+_serial = itertools.count()
+# Dynamo remembers the functions that it gave up on, and does not show them to the next module.
+_skipped: dict[tuple[str, int | None], Lapse] = {}
+
+
+def _enter(forward: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return forward(*args, **kwargs)
+
+
+def _advisory_log_methods() -> set[Callable[..., Any]]:
+    """transformers gives these to every logger, and calls them where Dynamo cannot resume."""
+    names = ("warning_once", "info_once", "warning_advice")
+    added = {getattr(logging.Logger, name) for name in names if hasattr(logging.Logger, name)}
+    return added | ignored_logger_methods()
+
+
+class CompiledForward:
+    """Calls a module's bound `forward` through the backend, with a budget of graphs of its own."""
+
+    def __init__(self, name: str, options: dict[str, Any]) -> None:
+        # Dynamo keeps its graphs, and what it has learnt of varying sizes, with the code object.
+        code = _enter.__code__.replace(co_name=f"{name}_{next(_serial)}")
+        self._compiled = compile_watched(
+            type(_enter)(code, {"__name__": __name__, "__builtins__": __builtins__}),
+            functools.partial(backend, options=options),
+            _Reporter(name, Options.parse(options).strict),
+            **_DYNAMO_CONFIG,
+            ignore_logger_methods=_advisory_log_methods(),
+        )
+
+    def __call__(self, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        if torch.compiler.is_compiling():
+            return forward(*args, **kwargs)
+        return self._compiled(forward, args, kwargs)
+
+
+class _Reporter:
+    def __init__(self, name: str, strict: bool) -> None:
+        self.name = name
+        self.strict = strict
+        self.has_warned = False
+
+    def __call__(self, lapses: list[Lapse]) -> None:
+        for lapse in lapses:
+            if lapse.skipped and not self.strict:
+                for _, _, line in lapse.skipped.co_lines():
+                    _skipped[lapse.skipped.co_filename, line] = lapse
+        lapse = next(filter(None, map(_loss_in, lapses)), None)
+        if lapse is None or self.has_warned:
+            return
+        message = f"ortbridge: Dynamo leaves part of {self.name} to PyTorch{_describe(lapse)}"
+        if self.strict:
+            raise RuntimeError(f"{message}\nDrop strict=True to let PyTorch run it.")
+        self.has_warned = True
+        warnings.warn(message, stacklevel=1)
+
+
+def _loss_in(lapse: Lapse) -> Lapse | None:
+    """The lapse, or an earlier one that it runs into, if arithmetic may be left to PyTorch."""
+    if lapse.skipped:
+        return lapse
+    for frame in lapse.stack:
+        if earlier := _skipped.get((frame.filename, frame.lineno)):
+            return earlier
+    if _SHARDING_HOOK.search(lapse.reason):
+        return None
+    # Dynamo cannot resume inside PyTorch's own modules, so a Sequential around a break is lost.
+    inside_torch = any(_is_torchs(frame) and frame.name == "forward" for frame in lapse.stack)
+    return lapse if inside_torch or not _PYTHON_ONLY.search(lapse.reason) else None
+
+
+def _is_torchs(frame: traceback.FrameSummary) -> bool:
+    return frame.filename.startswith(_TORCH_FOLDER)
+
+
+def _describe(lapse: Lapse) -> str:
+    own = [f for f in lapse.stack if not _is_torchs(f) and f.filename != __file__]
+    place = f" ({own[-1].filename}:{own[-1].lineno}, in {own[-1].name})" if own else ""
+    reason = lapse.reason.strip().splitlines()[0].rstrip(".")
+    if "limit" in reason:
+        reason = (
+            f"it has made {GRAPHS_PER_MODULE} graphs, and this call needs another. "
+            'Run with TORCH_LOGS="recompiles" to see what keeps changing'
+        )
+    return f"{place}: {reason}."

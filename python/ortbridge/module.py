@@ -1,0 +1,187 @@
+"""The one line that moves a training script onto ONNX Runtime."""
+
+import contextlib
+import functools
+import sys
+import weakref
+from collections.abc import Callable, Iterator
+from types import MethodType
+from typing import Any
+
+import torch
+from torch import nn
+
+from ortbridge.compiled_forward import CompiledForward
+from ortbridge.options import Options
+from ortbridge.torch_internals import is_compiled_module
+
+
+class ORTModule(nn.Module):
+    """`ORTModule(module, **options)` is `module`, with its passes run by ONNX Runtime.
+
+    The result is an instance of a subclass of the module's class, and shares the module's
+    attributes, so that whatever inspects a model finds the model. `.module` is the original.
+    """
+
+    _ortbridge: "_State"
+
+    def __new__(cls, /, *args: Any, **kwargs: Any) -> Any:
+        if cls is not ORTModule:
+            # Models build more of their own kind, as a slice of a Sequential does.
+            return cls.__bases__[-1](*args, **kwargs)
+        module = _original(args[0] if args else kwargs.get("module"))
+        return object.__new__(_wrapper_class(type(module)))
+
+    def __init__(self, module: nn.Module, **options: Any) -> None:
+        Options.parse(options)
+        module = _original(module)
+        object.__setattr__(self, "__dict__", module.__dict__)
+        object.__setattr__(self, "_ortbridge", _State(module, options))
+
+    @property
+    def module(self) -> nn.Module:
+        # A child of that name comes first, since the model's own methods will look for it.
+        return self._modules.get("module", self._ortbridge.module)  # type: ignore[return-value]
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return _rebuild, (self._ortbridge.module, self._ortbridge.options)
+
+
+def _rebuild(module: nn.Module, options: dict[str, Any]) -> ORTModule:
+    return ORTModule(module, **options)
+
+
+def _original(module: object) -> nn.Module:
+    if isinstance(module, ORTModule):
+        return module._ortbridge.module
+    if not isinstance(module, nn.Module):
+        raise TypeError(
+            f"ortbridge: ORTModule takes a torch.nn.Module, not {type(module).__name__}. "
+            'For a function, use torch.compile(function, backend="ortbridge").'
+        )
+    if isinstance(module, torch.jit.ScriptModule) or is_compiled_module(module):
+        raise TypeError("ortbridge: ORTModule takes the plain module, not a compiled one.")
+    if isinstance(module, nn.modules.lazy.LazyModuleMixin) and module.has_uninitialized_params():
+        raise TypeError("ortbridge: call a lazy module once, to fix its sizes, before wrapping it.")
+    return module
+
+
+class _State:
+    """What belongs to a wrapper alone, and so stays out of the attributes that it shares."""
+
+    def __init__(self, module: nn.Module, options: dict[str, Any]) -> None:
+        self.module = module
+        self.options = options
+        self.compiled = CompiledForward(type(module).__name__, options)
+        self.replaced_forward: Callable[..., Any] | None = None
+        self.has_run = False
+        self.generating_parts: dict[nn.Module, CompiledForward] = {}
+
+    def forward(self, /, *args: Any, **kwargs: Any) -> Any:
+        if not self.has_run:
+            self.has_run = True
+            for part in _parts_between_shards(self.module):
+                compiled = CompiledForward(type(part).__name__, self.options)
+                part.forward = _through(compiled, part.forward)
+        return self.compiled(self.module.forward, *args, **kwargs)
+
+    @contextlib.contextmanager
+    def compiling_for_generation(self) -> Iterator[None]:
+        """`generate` calls peft's inner model, and an encoder, without passing our `forward`."""
+        model: Any = self.module
+        parts = [model.get_base_model()] if hasattr(type(model), "get_base_model") else []
+        if getattr(getattr(model, "config", None), "is_encoder_decoder", False):
+            parts.append(model.get_encoder())
+        with contextlib.ExitStack() as undo:
+            for part in parts:
+                if isinstance(part, ORTModule) or "forward" in vars(part):
+                    continue
+                if part not in self.generating_parts:
+                    self.generating_parts[part] = CompiledForward(type(part).__name__, self.options)
+                part.forward = _through(self.generating_parts[part], part.forward)
+                undo.callback(vars(part).pop, "forward", None)
+            yield
+
+
+def _through(compiled: CompiledForward, forward: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(forward)
+    def compiled_forward(*args: Any, **kwargs: Any) -> Any:
+        return compiled(forward, *args, **kwargs)
+
+    return compiled_forward
+
+
+def _parts_between_shards(module: nn.Module) -> Iterator[nn.Module]:
+    """The largest parts of a model that hold no FSDP2 unit, if it has any below its root.
+
+    Dynamo stops at each unit's hooks, and would not start again for PyTorch's own layers.
+    """
+    fsdp = sys.modules.get("torch.distributed.fsdp")
+
+    def holds_shards(parent: nn.Module) -> bool:
+        below = (inner for inner in parent.modules() if inner is not parent)
+        return fsdp is not None and any(isinstance(inner, fsdp.FSDPModule) for inner in below)
+
+    def parts(parent: nn.Module) -> Iterator[nn.Module]:
+        for child in parent.children():
+            if holds_shards(child) or isinstance(child, nn.ModuleList | nn.ModuleDict):
+                yield from parts(child)
+            elif not isinstance(child, ORTModule):
+                yield child
+
+    return parts(module) if holds_shards(module) else iter(())
+
+
+class _Forward:
+    """A wrapper's `forward`. Libraries replace it on instances; the original must not see that."""
+
+    def __init__(self, original: Callable[..., Any]) -> None:
+        @functools.wraps(original)
+        def forward(self: ORTModule, /, *args: Any, **kwargs: Any) -> Any:
+            return self._ortbridge.forward(*args, **kwargs)
+
+        self.function = forward
+
+    def __get__(self, wrapper: ORTModule | None, owner: type | None = None) -> Callable[..., Any]:
+        if wrapper is None:
+            return self.function
+        if wrapper._ortbridge.replaced_forward is not None:
+            return wrapper._ortbridge.replaced_forward
+        if torch.compiler.is_compiling():  # The wrapper is part of a larger graph.
+            return wrapper._ortbridge.module.forward
+        return MethodType(self.function, wrapper)
+
+    def __set__(self, wrapper: ORTModule, forward: Callable[..., Any] | None) -> None:
+        wrapper._ortbridge.replaced_forward = forward
+
+    def __delete__(self, wrapper: ORTModule) -> None:
+        self.__set__(wrapper, None)
+
+
+# By the identity of the model's class, which each of these keeps alive.
+_wrapper_classes: weakref.WeakValueDictionary[int, type] = weakref.WeakValueDictionary()
+
+
+def _wrapper_class(base: Any) -> type:
+    if known := _wrapper_classes.get(id(base)):
+        return known
+    # transformers reads a model's task from its class's name, and writes that name to checkpoints.
+    namespace = {
+        "__slots__": ("_ortbridge",),
+        "__module__": base.__module__,
+        "__qualname__": base.__qualname__,
+        "__doc__": base.__doc__,
+        "forward": _Forward(base.forward),
+    }
+    if callable(getattr(base, "generate", None)):
+
+        @functools.wraps(base.generate)
+        def generate(self: ORTModule, /, *args: Any, **kwargs: Any) -> Any:
+            with self._ortbridge.compiling_for_generation():
+                return base.generate(self, *args, **kwargs)
+
+        namespace["generate"] = generate
+    if hasattr(base, "__deepcopy__"):
+        namespace["__deepcopy__"] = None  # The model's own would not wrap the copy.
+    made = _wrapper_classes[id(base)] = type(base)(base.__name__, (ORTModule, base), namespace)
+    return made  # type: ignore[no-any-return]

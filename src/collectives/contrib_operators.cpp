@@ -1,0 +1,118 @@
+// Input 0 is the tensor, of any type. Input 1, which is optional, holds AllToAll's split sizes.
+#include "collectives/contrib_operators.h"
+
+#include <deque>
+
+#include "collectives/collective.h"
+#include "library/kernel_context.h"
+#include "library/status.h"
+
+namespace ortbridge::collectives {
+namespace {
+
+using kernels::Dims;
+using library::as_status;
+using library::check;
+
+struct Instance {
+  const OrtApi& api;
+  const char* name;
+  Collective collective;
+
+  std::optional<Operand> input(OrtKernelContext* call, size_t index) const {
+    size_t count = 0;
+    const OrtValue* value = nullptr;
+    check(api, api.KernelContext_GetInputCount(call, &count));
+    if (index < count) check(api, api.KernelContext_GetInput(call, index, &value));
+    if (value == nullptr) return std::nullopt;
+    Operand operand{};
+    const int64_t* sizes = nullptr;
+    size_t rank = 0;
+    check(api, api.GetTensorElementTypeAndShapeDataReference(value, &operand.type, &sizes, &rank));
+    operand.shape = Dims(std::span(sizes, rank));
+    check(api, api.GetTensorData(value, &operand.data));
+    const OrtMemoryInfo* memory = nullptr;
+    OrtMemoryInfoDeviceType device{};
+    check(api, api.GetTensorMemoryInfo(value, &memory));
+    api.MemoryInfoGetDeviceType(memory, &device);
+    operand.cuda_device = -1;
+    if (device == OrtMemoryInfoDeviceType_GPU) {
+      check(api, api.MemoryInfoGetId(memory, &operand.cuda_device));
+    }
+    return operand;
+  }
+
+  void run(OrtKernelContext* call) const {
+    const std::optional<Operand> tensor = input(call, 0);
+    kernels::require(tensor.has_value(), "input 0 is missing");
+    std::span<const int64_t> splits;
+    if (const std::optional<Operand> sizes = input(call, 1)) {
+      splits = std::span(static_cast<const int64_t*>(sizes->data), sizes->shape.product());
+    }
+    collective.run(*tensor, splits, [&](const Dims& shape) {
+      OrtValue* value = nullptr;
+      check(api, api.KernelContext_GetOutput(call, 0, shape.begin(), shape.size(), &value));
+      ONNXTensorElementDataType type{};
+      const int64_t* sizes = nullptr;
+      size_t rank = 0;
+      check(api, api.GetTensorElementTypeAndShapeDataReference(value, &type, &sizes, &rank));
+      kernels::require(type == tensor->type, "the output must have the input's element type");
+      void* data = nullptr;
+      check(api, api.GetTensorMutableData(value, &data));
+      return data;
+    });
+  }
+};
+
+struct ContribOp : OrtCustomOp {
+  Kind kind;
+  const char* name;
+  const char* provider;
+
+  static const ContribOp& of(const OrtCustomOp* op) { return *static_cast<const ContribOp*>(op); }
+
+  ContribOp(Kind kind, const char* name, const char* provider)
+      : OrtCustomOp{}, kind(kind), name(name), provider(provider) {
+    version = library::kApiVersion;
+    GetName = [](const OrtCustomOp* op) { return of(op).name; };
+    GetExecutionProviderType = [](const OrtCustomOp* op) { return of(op).provider; };
+    GetInputTypeCount = [](const OrtCustomOp*) { return size_t{2}; };
+    GetOutputTypeCount = [](const OrtCustomOp*) { return size_t{1}; };
+    GetInputType = GetOutputType = [](const OrtCustomOp*, size_t i) {
+      return i == 0 ? ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED : ONNX_TENSOR_ELEMENT_DATA_TYPE_INT64;
+    };
+    GetInputCharacteristic = GetOutputCharacteristic = [](const OrtCustomOp*, size_t i) {
+      return i == 0 ? INPUT_OUTPUT_REQUIRED : INPUT_OUTPUT_OPTIONAL;
+    };
+    GetInputMemoryType = [](const OrtCustomOp*, size_t i) {
+      return i == 0 ? OrtMemTypeDefault : OrtMemTypeCPUInput;
+    };
+    CreateKernelV2 = [](const OrtCustomOp* op, const OrtApi* api, const OrtKernelInfo* info,
+                        void** instance) {
+      return as_status(*api, of(op).name, [&] {
+        *instance = new Instance{*api, of(op).name,
+                                 Collective(of(op).kind, library::NodeAttributes(*api, info))};
+      });
+    };
+    KernelComputeV2 = [](void* state, OrtKernelContext* call) {
+      const auto& instance = *static_cast<const Instance*>(state);
+      return as_status(instance.api, instance.name, [&] { instance.run(call); });
+    };
+    KernelDestroy = [](void* state) { delete static_cast<Instance*>(state); };
+  }
+};
+
+}  // namespace
+
+std::vector<const OrtCustomOp*> contrib_operators() {
+  static auto& kept = *new std::deque<ContribOp>;
+  std::vector<const OrtCustomOp*> result;
+  for (const auto& [kind, name] : kNames) {
+    for (const char* provider : {"CPUExecutionProvider", "CUDAExecutionProvider"}) {
+      result.push_back(&kept.emplace_back(kind, name, provider));
+    }
+  }
+  return result;
+}
+
+}  // namespace ortbridge::collectives
