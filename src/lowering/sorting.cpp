@@ -1,0 +1,71 @@
+// sort and topk.
+#include <cmath>
+#include <limits>
+
+#include "lowering/definition.h"
+#include "lowering/indexing.h"
+#include "lowering/registry.h"
+
+namespace ortbridge {
+namespace {
+
+// The first `count` along `axis`, or all of them.
+Sorted order(Builder& b, Value x, int axis, const std::optional<Size>& count,
+             const Attributes& attributes) {
+  if (x.rank() == 0) return {x, b.tensor(0, DType::int64)};
+  Values inputs{b.move_axis(x, axis, -1)};
+  Shape shape = inputs[0].shape();
+  if (count) {
+    shape.back() = *count;
+    inputs.push_back(b.tensor(*count, DType::int64));
+  }
+  const Values results = b.fused(count ? "TopK" : "Sort", inputs,
+                                 {{x.dtype(), shape}, {DType::int64, shape}}, attributes);
+  return {b.move_axis(results[0], -1, axis), b.move_axis(results[1], -1, axis)};
+}
+
+// ONNX's TopK puts the lower index first among equals, so it is also a stable sort.
+Values order_in_onnx(Builder& b, const Node& node) {
+  const Value x = node.input(0);
+  Value key = b.cast(x, is_float(x.dtype()) ? DType::float64 : DType::int64);
+  if (is_float(x.dtype())) {
+    // TopK does not order NaN. It takes the place of infinity, which moves down by one.
+    const Value finite = b.where(b.eq(key, HUGE_VAL), std::numeric_limits<double>::max(), key);
+    key = b.where(b.isnan(key), HUGE_VAL, finite);
+  }
+  const Shape& shape = node.output().shape();
+  const Value indices = b.graph()
+                            .add("TopK", {key, b.sizes({shape.back()})},
+                                 {{key.dtype(), shape}, {DType::int64, shape}},
+                                 {{"largest", node.integer("descending")}})
+                            .output(1);
+  return {gather_elements(b, x, -1, indices), indices};
+}
+
+Values lower_sort(Builder& b, const Call& call) {
+  const Value x = call.tensor("self");
+  const Sorted sorted = sort(b, x, call.axis("dim", x.rank()), call.flag("descending"));
+  if (call.is("aten.argsort")) return {sorted.indices};
+  return {sorted.values, sorted.indices};
+}
+
+Values topk(Builder& b, const Call& call) {
+  const Value x = call.tensor("self");
+  const Sorted best =
+      order(b, x, call.axis("dim", x.rank()), call.size("k"),
+            {{"descending", call.integer("largest")}, {"sorted", call.integer("sorted")}});
+  return {best.values, best.indices};
+}
+
+const Define kSortDefinition("Sort", {.standard = order_in_onnx, .has_kernel = always});
+const Define kTopKDefinition("TopK", {.standard = order_in_onnx, .has_kernel = always});
+const Lowering kSort({"aten.sort", "aten.argsort"}, lower_sort);
+const Lowering kTopK({"aten.topk"}, topk);
+
+}  // namespace
+
+Sorted sort(Builder& b, Value x, int axis, bool descending) {
+  return order(b, x, axis, std::nullopt, {{"descending", int64_t{descending}}});
+}
+
+}  // namespace ortbridge
