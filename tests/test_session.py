@@ -12,6 +12,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from onnx_models import ELEMENT_TYPES, model, parse
+from process_memory import resident_bytes
 
 import ortbridge
 from ortbridge import Session, _core
@@ -27,11 +28,6 @@ LOOKUP = model("g (float[n] table, int64[k] at) => (float[k] y) { y = Gather(tab
 
 def identity(element_type="float"):
     return Session(model(f"g ({element_type}[] x) => ({element_type}[] y) {{ y = Identity(x) }}"))
-
-
-def resident_bytes():
-    with open("/proc/self/statm") as status:
-        return int(status.read().split()[1]) * 4096
 
 
 @pytest.fixture(scope="module")

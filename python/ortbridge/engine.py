@@ -3,6 +3,8 @@
 import importlib.util
 import os
 import re
+import signal
+import threading
 import warnings
 from pathlib import Path
 
@@ -68,6 +70,11 @@ def start(threads: int | None = None) -> int:
     if not _pool_size:
         _connect_torch()
         _pool_size = _core.start_engine(str(library_path()), threads or _default_threads())
+        if (
+            threading.current_thread() is threading.main_thread()
+            and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+        ):
+            _core.end_runs_on_interrupt()
     if threads is not None and threads != _pool_size:
         warnings.warn(
             f"ortbridge: threads={threads} is ignored. The process has one thread pool, "

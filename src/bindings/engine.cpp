@@ -6,6 +6,7 @@
 #include "bindings/bindings.h"
 #include "library/library.h"
 #include "runtime/arena.h"
+#include "runtime/interrupt.h"
 #include "runtime/session.h"
 #include "runtime/torch_tensor.h"
 
@@ -18,11 +19,14 @@ void bind_engine(nb::module_& m) {
       std::rethrow_exception(error);
     } catch (const PythonError&) {
       return;
+    } catch (const OrtError& failure) {
+      set_python_error(failure);
     }
   });
 
   m.def("connect_torch", [](nb::handle tensor_class) { connect_torch(tensor_class.ptr()); });
   m.def("start_engine", &start_engine, nb::arg("library_path"), nb::arg("threads"));
+  m.def("end_runs_on_interrupt", &end_runs_on_interrupt);
   m.def("available_providers", &available_providers);
   m.def("onnxruntime_version", [] { return api_base().GetVersionString(); });
   m.def("simd_target", &library::simd_target_name);

@@ -24,7 +24,7 @@ PyObject* call_session(PyObject* self, PyObject* positional, PyObject* named) {
   } catch (const PythonError&) {
     return nullptr;
   } catch (const std::exception& error) {
-    PyErr_SetString(PyExc_RuntimeError, error.what());
+    set_python_error(error);
   }
   return nullptr;
 }

@@ -4,6 +4,7 @@
 
 #include "library/library.h"
 #include "runtime/arena.h"
+#include "runtime/interrupt.h"
 #include "runtime/providers.h"
 
 namespace ortbridge::runtime {
@@ -120,7 +121,7 @@ void run_on_device(OrtSession* session, std::span<const char* const> input_names
               ? ort.BindOutput(binding.get(), output_names[i], outputs.data()[i])
               : ort.BindOutputToDevice(binding.get(), output_names[i], memory_info(device)));
   }
-  check(ort.RunWithBinding(session, nullptr, binding.get()));
+  check(ort.RunWithBinding(session, interruptible_run(), binding.get()));
   OrtAllocator* allocator = nullptr;
   check(ort.GetAllocatorWithDefaultOptions(&allocator));
   OrtValue** results = nullptr;
@@ -201,8 +202,8 @@ void Session::run(std::span<const char* const> input_names, const Values& inputs
     run_on_device(session_.get(), input_names, inputs, output_names, outputs, device);
     return;
   }
-  check(api().Run(session_.get(), nullptr, input_names.data(), inputs.data(), inputs.size(),
-                  output_names.data(), outputs.size(), outputs.data()));
+  check(api().Run(session_.get(), interruptible_run(), input_names.data(), inputs.data(),
+                  inputs.size(), output_names.data(), outputs.size(), outputs.data()));
 }
 
 std::string Session::end_profiling() {

@@ -1,7 +1,19 @@
 #include "runtime/torch_tensor.h"
 
+#include <unistd.h>
+
+#include <atomic>
+
 namespace ortbridge::runtime {
 namespace {
+
+std::atomic<int> threads_at_work = 0;
+
+// A daemon thread may be inside ONNX Runtime, whose static objects are about to be destroyed.
+void let_work_finish() {
+  constexpr int kMostMilliseconds = 3000;
+  for (int i = 0; i < kMostMilliseconds && threads_at_work > 0; ++i) usleep(1000);
+}
 
 struct Torch {
   const DLPackExchangeAPI* exchange = nullptr;
@@ -49,6 +61,28 @@ bool probe_offsets() {
 
 }  // namespace
 
+ReleasedGil::ReleasedGil() {
+  ++threads_at_work;
+  state_ = PyEval_SaveThread();
+}
+
+ReleasedGil::~ReleasedGil() {
+  --threads_at_work;
+  try {
+    PyEval_RestoreThread(state_);
+  } catch (...) {
+    // Python ends a daemon thread that asks for the GIL at exit by unwinding its stack, which would
+    // free Python objects without the GIL. Wait here for the process to end.
+    while (true) pause();
+  }
+}
+
+void set_python_error(const std::exception& error) {
+  if (PyErr_CheckSignals() != 0) return;
+  // The text may quote a model's names, which need not be UTF-8.
+  PyErr_Format(PyExc_RuntimeError, "%s", error.what());
+}
+
 void connect_torch(PyObject* tensor_class) {
   if (torch.exchange != nullptr) return;
   const PyRef capsule = owned(PyObject_GetAttrString(tensor_class, "__dlpack_c_exchange_api__"));
@@ -59,6 +93,7 @@ void connect_torch(PyObject* tensor_class) {
   torch.tensor_class = reinterpret_cast<PyTypeObject*>(Py_NewRef(tensor_class));
   torch.exchange = static_cast<const DLPackExchangeAPI*>(functions);
   torch.keeps_offsets = probe_offsets();
+  Py_AtExit(let_work_finish);
 }
 
 bool is_tensor(PyObject* object) { return PyObject_TypeCheck(object, torch.tensor_class) != 0; }

@@ -21,13 +21,15 @@ inline PyRef owned(PyObject* object) {
   return PyRef(object);
 }
 
+// A RuntimeError, or KeyboardInterrupt if that is why a run ended.
+void set_python_error(const std::exception& error);
+
 class ReleasedGil {
  public:
-  ReleasedGil() : state_(PyEval_SaveThread()) {}
+  ReleasedGil();
   ReleasedGil(const ReleasedGil&) = delete;
   ReleasedGil& operator=(const ReleasedGil&) = delete;
-  // Python ends a daemon thread that asks for the GIL at exit by unwinding its stack.
-  ~ReleasedGil() noexcept(false) { PyEval_RestoreThread(state_); }
+  ~ReleasedGil();
 
  private:
   PyThreadState* state_;

@@ -1,0 +1,91 @@
+"""Collectives inside a graph beside the direct calls, and a DDP step beside eager's.
+
+torchrun --nproc-per-node 2 benchmarks/collectives.py
+"""
+
+import copy
+import functools
+import statistics
+import time
+from collections.abc import Callable
+
+import torch
+import torch.distributed as dist
+import torch.distributed._functional_collectives as funcol
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel
+
+import ortbridge
+
+Work = Callable[[], object]
+
+
+def milliseconds(contenders: list[Work], rounds: int) -> list[float]:
+    samples: list[list[float]] = [[] for _ in contenders]
+    for _ in range(rounds + 2):
+        for work, times in zip(contenders, samples, strict=True):
+            dist.barrier()
+            start = time.perf_counter()
+            work()
+            times.append((time.perf_counter() - start) * 1e3)
+    return [statistics.median(times[2:]) for times in samples]
+
+
+def report(name: str, peer: float, ours: float) -> None:
+    if dist.get_rank() == 0:
+        print(f"{name:<28}{peer:>10.2f}{ours:>12.2f}{ours / peer:>9.2f}")
+
+
+def time_collective(name: str, start: Callable[[torch.Tensor], torch.Tensor]) -> None:
+    def direct(x: torch.Tensor) -> torch.Tensor:
+        return funcol.wait_tensor(start(x))
+
+    for megabytes, rounds in (1, 100), (4, 30), (16, 10):
+        torch.compiler.reset()
+        ours = torch.compile(direct, backend="ortbridge", options={"strict": True})
+        x = torch.randn(megabytes * 2**18 // dist.get_world_size() * dist.get_world_size())
+        torch.testing.assert_close(ours(x), direct(x))
+        contenders: list[Work] = [functools.partial(f, x) for f in (direct, ours)]
+        report(f"{name}, {megabytes} MB", *milliseconds(contenders, rounds))
+
+
+def time_ddp() -> None:
+    torch.manual_seed(0)
+    layer = nn.TransformerEncoderLayer(384, 12, 1536, activation="gelu", batch_first=True)
+    model, x = nn.Sequential(*(copy.deepcopy(layer) for _ in range(6))), torch.randn(4, 128, 384)
+
+    def stepper(module: nn.Module) -> Work:
+        parallel = DistributedDataParallel(module)
+        optimizer = torch.optim.AdamW(parallel.parameters(), fused=True)
+
+        def step() -> None:
+            parallel(x).square().mean().backward()
+            optimizer.step()
+            optimizer.zero_grad()
+
+        return step
+
+    ours = ortbridge.ORTModule(copy.deepcopy(model), strict=True)
+    report("DDP step, 6 encoder layers", *milliseconds([stepper(model), stepper(ours)], 5))
+
+
+def main() -> None:
+    dist.init_process_group("gloo")
+    world = dist.group.WORLD
+    assert world is not None
+    operators, name, count = torch.ops._c10d_functional, world.group_name, world.size()
+    if dist.get_rank() == 0:
+        print(f"{f'{count} ranks, milliseconds':<28}{'PyTorch':>10}{'ortbridge':>12}{'ratio':>9}")
+    time_collective("AllReduce", lambda x: operators.all_reduce(x, "sum", name))
+    time_collective("AllGather", lambda x: operators.all_gather_into_tensor(x, count, name))
+    time_collective(
+        "ReduceScatter", lambda x: operators.reduce_scatter_tensor(x, "sum", count, name)
+    )
+    time_collective("AllToAll", lambda x: funcol.all_to_all_single(x, None, None, world))
+    time_collective("Broadcast", lambda x: operators.broadcast(x, 0, name))
+    time_ddp()
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main()
