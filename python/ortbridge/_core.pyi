@@ -1,5 +1,6 @@
 import enum
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from torch import Tensor
 
@@ -54,3 +55,126 @@ class Collective(enum.Enum):
 def connect_transport(
     group_size: Callable[[str], int], exchange: Callable[..., None], /
 ) -> None: ...
+
+MAX_RANK: int
+
+class Size:
+    def __init__(self, value: int) -> None: ...
+    @staticmethod
+    def symbol(name: str, lowest: int = ...) -> Size: ...
+    def symbols(self) -> list[str]: ...
+    def __add__(self, other: Size, /) -> Size: ...
+    def __sub__(self, other: Size, /) -> Size: ...
+    def __mul__(self, other: Size, /) -> Size: ...
+    def __floordiv__(self, other: Size, /) -> Size: ...
+    def __mod__(self, other: Size, /) -> Size: ...
+    def max(self, other: Size, /) -> Size: ...
+    def min(self, other: Size, /) -> Size: ...
+    def less(self, other: Size, /) -> Size: ...
+
+class DType(enum.Enum):
+    float32 = 1
+    float64 = 11
+    float16 = 10
+    bfloat16 = 16
+    int64 = 7
+    int32 = 6
+    int16 = 5
+    int8 = 3
+    uint8 = 2
+    bool = 9
+
+class NodeKind(enum.Enum):
+    operation = 0
+    view = 1
+    size = 2
+    python = 3
+
+class Dialect(enum.Enum):
+    standard = 0
+    contrib = 1
+    native = 2
+
+class TensorId:
+    def __init__(self, index: int) -> None: ...
+
+class AtenGraph:
+    inputs: list[int]
+    outputs: list[int]
+    first_saved_output: int
+    def __init__(self) -> None: ...
+    def add_tensor(
+        self,
+        name: str,
+        dtype: DType,
+        sizes: Sequence[Size | int],
+        strides: Sequence[Size | int],
+        offset: Size | int,
+        frozen: bool,
+    ) -> int: ...
+    def add_integer(self, value: Size | int) -> int: ...
+    def add_other(self, description: str) -> int: ...
+    def add_node(
+        self,
+        kind: NodeKind,
+        op: str,
+        arguments: dict[str, Any],
+        uses: Sequence[int],
+        results: Sequence[int],
+        location: str,
+        refusal: str,
+        barrier: bool,
+    ) -> None: ...
+
+class Partition:
+    @property
+    def nodes(self) -> list[int]: ...
+    @property
+    def inputs(self) -> list[int]: ...
+    @property
+    def outputs(self) -> list[int]: ...
+
+class Refusal:
+    @property
+    def node(self) -> int: ...
+    @property
+    def reason(self) -> str: ...
+
+class Plan:
+    @property
+    def steps(self) -> list[int | Partition]: ...
+    @property
+    def refusals(self) -> list[Refusal]: ...
+    @property
+    def whole(self) -> bool: ...
+
+class CompiledModel:
+    @property
+    def bytes(self) -> bytes: ...
+    @property
+    def node_counts(self) -> dict[str, int]: ...
+
+class Executable:
+    @property
+    def prologue(self) -> CompiledModel: ...
+    @property
+    def main(self) -> CompiledModel: ...
+    def saved_strides(self, index: int) -> list[Size] | None: ...
+
+class Program:
+    def __init__(
+        self,
+        executable: Executable,
+        session: SessionSettings,
+        cuda_device: int | None,
+        resizable_results: bool,
+    ) -> None: ...
+    def __call__(self, arguments: list[Any]) -> list[Any]: ...
+    def end_profiling(self) -> str | None: ...
+
+def lowered_operators() -> list[str]: ...
+def can_lower(graph: AtenGraph, dialect: Dialect) -> bool: ...
+def partition(graph: AtenGraph, dialect: Dialect) -> Plan: ...
+def compile(
+    graph: AtenGraph, partition: Partition, dialect: Dialect, optimize: bool
+) -> Executable: ...

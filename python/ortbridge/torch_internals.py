@@ -1,8 +1,10 @@
 """The only module that may import PyTorch's private APIs: look here first when PyTorch changes."""
 
+import contextlib
+import functools
 import inspect
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from types import CodeType
 from typing import Any
@@ -146,3 +148,155 @@ def is_compiled_module(module: torch.nn.Module) -> bool:
     from torch._dynamo.eval_frame import OptimizedModule
 
     return isinstance(module, OptimizedModule)
+
+
+# AOTAutograd and the graphs that it makes.
+
+
+def aot_autograd(**settings: Any) -> Callable[..., Callable[..., Any]]:
+    from torch._dynamo.backends.common import aot_autograd
+
+    return aot_autograd(**settings)
+
+
+def min_cut_partition(joint: torch.fx.GraphModule, inputs: object, **settings: Any) -> Any:
+    from torch._functorch.partitioners import min_cut_rematerialization_partition
+
+    return min_cut_rematerialization_partition(joint, inputs, **settings)
+
+
+def core_decompositions() -> dict[Any, Callable[..., Any]]:
+    from torch._decomp import _core_aten_decompositions_post_autograd
+
+    return dict(_core_aten_decompositions_post_autograd())
+
+
+def _forward_metadata() -> Any:
+    context = torch._guards.TracingContext.try_get()
+    return context and context.fw_metadata
+
+
+def unwritten_static_inputs() -> set[int]:
+    """The places of the parameters and buffers that the graph being compiled does not write."""
+    metadata = _forward_metadata()
+    if not metadata:
+        return set()
+    written = {i for i, info in enumerate(metadata.input_info) if info.mutates_data}
+    return set(metadata.static_input_indices) - written
+
+
+def keep_saved_tensors() -> None:
+    """Says that the backward graph overwrites nothing, without which `retain_graph` raises."""
+    if metadata := _forward_metadata():
+        metadata.bw_donated_idxs = []
+
+
+def boxed(call: Any) -> Any:
+    """Marks a callable as taking one list of arguments."""
+    call._boxed_call = True
+    return call
+
+
+def lazy_graph_module(root: torch.nn.Module, graph: torch.fx.Graph) -> torch.fx.GraphModule:
+    """A module whose Python code is written only if it is called."""
+    from torch.fx._lazy_graph_module import _LazyGraphModule
+
+    return _LazyGraphModule(root, graph)
+
+
+def boxed_forward(root: torch.nn.Module, graph: torch.fx.Graph) -> Callable[[list[Any]], Any]:
+    """Runs `graph`, whose attributes are those of `root`, on a list that it empties."""
+    forward = torch.fx.GraphModule(root, graph).forward
+
+    def call(arguments: list[Any]) -> Any:
+        held = tuple(arguments)
+        arguments.clear()
+        return forward(*held)
+
+    return call
+
+
+@contextlib.contextmanager
+def composite_overridden(op: Any, function: Callable[..., Any]) -> Iterator[None]:
+    """Has the Python dispatcher, which only tracing uses, try `function` for a composite `op`."""
+    composite = torch._C.DispatchKey.CompositeImplicitAutograd
+    before = dict(op.py_kernels)
+
+    def kernel_for(key: Any) -> Callable[..., Any]:
+        original = before.get(key) or functools.partial(op._op_dk, composite)
+
+        def kernel(*args: Any, **kwargs: Any) -> Any:
+            result = function(*args, **kwargs)
+            return original(*args, **kwargs) if result is NotImplemented else result
+
+        return kernel
+
+    keys = {composite} | (before.keys() & {torch._C.DispatchKey.Autograd})
+    op.py_kernels.update({key: kernel_for(key) for key in keys})
+    op._dispatch_cache.clear()
+    try:
+        yield
+    finally:
+        op.py_kernels.clear()
+        op.py_kernels.update(before)
+        op._dispatch_cache.clear()
+
+
+@contextlib.contextmanager
+def untraced() -> Iterator[None]:
+    """Lets a decomposition call operators on fake tensors and leave nothing in the graph."""
+    from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
+
+    mode = torch._guards.detect_fake_mode()
+    quiet: Any = contextlib.nullcontext()
+    if mode is not None and mode.shape_env is not None:
+        quiet = mode.shape_env.ignore_fresh_unbacked_symbols()
+    with disable_proxy_modes_tracing(), quiet:
+        yield
+
+
+def real_tensors() -> contextlib.AbstractContextManager[Any]:
+    """Steps out of all tracing."""
+    return torch.utils._python_dispatch._disable_current_modes()
+
+
+def is_operator(target: object) -> bool:
+    """An ATen, library or higher-order operator."""
+    return isinstance(target, torch._ops.OperatorBase)
+
+
+def is_aten_like(target: object) -> bool:
+    """An operator with a schema."""
+    return isinstance(target, torch._ops.OpOverload)
+
+
+def is_symbolic(node: torch.fx.Node) -> bool:
+    """Whether the node reads a size, or does arithmetic on Python numbers."""
+    return not is_operator(node.target) or str(node.target).startswith(
+        ("aten.sym_size", "aten.sym_stride", "aten.sym_numel", "aten.sym_storage_offset")
+    )
+
+
+@functools.cache
+def parameters_of(op: Any) -> list[tuple[str, Any]]:
+    """The name and the default of each parameter."""
+    return [(parameter.name, parameter.default_value) for parameter in op._schema.arguments]
+
+
+def may_return_view(target: Any) -> bool:
+    if not is_aten_like(target) or target.namespace not in ("aten", "prims"):
+        return False
+    return target.is_view or target is torch.ops.aten._unsafe_view.default
+
+
+def has_effect(node: torch.fx.Node) -> bool:
+    """Whether the node writes memory or has another effect that gives it a place in the order."""
+    if is_aten_like(node.target):
+        return node.target._schema.is_mutable  # type: ignore[union-attr]
+    return node.is_impure(impure_random=False)
+
+
+def traced_dim_order(traced: torch.Tensor) -> list[int]:
+    """The dimensions of a fake tensor, from the largest stride to the smallest."""
+    hints = [s if isinstance(s, int) else s.node.hint or 0 for s in traced.stride()]
+    return sorted(range(traced.ndim), key=lambda d: -hints[d])

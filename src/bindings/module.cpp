@@ -6,6 +6,8 @@ NB_MODULE(_core, m) {
   // Dynamo's caches keep compiled graphs until the process ends.
   nb::set_leak_warnings(false);
   bind_engine(m);
+  bind_aten_graph(m);
+  bind_program(m);
   bind_session(m);
   bind_transport(m);
 }

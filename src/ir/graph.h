@@ -152,6 +152,7 @@ class Graph {
   const Values& inputs() const { return inputs_; }
   void add_output(Value value);
   void set_output(size_t index, Value value) { set_input(*return_, index, value); }
+  void set_outputs(Values values) { set_inputs(*return_, std::move(values)); }
   const Values& outputs() const { return return_->inputs; }
   void set_name(Value value, std::string name) { value.data().name = std::move(name); }
   void set_type(Value value, Type type) { value.data().type = std::move(type); }

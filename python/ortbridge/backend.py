@@ -1,0 +1,81 @@
+"""The `torch.compile` backend: takes Dynamo's graph through AOTAutograd to our compiler."""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from ortbridge import _core, engine, providers, torch_internals
+from ortbridge.capture import saving
+from ortbridge.capture.decompositions import decompositions
+from ortbridge.capture.substitutes import substitutes_in_place
+from ortbridge.compiler import BoxedCall, GraphCompiler
+from ortbridge.options import Options
+
+
+def backend(
+    module: torch.fx.GraphModule,
+    example_inputs: Sequence[Any],
+    *,
+    mode: str | None = None,
+    options: Mapping[str, Any] | None = None,
+) -> Callable[..., Any]:
+    """`mode` is accepted and changes nothing: there is no slower way that compiles sooner."""
+    parsed = Options.parse(options)
+    engine.start(parsed.threads)
+    devices = [x.device for x in example_inputs if isinstance(x, torch.Tensor)]
+    device = next((d for d in devices if d.type != "cpu"), torch.device("cpu"))
+    # Where all stays in PyTorch, it had better keep PyTorch's own operators.
+    stays = providers.refusal(device, parsed.providers) is not None
+    dialect = "native" if stays else providers.dialect(providers.choose(parsed.providers, device))
+    stages = _Stages(parsed)
+    compile_with_autograd = torch_internals.aot_autograd(
+        inference_compiler=stages.inference,
+        fw_compiler=stages.forward,
+        bw_compiler=stages.backward,
+        partition_fn=stages.split,
+        decompositions={} if stays else decompositions(parsed, _core.Dialect[dialect]),
+        # Only our own kernels can write an input.
+        keep_inference_input_mutations=dialect == "native" and not stays,
+    )
+    with substitutes_in_place(lambda op: not stays and not parsed.leaves_to_torch(op)):
+        return compile_with_autograd(module, example_inputs)
+
+
+class _Stages:
+    """What AOTAutograd calls for one of Dynamo's graphs."""
+
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._first_saved_output: int | None = None
+        self._saved_strides: dict[str, list[_core.Size]] = {}
+
+    def inference(self, module: torch.fx.GraphModule, _: object) -> BoxedCall:
+        frozen = torch_internals.unwritten_static_inputs() if self._options.freeze else set()
+        return GraphCompiler(module, "inference", self._options).compile(frozen=frozen)
+
+    def split(
+        self, joint: torch.fx.GraphModule, inputs: object, *, num_fwd_outputs: int, **more: Any
+    ) -> tuple[torch.fx.GraphModule, torch.fx.GraphModule]:
+        forward, backward = saving.split(joint, inputs, num_fwd_outputs=num_fwd_outputs, **more)
+        if saving.takes_any_strides(backward, self._options):
+            self._first_saved_output = num_fwd_outputs
+        return forward, backward
+
+    def forward(self, module: torch.fx.GraphModule, _: object) -> BoxedCall:
+        if self._options.freeze:
+            warnings.warn(
+                "ortbridge: freeze=True is ignored, because this call records gradients. "
+                "For inference, call the model under torch.no_grad().",
+                stacklevel=1,
+            )
+        compiler = GraphCompiler(module, "forward", self._options)
+        call = compiler.compile(first_saved_output=self._first_saved_output)
+        self._saved_strides = compiler.saved_strides
+        return call
+
+    def backward(self, module: torch.fx.GraphModule, _: object) -> BoxedCall:
+        torch_internals.keep_saved_tensors()
+        compiler = GraphCompiler(module, "backward", self._options)
+        return compiler.compile(input_strides=self._saved_strides)

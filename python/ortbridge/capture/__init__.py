@@ -1,0 +1,6 @@
+"""Gets ATen graphs out of PyTorch and across to the compiler.
+
+The modules imported here register operators of ours, and the substitutes that call them.
+"""
+
+from ortbridge.capture import seeds  # noqa: F401

@@ -1,0 +1,34 @@
+"""Which operators PyTorch takes apart before our compiler sees them."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from ortbridge import _core, torch_internals
+from ortbridge.capture.crossing import has_lowering, lowers
+from ortbridge.options import Options
+
+aten = torch.ops.aten
+Table = dict[Any, Callable[..., Any]]
+
+# Its backward operator is not taken apart with it, and would get a wrong logsumexp.
+_NEVER = {aten._scaled_dot_product_flash_attention_for_cpu.default}
+
+
+def decompositions(options: Options, dialect: _core.Dialect) -> Table:
+    """A fresh table, which later changes to PyTorch's own do not reach."""
+    return {
+        op: _unless_lowered(op, decompose, dialect) if has_lowering(op) else decompose
+        for op, decompose in torch_internals.core_decompositions().items()
+        if op not in _NEVER and not options.leaves_to_torch(op)
+    }
+
+
+def _unless_lowered(op: Any, decompose: Callable[..., Any], dialect: _core.Dialect) -> Any:
+    def decompose_if_declined(*args: Any, **kwargs: Any) -> Any:
+        with torch_internals.untraced():
+            declined = lowers(op, args, kwargs, op(*args, **kwargs), dialect) is False
+        return decompose(*args, **kwargs) if declined else NotImplemented
+
+    return decompose_if_declined

@@ -1,0 +1,31 @@
+"""Decides what the forward graph saves for the backward graph."""
+
+from typing import Any
+
+import torch
+from torch.utils.checkpoint import CheckpointPolicy
+
+from ortbridge import torch_internals
+from ortbridge.capture import seeds
+from ortbridge.capture.crossing import has_lowering
+from ortbridge.options import Options
+
+
+def split(
+    joint: torch.fx.GraphModule, inputs: object, **settings: Any
+) -> tuple[torch.fx.GraphModule, torch.fx.GraphModule]:
+    """A minimum cut, which recomputes views and cheap elementwise steps instead of saving them."""
+    for draw in seeds.draws_in(joint.graph):
+        draw.meta["recompute"] = CheckpointPolicy.MUST_SAVE
+    return torch_internals.min_cut_partition(joint, inputs, **settings)
+
+
+def takes_any_strides(backward: torch.fx.GraphModule, options: Options) -> bool:
+    """Whether saved tensors may come in whatever memory order our kernels left them."""
+    return not any(
+        "as_strided" in str(node.target)
+        or not has_lowering(node.target)
+        or options.leaves_to_torch(node.target)
+        for node in backward.graph.nodes
+        if torch_internals.is_operator(node.target) and not torch_internals.is_symbolic(node)
+    )

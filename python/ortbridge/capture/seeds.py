@@ -1,0 +1,67 @@
+"""Randomness. Each random operator of ours takes a seed, which PyTorch's generator gives.
+
+So results follow `torch.manual_seed`, the backward pass needs only the seed to draw a mask again,
+and a checkpoint's recomputation, which restores the generator, gets the same seeds.
+"""
+
+import copy
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from ortbridge import torch_internals
+
+BoxedCall = Callable[[list[Any]], Any]
+
+_library = torch.library.Library("ortbridge", "FRAGMENT")
+# The tag keeps two draws from being merged.
+_library.define("seed(int tag, Device device) -> Tensor")
+_tags = itertools.count()
+
+
+def _unfilled(tag: int, device: torch.device) -> torch.Tensor:
+    return torch.empty((), dtype=torch.int64, device=device)
+
+
+_library.impl("seed", lambda *given: _unfilled(*given).random_(), "CompositeExplicitAutograd")
+torch.library.register_fake("ortbridge::seed", _unfilled, lib=_library)
+SEED = torch.ops.ortbridge.seed.default
+
+
+def draw_seed(device: torch.device | str = "cpu") -> torch.Tensor:
+    """An int64 of rank 0 that is new at each call of the graph."""
+    return SEED(next(_tags), torch.device(device))
+
+
+def draws_in(graph: torch.fx.Graph) -> list[torch.fx.Node]:
+    return graph.find_nodes(op="call_function", target=SEED)
+
+
+def as_input(
+    module: torch.fx.GraphModule,
+) -> tuple[torch.fx.GraphModule, Callable[[BoxedCall], BoxedCall]]:
+    """Gives the graph its seeds as one more input, and a wrapper for its call that draws them."""
+    if not draws_in(module.graph):
+        return module, lambda call: call
+    graph = copy.deepcopy(module.graph)
+    draws = draws_in(graph)
+    count, example = len(draws), draws[0].meta["val"]
+    device = example.device
+    with graph.inserting_before(next(node for node in graph.nodes if node.op != "placeholder")):
+        seeds = graph.placeholder("ortbridge_seeds")
+    with example.fake_mode:
+        seeds.meta["val"] = example.new_empty(count)
+        for index, draw in enumerate(draws):
+            draw.target, draw.args, draw.kwargs = torch.ops.aten.select.int, (seeds, 0, index), {}
+            draw.meta = draw.meta | {"val": seeds.meta["val"][index]}
+
+    def wrap(call: BoxedCall) -> BoxedCall:
+        def with_seeds(arguments: list[Any]) -> Any:
+            arguments.append(torch.empty(count, dtype=torch.int64, device=device).random_())
+            return call(arguments)
+
+        return with_seeds
+
+    return torch_internals.lazy_graph_module(module, graph), wrap

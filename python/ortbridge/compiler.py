@@ -1,0 +1,173 @@
+"""Compiles one ATen graph into programs, and leaves the rest to PyTorch."""
+
+import itertools
+import warnings
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ortbridge import _core, observers, providers, stitching, torch_internals
+from ortbridge.capture import seeds
+from ortbridge.capture.crossing import Crossing, location_of, name_of
+from ortbridge.options import Options
+
+# Takes a list of arguments, which it may empty, and gives a list of results.
+BoxedCall = Callable[[list[Any]], Any]
+
+# These change results, and not only in the last digit.
+_UNSOUND_OPTIMIZERS = [
+    "Pad_Fusion",
+    "DivMulFusion",
+    "MatMulScaleFusion",
+    "LayerNormFusion",
+    "LayerNormFusionL1",
+    "LayerNormFusionL2",
+]
+
+
+class FallbackWarning(UserWarning):
+    """Part of a graph runs in PyTorch."""
+
+
+class GraphCompiler:
+    def __init__(
+        self, module: torch.fx.GraphModule, kind: observers.GraphKind, options: Options
+    ) -> None:
+        self._module = module
+        self._kind = kind
+        self._options = options
+        self._observers = list(observers.active)
+        self._device = _device_of(module.graph)
+        self._refusal = providers.refusal(self._device, options.providers)
+        self._providers = providers.choose(
+            options.providers, torch.device("cpu") if self._refusal else self._device
+        )
+        self._dialect = _core.Dialect[providers.dialect(self._providers)]
+        self._partitions: list[observers.CompiledPartition] = []
+        # By the name of the node, the strides that `compile` chose for saved activations.
+        self.saved_strides: dict[str, list[_core.Size]] = {}
+
+    def compile(
+        self,
+        *,
+        frozen: Collection[int] = (),
+        first_saved_output: int | None = None,
+        input_strides: Mapping[str, list[_core.Size]] | None = None,
+    ) -> BoxedCall:
+        """`input_strides` tells of inputs that will come with other strides than were traced."""
+        module, draw_seeds = seeds.as_input(self._module)
+        crossing = self._cross(module, frozen, input_strides or {})
+        if first_saved_output is not None:
+            crossing.graph.first_saved_output = first_saved_output
+        plan = _core.partition(crossing.graph, self._dialect)
+        if crossing.restrided and not plan.whole:
+            crossing = self._cross(module, frozen, {})
+            plan = _core.partition(crossing.graph, self._dialect)
+        leftovers = self._report(crossing, plan)
+
+        if plan.whole:
+            call = self._program(crossing, plan.steps[0], first_saved_output)
+        else:
+            call = stitching.stitch(crossing, plan, lambda part: self._program(crossing, part))
+        stray = (input_strides or {}).keys() - crossing.restrided
+        call = stitching.with_traced_layout(call, module.graph, stray)
+        for observer in self._observers:
+            observer.graphs.append(
+                observers.CompiledGraph(self._kind, self._module, self._partitions, leftovers)
+            )
+        return torch_internals.boxed(draw_seeds(call))
+
+    def _cross(
+        self,
+        module: torch.fx.GraphModule,
+        frozen: Collection[int],
+        input_strides: Mapping[str, list[_core.Size]],
+    ) -> Crossing:
+        return Crossing(
+            module,
+            device=self._device,
+            frozen=frozen,
+            input_strides=input_strides,
+            refuse=self._refuse,
+        )
+
+    def _refuse(self, node: torch.fx.Node) -> str:
+        if self._refusal:
+            return f"stays in PyTorch because {self._refusal}"
+        if self._options.torch_ops and self._options.leaves_to_torch(node.target):
+            return "is listed in torch_ops"
+        return ""
+
+    def _report(self, crossing: Crossing, plan: _core.Plan) -> list[observers.Leftover]:
+        leftovers, unasked = [], []
+        for refusal in plan.refusals:
+            node = crossing.nodes[refusal.node]
+            leftovers.append(observers.Leftover(name_of(node), refusal.reason, location_of(node)))
+            if not self._options.leaves_to_torch(node.target):
+                unasked.append(leftovers[-1])
+        if not unasked:
+            return leftovers
+        kinds = list({(left.op, left.reason): left for left in reversed(unasked)}.values())[::-1]
+        shown = kinds[:1] if self._refusal else kinds[:10]
+        more = f"; and {len(kinds) - len(shown)} more" if len(kinds) > len(shown) else ""
+        where = "in the backward pass, " if self._kind == "backward" else ""
+        facts = f"ortbridge: {where}{'; '.join(map(str, shown))}{more}."
+        them = "it" if len(kinds) == 1 else "them"
+        if self._options.strict:
+            raise NotImplementedError(f"{facts}\nDrop strict=True to let PyTorch run {them}.")
+        warnings.warn(f"{facts} PyTorch runs {them}.", FallbackWarning, stacklevel=1)
+        return leftovers
+
+    def _program(
+        self, crossing: Crossing, part: Any, first_saved_output: int | None = None
+    ) -> BoxedCall:
+        optimize = all(observer.optimize for observer in self._observers)
+        executable = _core.compile(crossing.graph, part, self._dialect, optimize)
+        if first_saved_output is not None:
+            for index in range(first_saved_output, len(crossing.outputs)):
+                output, strides = crossing.outputs[index], executable.saved_strides(index)
+                if strides is not None and isinstance(output, torch.fx.Node):
+                    self.saved_strides[output.name] = strides
+        if self._options.dump_dir is not None:
+            _dump(self._options.dump_dir, self._kind, executable)
+
+        settings = _core.SessionSettings()
+        settings.providers = self._providers
+        settings.config = dict(self._options.session_options)
+        settings.profile_prefix = max((o.profile_prefix for o in self._observers), default="")
+        # A native graph is already as we want it, and ONNX Runtime knows none of its operators.
+        settings.optimizer_level = 0 if self._dialect == _core.Dialect.native else 99
+        settings.disabled_optimizers = _UNSOUND_OPTIMIZERS
+        cuda_device = self._device.index or 0 if self._device.type == "cuda" else None
+        program = _core.Program(executable, settings, cuda_device, self._kind != "backward")
+        self._partitions.append(
+            observers.CompiledPartition(
+                program,
+                [crossing.nodes[index] for index in part.nodes],
+                Counter(executable.main.node_counts),
+                Counter(executable.prologue.node_counts),
+            )
+        )
+        return providers.in_stream_order(program, self._device)
+
+
+def _device_of(graph: torch.fx.Graph) -> torch.device:
+    values = (node.meta.get("val") for node in graph.nodes)
+    devices = (value.device for value in values if isinstance(value, torch.Tensor))
+    return next((d for d in devices if d.type not in ("cpu", "meta")), torch.device("cpu"))
+
+
+def _dump(folder: Path, kind: str, executable: _core.Executable) -> None:
+    """Takes the first free number, so that several processes may share the folder."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, model in ((kind, executable.main), ("prologue", executable.prologue)):
+        for number in itertools.count() if model.bytes else ():
+            try:
+                with open(folder / f"{name}_{number}.onnx", "xb") as file:
+                    file.write(model.bytes)
+                break
+            except FileExistsError:
+                continue

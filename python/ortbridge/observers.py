@@ -1,0 +1,66 @@
+"""Lets tools and tests see each graph that the backend compiles. None of this is public."""
+
+import contextlib
+import dataclasses
+from collections import Counter
+from collections.abc import Iterator
+from typing import Literal
+
+import torch
+
+from ortbridge import _core
+
+GraphKind = Literal["inference", "forward", "backward"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Leftover:
+    """An operator that PyTorch runs."""
+
+    op: str
+    reason: str
+    location: str
+
+    def __str__(self) -> str:
+        return f"{self.op} {self.reason}" + (f" ({self.location})" if self.location else "")
+
+
+@dataclasses.dataclass(frozen=True)
+class CompiledPartition:
+    program: _core.Program
+    # The ATen nodes that it holds, and how many ONNX nodes of each type they became.
+    nodes: list[torch.fx.Node]
+    node_counts: Counter[str]
+    # The same for what runs only once.
+    prologue_counts: Counter[str]
+
+
+@dataclasses.dataclass(frozen=True)
+class CompiledGraph:
+    kind: GraphKind
+    module: torch.fx.GraphModule
+    partitions: list[CompiledPartition]
+    leftovers: list[Leftover]
+
+
+@dataclasses.dataclass(eq=False)
+class Observer:
+    # False turns off all passes that only make a graph faster.
+    optimize: bool = True
+    # If set, ONNX Runtime profiles each session: see Program.end_profiling.
+    profile_prefix: str = ""
+    graphs: list[CompiledGraph] = dataclasses.field(default_factory=list)
+
+
+# Not a context variable, as a backward graph may be compiled on one of autograd's threads.
+active: list[Observer] = []
+
+
+@contextlib.contextmanager
+def observe(*, optimize: bool = True, profile_prefix: str = "") -> Iterator[Observer]:
+    observer = Observer(optimize, profile_prefix)
+    active.append(observer)
+    try:
+        yield observer
+    finally:
+        active.remove(observer)

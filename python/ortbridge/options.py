@@ -1,0 +1,126 @@
+"""The options that the backend and ORTModule take."""
+
+import dataclasses
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ortbridge import providers as execution_providers
+
+ENVIRONMENT_VARIABLE = "ORTBRIDGE_OPTIONS"
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    strict: bool = False
+    freeze: bool = False
+    providers: execution_providers.Requested = None
+    threads: int | None = None
+    torch_ops: tuple[str, ...] = ()
+    dump_dir: Path | None = None
+    session_options: Mapping[str, str] = dataclasses.field(default_factory=dict)
+
+    @classmethod
+    def parse(cls, given: Mapping[str, Any] | None) -> "Options":
+        """Checks `given`, and fills in what it lacks from the environment."""
+        if not isinstance(given, Mapping | None):
+            raise TypeError(f"ortbridge: options must be a dict, not {given!r}.")
+        values = {}
+        for source, entries in ((f" in {ENVIRONMENT_VARIABLE}", _defaults()), ("", given or {})):
+            for name, value in entries.items():
+                if name not in _CHECKS:
+                    raise ValueError(
+                        f"ortbridge: unknown option {name!r}{source}. "
+                        f"The options are {', '.join(_CHECKS)}."
+                    )
+                values[name] = value
+        return cls(**{k: _CHECKS[k](k, value) for k, value in values.items() if value is not None})
+
+    def leaves_to_torch(self, op: object) -> bool:
+        """Whether `torch_ops` names this operator, with or without its overload."""
+        name = str(op)
+        return name in self.torch_ops or name.rpartition(".")[0] in self.torch_ops
+
+
+def _defaults() -> Mapping[str, Any]:
+    text = os.environ.get(ENVIRONMENT_VARIABLE, "").strip() or "{}"
+    try:
+        defaults = json.loads(text)
+    except json.JSONDecodeError:
+        defaults = None
+    if not isinstance(defaults, dict):
+        raise ValueError(
+            f"ortbridge: {ENVIRONMENT_VARIABLE} must be a JSON object, "
+            f'such as {{"strict": true}}, not {text!r}.'
+        )
+    return defaults
+
+
+def _wrong(name: str, wanted: str, value: object) -> str:
+    return f"ortbridge: the option {name} must be {wanted}, not {value!r}."
+
+
+def _flag(name: str, value: object) -> bool:
+    if not isinstance(value, int) or value not in (0, 1):
+        raise TypeError(_wrong(name, "True or False", value))
+    return bool(value)
+
+
+def _threads(name: str, value: object) -> int:
+    if isinstance(value, bool) or not isinstance(value, int):
+        raise TypeError(_wrong(name, "a whole number", value))
+    if not 1 <= value <= 4096:
+        raise ValueError(_wrong(name, "from 1 to 4096", value))
+    return value
+
+
+def _providers(name: str, value: Any) -> execution_providers.Requested:
+    if not isinstance(value, list | tuple):
+        raise TypeError(_wrong(name, 'a list, such as ["CPUExecutionProvider"]', value))
+    return value
+
+
+def _operators(name: str, value: object) -> tuple[str, ...]:
+    if not isinstance(value, list | tuple | set | frozenset):
+        raise TypeError(_wrong(name, 'a list, such as ["aten.topk"]', value))
+    names = tuple(str(op).replace("::", ".").removeprefix("torch.ops.") for op in value)
+    for op in names:
+        found: object = torch.ops
+        for part in op.split("."):
+            found = getattr(found, part, None)
+        if "." not in op or not callable(found):
+            raise ValueError(
+                f"ortbridge: {name} names {op!r}, which is no operator of PyTorch's. "
+                f'Write it as in "aten.topk" or "aten.add.Tensor".'
+            )
+    return names
+
+
+def _folder(name: str, value: object) -> Path:
+    if not isinstance(value, str | os.PathLike):
+        raise TypeError(_wrong(name, "the path of a folder", value))
+    folder = Path(value).absolute()
+    if folder.exists() and not folder.is_dir():
+        raise NotADirectoryError(f"ortbridge: {name} must be a folder, but '{folder}' is a file.")
+    return folder
+
+
+def _entries(name: str, value: object) -> dict[str, str]:
+    if not isinstance(value, Mapping):
+        raise TypeError(_wrong(name, "a dict of ONNX Runtime's session config entries", value))
+    return {str(k): str(int(v) if isinstance(v, bool) else v) for k, v in value.items()}
+
+
+_CHECKS: dict[str, Any] = {
+    "strict": _flag,
+    "freeze": _flag,
+    "providers": _providers,
+    "threads": _threads,
+    "torch_ops": _operators,
+    "dump_dir": _folder,
+    "session_options": _entries,
+}

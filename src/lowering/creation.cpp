@@ -1,0 +1,64 @@
+// Operators that make a tensor from numbers.
+#include "lowering/registry.h"
+
+namespace ortbridge {
+namespace {
+
+Lower filled_with(int value) {
+  return [value](Builder& b, const Call& call) {
+    return Values{b.tensor(value, call.result().dtype)};
+  };
+}
+
+const Lowering kZeros({"aten.zeros", "aten.zeros_like", "aten.new_zeros", "aten.zero",
+                       "aten._efficientzerotensor", "aten.empty", "aten.empty_like",
+                       "aten.new_empty", "aten.empty_strided", "aten.new_empty_strided",
+                       "aten.empty_permuted", "prims.empty_strided", "prims.empty_permuted"},
+                      filled_with(0));
+const Lowering kOnes({"aten.ones", "aten.ones_like", "aten.new_ones"}, filled_with(1));
+
+// PyTorch raises for a number that the dtype cannot hold, and does so best itself.
+Values filled_from(Builder& b, const Call& call, std::string_view name) {
+  const DType dtype = call.result().dtype;
+  const Operand fill = call.operand(name);
+  const Value value = b.tensor(fill, dtype);
+  if (!call.is_tensor(name) && value.scalar() && is_integer(dtype) && dtype != DType::uint8) {
+    unsupported_if(!(std::abs(*value.scalar() - call.real(name)) < 1), "a number out of range");
+  }
+  return {value};
+}
+
+const Lowering kFull({"aten.full", "aten.full_like", "aten.new_full", "prims.full"},
+                     [](Builder& b, const Call& call) {
+                       return filled_from(b, call, "fill_value");
+                     });
+const Lowering kFill({"aten.fill", "prims.fill"},
+                     [](Builder& b, const Call& call) { return filled_from(b, call, "value"); });
+const Lowering kScalar({"aten.scalar_tensor", "prims.scalar_tensor"},
+                       [](Builder& b, const Call& call) { return filled_from(b, call, "s"); });
+
+// PyTorch steps through floats in float64.
+Values arange(Builder& b, const Call& call) {
+  const Type& type = call.result();
+  const DType work = is_float(type.dtype) ? DType::float64 : DType::int64;
+  const Value index = b.iota(type.shape[0]);
+  const Value start = call.has("start") ? call.operand("start", work) : b.tensor(0, work);
+  const Value step = call.has("step") ? call.operand("step", work) : b.tensor(1, work);
+  if (start.scalar() == 0.0 && step.scalar() == 1.0) return {index};
+  return {b.cast(index, work) * step + start};
+}
+const Lowering kArange({"aten.arange", "prims.iota"}, arange);
+
+Values eye(Builder& b, const Call& call) {
+  const Shape& shape = call.result().shape;
+  return {b.eq(b.iota(shape[0], 0, 2), b.iota(shape[1], 1, 2))};
+}
+const Lowering kEye({"aten.eye"}, eye);
+
+// A tensor that the traced program holds, in row-major order.
+const Lowering kConstant({"ortbridge.constant"}, [](Builder& b, const Call& call) {
+  return Values{b.constant(call.result(), call.text("bytes"))};
+});
+
+}  // namespace
+}  // namespace ortbridge

@@ -1,0 +1,85 @@
+// A compiled partition: its ONNX models, and all that a call needs to know about their borders.
+#pragma once
+
+#include <map>
+
+#include "lowering/lower.h"
+#include "plan/partition.h"
+
+namespace ortbridge::plan {
+
+struct Layout {
+  Shape sizes;
+  Shape strides;
+  Size offset;
+};
+
+// A tensor argument. One that comes with other strides is copied.
+struct Parameter {
+  int argument = 0;
+  std::string name;
+  DType dtype = DType::unsupported;
+  Layout layout;
+  bool written = false;
+};
+
+// An input of a model.
+struct Feed {
+  enum class From { parameter, prologue, symbol } from = From::parameter;
+  // Of the parameter, or of the prologue's output.
+  int index = 0;
+  // For a symbol, a shape of one size, which is that symbol.
+  Type type;
+};
+
+// An output of a model.
+struct Fetch {
+  Type type;
+  // Its sizes depend on the data, so ONNX Runtime allocates it.
+  bool data_dependent = false;
+  // Only our backward graph reads it.
+  bool saved = false;
+};
+
+struct Model {
+  // Empty if there is nothing to run.
+  std::string bytes;
+  std::vector<Parameter> parameters;
+  std::vector<Feed> feeds;
+  std::vector<Fetch> fetches;
+  // How many nodes of each type, such as "ortbridge.Gemm".
+  std::map<std::string, int> node_counts;
+};
+
+// What a call returns in one place.
+struct Result {
+  enum class Kind { none, integer, argument, view_of_argument, view_of_fetch } kind = Kind::none;
+  // Of the argument or the fetch.
+  int index = 0;
+  // A view of an argument has its offset from the argument's.
+  Layout layout;
+  Size integer;
+  // An earlier result that is the very same tensor, or -1.
+  int same_as = -1;
+};
+
+struct Executable {
+  size_t argument_count = 0;
+  // Each `value` is the place of an argument.
+  std::vector<SymbolSource> symbols;
+  // Symbols that depend on the data, with the fetch that holds each.
+  std::vector<std::pair<std::string, int>> fetched_symbols;
+  // Runs once for each set of frozen weights.
+  Model prologue;
+  Model main;
+  std::vector<Result> results;
+};
+
+struct Settings {
+  Dialect dialect = Dialect::native;
+  bool optimize = true;
+};
+
+Executable compile(const aten::Graph& graph, const Partition& partition, const Settings& settings);
+
+}  // namespace ortbridge::plan

@@ -1,0 +1,145 @@
+// Each node gets the lowest level that follows its inputs. PyTorch runs the even levels, and each
+// odd level is a partition. Views and size arithmetic cost nothing, so they get no level of their
+// own: they are repeated wherever they are read.
+#include "plan/partition.h"
+
+#include <algorithm>
+#include <numeric>
+#include <set>
+
+#include "lowering/lower.h"
+
+namespace ortbridge::plan {
+namespace {
+
+using Kind = aten::Node::Kind;
+enum class Home { torch, runtime, anywhere };
+
+class Partitioner {
+ public:
+  Partitioner(const aten::Graph& graph, Dialect dialect) : graph_(graph), lowerer_(graph) {
+    for (int i = 0; i < graph.nodes.size(); ++i) homes_.push_back(home_of(i, dialect));
+  }
+
+  Plan run() {
+    if (std::ranges::count(homes_, Home::torch) == 0) return whole();
+    assign_levels();
+    for (int i = 0; i < graph_.nodes.size(); ++i) {
+      if (homes_[i] == Home::torch) run_in_torch(i);
+      if (homes_[i] == Home::runtime) run_in_partition(i, levels_[i]);
+    }
+    for (const int output : graph_.outputs) {
+      if (output >= 0) give_to_torch(output);
+    }
+    for (auto& [level, group] : groups_) {
+      if (level % 2 == 0) {
+        plan_.steps.insert(plan_.steps.end(), group.nodes.begin(), group.nodes.end());
+      } else {
+        plan_.steps.emplace_back(Partition{{group.nodes.begin(), group.nodes.end()},
+                                           {group.inputs.begin(), group.inputs.end()},
+                                           {group.outputs.begin(), group.outputs.end()}});
+      }
+    }
+    return plan_;
+  }
+
+ private:
+  struct Group {
+    std::set<int> nodes, inputs, outputs;
+  };
+
+  Home home_of(int index, Dialect dialect) {
+    const Kind kind = graph_.nodes[index].kind;
+    if (kind == Kind::python) return Home::torch;
+    const std::string reason = lowerer_.refusal(index, dialect);
+    if (kind == Kind::size) {
+      return reason.empty() && !lowerer_.defines_symbol(index) ? Home::anywhere : Home::torch;
+    }
+    if (!reason.empty()) {
+      plan_.refusals.push_back({index, reason});
+      return Home::torch;
+    }
+    return kind == Kind::view && !lowerer_.defines_symbol(index) ? Home::anywhere : Home::runtime;
+  }
+
+  Plan whole() {
+    Partition all{std::vector<int>(graph_.nodes.size()), graph_.inputs, graph_.outputs,
+                  graph_.first_saved_output};
+    std::iota(all.nodes.begin(), all.nodes.end(), 0);
+    return {.steps = {all}, .whole = true};
+  }
+
+  // What a partition needs in order to run the node.
+  std::vector<int> needs_of(int index) const {
+    const aten::Node& node = graph_.nodes[index];
+    std::vector<int> needs = tensor_arguments(node);
+    for (const std::string& symbol : symbols_of(graph_, node)) {
+      const int source = lowerer_.source_of(symbol)->value;
+      if (graph_.values[source].producer != index) needs.push_back(source);
+    }
+    return needs;
+  }
+
+  void assign_levels() {
+    int floor = 0;
+    int highest = 0;
+    int last_in_torch = 0;
+    for (int i = 0; i < graph_.nodes.size(); ++i) {
+      const aten::Node& node = graph_.nodes[i];
+      int level = node.barrier ? highest : floor;
+      for (const auto& values : {node.uses, homes_[i] == Home::torch ? node.uses : needs_of(i)}) {
+        for (const int value : values) {
+          const std::optional<int> producer = graph_.values[value].producer;
+          if (producer && *producer < i) level = std::max(level, levels_[*producer]);
+        }
+      }
+      // PyTorch's nodes keep their order, in which they draw random numbers.
+      if (homes_[i] == Home::torch)
+        level = last_in_torch = std::max(level + level % 2, last_in_torch);
+      if (homes_[i] == Home::runtime) level |= 1;
+      if (node.barrier) floor = level;
+      highest = std::max(highest, level);
+      levels_.push_back(level);
+    }
+  }
+
+  void run_in_torch(int node) {
+    if (!groups_[levels_[node] + levels_[node] % 2].nodes.insert(node).second) return;
+    for (const int value : graph_.nodes[node].uses) give_to_torch(value);
+  }
+
+  void give_to_torch(int value) {
+    const std::optional<int> producer = graph_.values[value].producer;
+    if (!producer) return;
+    if (homes_[*producer] == Home::anywhere) run_in_torch(*producer);
+    if (homes_[*producer] == Home::runtime) groups_[levels_[*producer]].outputs.insert(value);
+  }
+
+  void run_in_partition(int node, int level) {
+    if (!groups_[level].nodes.insert(node).second) return;
+    for (const int value : needs_of(node)) {
+      const std::optional<int> producer = graph_.values[value].producer;
+      if (producer && homes_[*producer] == Home::anywhere) {
+        run_in_partition(*producer, level);
+      } else if (!producer || levels_[*producer] != level) {
+        groups_[level].inputs.insert(value);
+        give_to_torch(value);
+      }
+    }
+  }
+
+  const aten::Graph& graph_;
+  Lowerer lowerer_;
+  std::vector<Home> homes_;
+  std::vector<int> levels_;
+  std::map<int, Group> groups_;
+  Plan plan_;
+};
+
+}  // namespace
+
+Plan partition(const aten::Graph& graph, Dialect dialect) {
+  return Partitioner(graph, dialect).run();
+}
+
+}  // namespace ortbridge::plan

@@ -1,0 +1,22 @@
+// The stages that a lowered graph goes through, for a compiled call and for export alike.
+#pragma once
+
+#include "ir/window.h"
+#include "plan/views.h"
+
+namespace ortbridge::plan {
+
+// The passes up to where the prologue may be split off. With `optimize` off, only what is required.
+void optimize_whole(Graph& graph, bool optimize);
+// The remaining passes.
+void optimize_part(Graph& graph, bool optimize);
+
+// Makes the outputs distinct, dense results of nodes, as ONNX Runtime leaves any other unwritten.
+// Outputs from `first_free` on may have any strides and share buffers. Gives, for each former
+// output, a window on one of the new ones.
+std::vector<Window> settle_outputs(Graph& graph, size_t first_free);
+
+// Leaves only what ONNX can hold, and gives the order of the nodes.
+std::vector<Node*> finish(Graph& graph, const SymbolReader& read);
+
+}  // namespace ortbridge::plan

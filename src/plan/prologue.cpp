@@ -1,0 +1,88 @@
+#include "plan/prologue.h"
+
+#include <algorithm>
+
+#include "ir/builder.h"
+
+namespace ortbridge::plan {
+namespace {
+
+// Masks and tables of positions are worth keeping. A tensor as large as an activation is not.
+constexpr int64_t kLargestKeptConstant = int64_t{1} << 20;
+
+enum class Origin : char { varying, constants, weights };
+
+Origin origin_of(const Node& node, const std::vector<Origin>& origins) {
+  if (node.effect || !node.after.empty() || node.is("sizes") || node.op.starts_with("Random")) {
+    return Origin::varying;
+  }
+  Origin origin = Origin::constants;
+  for (Value input : node.inputs) {
+    if (!input) continue;
+    if (origins[input.id()] == Origin::varying) return Origin::varying;
+    origin = std::max(origin, origins[input.id()]);
+  }
+  for (const auto& [name, attribute] : node.attributes) {
+    const auto* sizes = std::get_if<Shape>(&attribute);
+    if (sizes != nullptr && !is_constant(*sizes)) return Origin::varying;
+  }
+  for (Value output : node.outputs) {
+    if (!is_constant(output.shape())) return Origin::varying;
+    const bool stored = !node.is_view() && !node.is("Constant");
+    if (stored && origin == Origin::constants &&
+        output.numel().value() * size_of(output.dtype()) > kLargestKeptConstant) {
+      return Origin::varying;
+    }
+  }
+  return origin;
+}
+
+bool is_read_at_each_call(Value value, const std::vector<Origin>& origins) {
+  return std::ranges::any_of(value.users(), [&](const Node* user) {
+    if (user->outputs.empty() || origins[user->output().id()] == Origin::varying) return true;
+    return user->is_view() && is_read_at_each_call(user->output(), origins);
+  });
+}
+
+}  // namespace
+
+std::unique_ptr<Graph> split_prologue(Graph& graph) {
+  const std::vector<Node*> nodes = graph.nodes();
+  std::vector<Origin> origins(graph.value_count(), Origin::varying);
+  auto prologue = std::make_unique<Graph>(graph.dialect());
+  Builder b(*prologue);
+  Values twins(graph.value_count());
+  for (Value input : graph.inputs()) {
+    if (!input.frozen()) continue;
+    origins[input.id()] = Origin::weights;
+    twins[input.id()] = prologue->add_input(input.name(), input.type(), true);
+  }
+  for (const Node* node : nodes) {
+    const Origin origin = origin_of(*node, origins);
+    if (origin == Origin::varying) continue;
+    Values inputs;
+    for (Value input : node->inputs) inputs.push_back(input ? twins[input.id()] : input);
+    prologue->set_position(node->position);
+    const Values outputs = b.rebuild(*node, inputs);
+    for (Value output : node->outputs) {
+      origins[output.id()] = origin;
+      twins[output.id()] = outputs[output.index()];
+    }
+  }
+
+  Values kept;
+  for (const Node* node : nodes) {
+    if (node->is_view() || node->is("Constant")) continue;
+    for (Value output : node->outputs) {
+      if (twins[output.id()] && is_read_at_each_call(output, origins)) kept.push_back(output);
+    }
+  }
+  for (Value value : kept) {
+    const std::string name = "prepared_" + std::to_string(prologue->outputs().size());
+    prologue->add_output(twins[value.id()]);
+    graph.replace(value, graph.add_input(name, value.type(), true));
+  }
+  return kept.empty() ? nullptr : std::move(prologue);
+}
+
+}  // namespace ortbridge::plan

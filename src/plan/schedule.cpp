@@ -1,0 +1,76 @@
+#include "plan/schedule.h"
+
+#include <algorithm>
+
+namespace ortbridge::plan {
+namespace {
+
+void order_effects(Graph& graph) {
+  std::vector<Node*> effects = graph.nodes();
+  std::erase_if(effects, [](const Node* node) { return !node->effect; });
+  const Node* previous = nullptr;
+  for (Node* effect : effects) {
+    if (previous != nullptr) graph.add_after(*effect, previous->output());
+    previous = effect;
+    if (!effect->in_place) continue;
+    // Input 0 is the view table.
+    for (const Node* reader : std::vector(effect->input(1).users())) {
+      if (reader != effect && !reader->outputs.empty()) graph.add_after(*effect, reader->output());
+    }
+  }
+}
+
+}  // namespace
+
+std::vector<Node*> schedule(Graph& graph) {
+  order_effects(graph);
+  const std::vector<Node*> nodes = graph.nodes();
+  std::vector<int> depth(graph.node_count());
+  std::vector<Node*> stack;
+  for (Node* node : nodes) {
+    for (const Node* earlier : node->dependencies()) {
+      depth[node->id] = std::max(depth[node->id], depth[earlier->id] + 1);
+    }
+    const auto is_returned = [](Value value) {
+      return std::ranges::any_of(value.users(),
+                                 [](const Node* user) { return user->is("return"); });
+    };
+    if (node->effect || std::ranges::any_of(node->outputs, is_returned)) stack.push_back(node);
+  }
+  std::ranges::reverse(stack);
+
+  // Depth first from each result, along the longest chain first: what hangs on a short chain, such
+  // as a recomputed activation, then comes right before its reader.
+  enum State : char { unseen, open, placed };
+  std::vector<State> states(graph.node_count(), unseen);
+  std::vector<Node*> order;
+  while (!stack.empty()) {
+    Node* node = stack.back();
+    if (states[node->id] != unseen) {
+      if (std::exchange(states[node->id], placed) == open) order.push_back(node);
+      stack.pop_back();
+      continue;
+    }
+    states[node->id] = open;
+    std::vector<Node*> earlier = node->dependencies();
+    std::erase_if(earlier, [&](const Node* other) { return states[other->id] != unseen; });
+    std::ranges::stable_sort(earlier, {}, [&](const Node* other) { return depth[other->id]; });
+    stack.insert(stack.end(), earlier.begin(), earlier.end());
+  }
+  return order;
+}
+
+void enforce(Graph& graph, const std::vector<Node*>& order) {
+  const Node* previous = nullptr;
+  for (Node* node : order) {
+    if (!node->is_fused()) continue;
+    // The chain implies these edges, and they would keep their values alive.
+    node->after.clear();
+    if (previous != nullptr && std::ranges::count(node->dependencies(), previous) == 0) {
+      graph.add_after(*node, previous->output());
+    }
+    previous = node;
+  }
+}
+
+}  // namespace ortbridge::plan

@@ -1,0 +1,16 @@
+// The order in which nodes run.
+#pragma once
+
+#include "ir/graph.h"
+
+namespace ortbridge::plan {
+
+// Orders effects by position, writes after the reads of what they overwrite, and all else as late
+// as possible, so that few values are alive at once.
+std::vector<Node*> schedule(Graph& graph);
+
+// Makes ONNX Runtime follow `order`, which it otherwise ignores: each fused node gets an output of
+// the one before as an input that it does not read.
+void enforce(Graph& graph, const std::vector<Node*>& order);
+
+}  // namespace ortbridge::plan

@@ -1,0 +1,286 @@
+#include "runtime/program.h"
+
+#include <algorithm>
+
+#include "ir/window.h"
+#include "runtime/arena.h"
+#include "runtime/torch_calls.h"
+
+namespace ortbridge::runtime {
+
+using plan::Feed;
+using plan::Result;
+
+// The memory of a fetch. It belongs to `tensor` if there is one, and otherwise to `owner`.
+struct Program::Buffer {
+  void* data = nullptr;
+  std::shared_ptr<void> owner;
+  PyRef tensor;
+};
+
+struct Program::Prepared {
+  std::vector<PyRef> weights;  // Weak references.
+  std::shared_ptr<const std::vector<Buffer>> buffers;
+};
+
+namespace {
+
+// Sizes or strides for one call.
+class Numbers {
+ public:
+  Numbers(const Shape& shape, const Bindings& bindings) : count_(shape.size()) {
+    for (size_t d = 0; d < count_; ++d) values_[d] = shape[d].evaluate(bindings);
+  }
+  // NOLINTNEXTLINE(google-explicit-constructor)
+  operator std::span<const int64_t>() const { return {values_, count_}; }
+
+ private:
+  int64_t values_[kMaxRank];
+  size_t count_;
+};
+
+ElementType element_type_of(DType dtype) { return static_cast<ElementType>(dtype); }
+
+std::string describe(std::span<const int64_t> sizes, ElementType type) {
+  return name_of(type) + to_string(Shape(sizes.begin(), sizes.end()));
+}
+
+bool same_strides(const TensorView& view, std::span<const int64_t> strides) {
+  for (size_t d = 0; d < strides.size(); ++d) {
+    if (view.sizes[d] != 1 && view.strides[d] != strides[d]) return view.numel() == 0;
+  }
+  return true;
+}
+
+std::unique_ptr<Session> open(std::string& bytes, const SessionSettings& settings) {
+  if (bytes.empty()) return nullptr;
+  const ReleasedGil released;
+  return std::make_unique<Session>(std::exchange(bytes, {}), settings);
+}
+
+}  // namespace
+
+class Program::Call {
+ public:
+  Call(const Program& program, std::span<PyObject* const> arguments)
+      : program_(program), executable_(program.executable_), arguments_(arguments) {
+    bindings_.reserve(executable_.symbols.size());
+    for (const SymbolSource& source : executable_.symbols) {
+      bindings_.emplace_back(source.symbol, (read(source) - source.shift) / source.scale);
+    }
+  }
+
+  std::vector<Buffer> run(const plan::Model& model, const Session& session,
+                          const std::vector<Buffer>* prepared) {
+    Values inputs(model.feeds.size());
+    std::vector<int64_t> numbers;
+    numbers.reserve(bindings_.size());
+    for (size_t i = 0; i < model.feeds.size(); ++i) {
+      const Feed& feed = model.feeds[i];
+      const ElementType type = element_type_of(feed.type.dtype);
+      if (feed.from == Feed::From::symbol) {
+        static constexpr int64_t kOne[] = {1};
+        inputs.set(i, {&numbers.emplace_back(feed.type.shape[0].evaluate(bindings_)), type, kOne});
+        continue;
+      }
+      void* data = feed.from == Feed::From::prologue ? (*prepared)[feed.index].data
+                                                     : memory_of(model.parameters[feed.index]);
+      inputs.set(i, {data, type, Numbers(feed.type.shape, bindings_), {}, device()});
+    }
+
+    Values outputs(model.fetches.size());
+    std::vector<Buffer> buffers(model.fetches.size());
+    for (size_t i = 0; i < buffers.size(); ++i) {
+      const plan::Fetch& fetch = model.fetches[i];
+      if (fetch.data_dependent) continue;
+      const Numbers sizes(fetch.type.shape, bindings_);
+      TensorView view{nullptr, element_type_of(fetch.type.dtype), sizes, {}, device()};
+      buffers[i] = allocate(view, &model == &executable_.main && !fetch.saved ? i : -1);
+      view.data = buffers[i].data;
+      outputs.set(i, view);
+    }
+    {
+      const ReleasedGil released;
+      session.run(inputs, outputs, device());
+    }
+    for (size_t i = 0; i < buffers.size(); ++i) {
+      if (!model.fetches[i].data_dependent) continue;
+      buffers[i].data = outputs.view(i).data;
+      buffers[i].owner = outputs.take(i);
+    }
+    return buffers;
+  }
+
+  PyRef results(std::vector<Buffer> buffers) {
+    for (const auto& [symbol, fetch] : executable_.fetched_symbols) {
+      const Buffer& buffer = buffers[fetch];
+      bindings_.emplace_back(symbol, on_host() ? *static_cast<const int64_t*>(buffer.data)
+                                               : item(buffer.tensor.get()));
+    }
+    PyRef list = owned(PyList_New(executable_.results.size()));
+    for (size_t i = 0; i < executable_.results.size(); ++i) {
+      const Result& result = executable_.results[i];
+      PyList_SET_ITEM(list.get(), i,
+                      result.same_as >= 0 ? Py_NewRef(PyList_GET_ITEM(list.get(), result.same_as))
+                                          : make(result, buffers).release());
+    }
+    return list;
+  }
+
+ private:
+  DLDevice device() const { return program_.settings_.device; }
+  bool on_host() const { return device().device_type == kDLCPU; }
+
+  int64_t read(const SymbolSource& source) const {
+    PyObject* argument = arguments_[source.value];
+    if (source.part == SymbolSource::Part::integer) {
+      const int64_t value = PyLong_AsLongLong(argument);
+      if (value == -1 && PyErr_Occurred() != nullptr) throw PythonError();
+      return value;
+    }
+    const TensorView view = view_tensor(argument);
+    if (source.axis >= view.sizes.size()) {
+      throw std::invalid_argument("ortbridge: an argument has too few dimensions: " +
+                                  describe(view.sizes, view.type));
+    }
+    return (source.part == SymbolSource::Part::size ? view.sizes : view.strides)[source.axis];
+  }
+
+  void* memory_of(const plan::Parameter& parameter) {
+    PyObject* tensor = arguments_[parameter.argument];
+    const TensorView view = view_tensor(tensor);
+    const Numbers sizes(parameter.layout.sizes, bindings_);
+    const Numbers strides(parameter.layout.strides, bindings_);
+    const ElementType type = element_type_of(parameter.dtype);
+    if (view.type != type || !std::ranges::equal(view.sizes, std::span<const int64_t>(sizes)) ||
+        view.device.device_type != device().device_type) [[unlikely]] {
+      throw std::invalid_argument("ortbridge: the graph was compiled for " + parameter.name +
+                                  " as " + describe(sizes, type) + ", but it came as " +
+                                  describe(view.sizes, view.type) + " or on another device");
+    }
+    if (same_strides(view, strides) && !is_lazy(tensor, type)) [[likely]] {
+      return view.data;
+    }
+    if (parameter.written) {
+      throw std::invalid_argument("ortbridge: the graph writes " + parameter.name +
+                                  ", which is lazily negated or has strides that it was not "
+                                  "compiled for");
+    }
+    return view_tensor(copies_.emplace_back(copy_with_strides(tensor, sizes, strides)).get()).data;
+  }
+
+  // `visible` is the index of a fetch that the caller gets, or -1.
+  Buffer allocate(TensorView view, int64_t visible) const {
+    if (on_host() && (visible < 0 || !program_.settings_.resizable_results)) {
+      std::shared_ptr<void> owner = arena::allocate_shared(view.bytes());
+      return {owner.get(), owner, nullptr};
+    }
+    PyRef tensor;
+    if (const int sole = visible < 0 ? -1 : program_.sole_results_[visible]; sole >= 0) {
+      const plan::Layout& layout = executable_.results[sole].layout;
+      tensor = empty_strided(Numbers(layout.sizes, bindings_), Numbers(layout.strides, bindings_),
+                             view.type, device());
+    } else {
+      const int64_t count[] = {view.numel()};
+      const int64_t one[] = {1};
+      tensor = empty_strided(count, one, view.type, device());
+    }
+    void* data = view_tensor(tensor.get()).data;
+    return {data, nullptr, std::move(tensor)};
+  }
+
+  PyRef make(const Result& result, std::vector<Buffer>& buffers) const {
+    using enum Result::Kind;
+    if (result.kind == none) return PyRef(Py_NewRef(Py_None));
+    if (result.kind == argument) return PyRef(Py_NewRef(arguments_[result.index]));
+    if (result.kind == integer)
+      return owned(PyLong_FromLongLong(result.integer.evaluate(bindings_)));
+
+    const Numbers sizes(result.layout.sizes, bindings_);
+    const Numbers strides(result.layout.strides, bindings_);
+    const int64_t offset = result.layout.offset.evaluate(bindings_);
+    if (result.kind == view_of_argument) {
+      PyObject* base = arguments_[result.index];
+      return as_strided(base, sizes, strides, storage_offset(base) + offset);
+    }
+    Buffer& buffer = buffers[result.index];
+    const plan::Fetch& fetch = executable_.main.fetches[result.index];
+    const ElementType type = element_type_of(fetch.type.dtype);
+    const bool is_sole = program_.sole_results_[result.index] >= 0;
+    if (!buffer.tensor && (is_sole || fetch.saved)) {
+      return wrap_tensor(buffer.owner, {buffer.data, type, sizes, strides, device()}, offset);
+    }
+    if (is_sole && !fetch.saved) return std::move(buffer.tensor);
+    if (!buffer.tensor) {
+      const int64_t count[] = {product(fetch.type.shape).evaluate(bindings_)};
+      buffer.tensor = wrap_tensor(buffer.owner, {buffer.data, type, count, {}, device()});
+    }
+    return as_strided(buffer.tensor.get(), sizes, strides, offset);
+  }
+
+  const Program& program_;
+  const plan::Executable& executable_;
+  std::span<PyObject* const> arguments_;
+  Bindings bindings_;
+  std::vector<PyRef> copies_;
+};
+
+Program::Program(plan::Executable executable, const ProgramSettings& settings)
+    : executable_(std::move(executable)),
+      settings_(settings),
+      sole_results_(executable_.main.fetches.size(), -1) {
+  SessionSettings unprofiled = settings.session;
+  unprofiled.profile_prefix.clear();
+  prologue_ = open(executable_.prologue.bytes, unprofiled);
+  main_ = open(executable_.main.bytes, settings.session);
+
+  std::vector<int> views(sole_results_.size());
+  for (int i = 0; i < executable_.results.size(); ++i) {
+    const Result& result = executable_.results[i];
+    if (result.kind != Result::Kind::view_of_fetch) continue;
+    const auto& [sizes, strides, offset] = result.layout;
+    const bool covers =
+        offset == 0 && dense_order(sizes, strides) &&
+        product(sizes) == product(executable_.main.fetches[result.index].type.shape);
+    sole_results_[result.index] = ++views[result.index] == 1 && covers ? i : -1;
+  }
+}
+
+std::shared_ptr<const std::vector<Program::Buffer>> Program::prepared_for(
+    std::span<PyObject* const> arguments) {
+  if (!prologue_) return nullptr;
+  const std::vector<plan::Parameter>& weights = executable_.prologue.parameters;
+  const auto is_current = [&](const PyRef& reference, const plan::Parameter& weight) {
+    return refers_to(reference.get(), arguments[weight.argument]);
+  };
+  for (const auto& prepared : prepared_) {
+    if (prepared->buffers && std::ranges::equal(prepared->weights, weights, is_current)) {
+      return prepared->buffers;
+    }
+  }
+  const auto prepared = std::make_shared<Prepared>();
+  prepared->buffers = std::make_shared<const std::vector<Buffer>>(
+      Call(*this, arguments).run(executable_.prologue, *prologue_, nullptr));
+  const PyRef forget = callback([known = std::weak_ptr(prepared)] {
+    if (const auto stale = known.lock()) stale->buffers.reset();
+  });
+  for (const plan::Parameter& weight : weights) {
+    prepared->weights.push_back(owned(PyWeakref_NewRef(arguments[weight.argument], forget.get())));
+  }
+  std::erase_if(prepared_, [](const auto& other) { return !other->buffers; });
+  return prepared_.emplace_back(prepared)->buffers;
+}
+
+PyRef Program::call(std::span<PyObject* const> arguments) {
+  if (arguments.size() != executable_.argument_count) {
+    throw std::invalid_argument("ortbridge: the graph takes " +
+                                std::to_string(executable_.argument_count) + " arguments, not " +
+                                std::to_string(arguments.size()));
+  }
+  const auto prepared = prepared_for(arguments);
+  Call call(*this, arguments);
+  return call.results(main_ ? call.run(executable_.main, *main_, prepared.get())
+                            : std::vector<Buffer>());
+}
+
+}  // namespace ortbridge::runtime

@@ -1,0 +1,45 @@
+// Runs a compiled partition on torch tensors.
+#pragma once
+
+#include "plan/executable.h"
+#include "runtime/session.h"
+#include "runtime/torch_tensor.h"
+
+namespace ortbridge::runtime {
+
+struct ProgramSettings {
+  SessionSettings session;
+  DLDevice device = kHost;
+  // Whether the results must come from PyTorch's allocator, so that they can be resized. Ours is
+  // faster, as it keeps its pages.
+  bool resizable_results = true;
+};
+
+// Several threads may call a program at once. They hold the GIL, which is released during the run.
+class Program {
+ public:
+  Program(plan::Executable executable, const ProgramSettings& settings);
+
+  // Gives a list of the results.
+  PyRef call(std::span<PyObject* const> arguments);
+  // Null if the program computes nothing.
+  Session* session() { return main_.get(); }
+
+ private:
+  struct Buffer;
+  struct Prepared;
+  class Call;
+
+  std::shared_ptr<const std::vector<Buffer>> prepared_for(std::span<PyObject* const> arguments);
+
+  plan::Executable executable_;
+  ProgramSettings settings_;
+  std::unique_ptr<Session> prologue_;
+  std::unique_ptr<Session> main_;
+  // For each fetch, the only result that views it if that result covers it, or else -1.
+  std::vector<int> sole_results_;
+  // One entry for each set of frozen weights: Dynamo shares a graph among all instances of a class.
+  std::vector<std::shared_ptr<Prepared>> prepared_;
+};
+
+}  // namespace ortbridge::runtime
