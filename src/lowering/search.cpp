@@ -1,4 +1,6 @@
 // Positions in sorted sequences.
+#include "lowering/search.h"
+
 #include <bit>
 
 #include "lowering/definition.h"
@@ -24,7 +26,7 @@ Values search_in_onnx(Builder& b, const Node& node) {
 
 const Define kDefinition("SearchSorted", {.standard = search_in_onnx, .has_kernel = always});
 
-Values search_sorted(Builder& b, const Call& call) {
+Values positions(Builder& b, const Call& call) {
   Value sequences = call.tensor(call.is("aten.bucketize") ? "boundaries" : "sorted_sequence");
   const Operand wanted = call.operand("self");
   // Adding them finds the dtype in which eager compares them.
@@ -42,12 +44,16 @@ Values search_sorted(Builder& b, const Call& call) {
   Value values = b.tensor(wanted, dtype);
   if (sequences.rank() == 1) values = b.flatten(values);
   const bool right = call.flag("right") || (call.has("side") && call.text("side") == "right");
-  const Value positions = b.fused("SearchSorted", {sequences, values},
-                                  {{DType::int64, values.shape()}}, {{"right", int64_t{right}}})[0];
-  return {b.reshape(positions, call.result().shape)};
+  return {b.reshape(search_sorted(b, sequences, values, right), call.result().shape)};
 }
 
-const Lowering kSearchSorted({"aten.searchsorted", "aten.bucketize"}, search_sorted);
+const Lowering kSearchSorted({"aten.searchsorted", "aten.bucketize"}, positions);
 
 }  // namespace
+
+Value search_sorted(Builder& b, Value sequences, Value values, bool right) {
+  return b.fused("SearchSorted", {sequences, values}, {{DType::int64, values.shape()}},
+                 {{"right", int64_t{right}}})[0];
+}
+
 }  // namespace ortbridge

@@ -6,6 +6,7 @@ import dataclasses
 import fnmatch
 import json
 import pathlib
+import random
 import sys
 
 import torch
@@ -20,6 +21,7 @@ def parse_arguments():
     parser = argparse.ArgumentParser(prog="python -m conformance", description=__doc__)
     add = parser.add_argument
     add("names", nargs="*", default=["*"], help="OpInfo entries, such as sum or '*conv*'")
+    add("--slice", type=int, metavar="COUNT", help="only so many entries, picked by the seed")
     add("--checks", default=",".join(judge.CHECKS), help="which of %(default)s to run")
     add("--dtypes", help="narrows the check of dtypes, as in int64,bfloat16")
     add("--samples", type=int, default=judge.Settings.samples, help="at most so many a check")
@@ -31,7 +33,7 @@ def parse_arguments():
     add("--resume", action="store_true", help="skip what --results already has")
     add("--table", type=pathlib.Path, help="page to rewrite; docs/operators.md after a full run")
     arguments = parser.parse_args()
-    narrowed = ("names", "checks", "dtypes", "dynamic", "again")
+    narrowed = ("names", "slice", "checks", "dtypes", "dynamic", "again")
     if all(getattr(arguments, name) in (parser.get_default(name), []) for name in narrowed):
         arguments.table = arguments.table or PAGE
     return arguments
@@ -41,6 +43,8 @@ def select_jobs(arguments, results):
     names = [n for n in cases.ENTRIES if any(fnmatch.fnmatchcase(n, p) for p in arguments.names)]
     if not names:
         sys.exit(f"No OpInfo entry matches {' '.join(arguments.names)}.")
+    if arguments.slice:
+        names = random.Random(arguments.seed).sample(names, min(arguments.slice, len(names)))
     jobs = [(name, check) for name in names for check in arguments.checks.split(",")]
     if arguments.resume:
         return [(name, check) for name, check in jobs if check not in results[name]]

@@ -12,10 +12,10 @@ import sys
 import traceback
 
 import torch
-from agreement import passes
 
 from conformance.closeness import require_agreement, widened
 from conformance.isolation import Death, run_isolated, warm_up
+from ortbridge import observers
 
 # {x}, {y} and {z} are any tensors, {d} and {e} axes of {x}, {s} a number and {t} a dtype.
 _VIEWS = """
@@ -220,7 +220,7 @@ def fault(seed):
     program = Program(seed)
     for enabled in (True, False):
         try:
-            with passes(enabled):
+            with observers.observe(optimize=enabled):
                 _verify(program, "ortbridge", {"strict": True})
         except Exception:
             failure = traceback.format_exc(limit=0)

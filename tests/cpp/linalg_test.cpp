@@ -37,6 +37,8 @@ TEST(Linalg, LuFactorsSolveASystem) {
   x = upright(run_kernel("SolveTriangular", {{"upper", int64_t{1}}}, {lu, x})[0]);
   expect_near(last(a) * last(x), last(b));
   EXPECT_EQ(factors[2].at<int32_t>({1}), 0);
+  const auto forms = run_kernel("Determinant", {}, {lu, factors[1]}, 3);
+  EXPECT_NEAR(forms[1].at({1}) * std::exp(forms[2].at({1})) / forms[0].at({1}), 1, 1e-5);
 }
 
 TEST(Linalg, InfoNamesTheFirstBadPivot) {
