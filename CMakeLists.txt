@@ -63,6 +63,6 @@ endif()
 
 if(ORTBRIDGE_TESTS)
   file(GLOB tests CONFIGURE_DEPENDS tests/cpp/*.cpp)
-  add_executable(ortbridge_tests ${tests})
+  add_executable(ortbridge_tests EXCLUDE_FROM_ALL ${tests})
   target_link_libraries(ortbridge_tests PRIVATE kernels compiler GTest::gtest GTest::gtest_main)
 endif()

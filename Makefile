@@ -1,0 +1,62 @@
+# `make demo` and `make test` do all set-up. They need Python 3.10 or later and a C++20 compiler.
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+export PATH := $(BIN):$(PATH)
+JOBS := $(shell nproc)
+
+CXX_FILES := $(shell find src tests examples -name '*.cpp' -o -name '*.h')
+BUILD_FILES := CMakeLists.txt $(wildcard cmake/*)
+
+.PHONY: demo test test-cpp test-python test-slow lint format bench conformance install clean
+
+# PyTorch comes first and alone: with an open range, pip would fetch a CUDA build of several GB.
+.venv/ready: requirements-dev.txt
+	$(PYTHON) -m venv .venv
+	pip install --quiet --disable-pip-version-check $$(grep '^torch==' requirements-dev.txt)
+	pip install --quiet --disable-pip-version-check -r requirements-dev.txt
+	touch $@
+
+.venv/installed: .venv/ready pyproject.toml $(BUILD_FILES) $(filter src/%,$(CXX_FILES))
+	@echo "Building ortbridge. The first build takes a few minutes."
+	CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) pip install --quiet --disable-pip-version-check \
+		--no-build-isolation --no-deps -Cbuild-dir=build -Ccmake.define.ORTBRIDGE_TESTS=ON --editable .
+	touch $@
+
+install: .venv/installed
+
+demo: install
+	python examples/demo.py
+
+test: lint test-cpp test-python
+
+test-cpp: install
+	cmake --build build --target ortbridge_tests --parallel $(JOBS)
+	build/ortbridge_tests --gtest_brief=1
+
+test-python: install
+	OMP_WAIT_POLICY=PASSIVE pytest --quiet --numprocesses $(JOBS) --dist loadfile
+
+test-slow: install
+	pytest --quiet -m slow
+
+lint: install
+	ruff check .
+	ruff format --check .
+	clang-format --dry-run --Werror $(CXX_FILES)
+	mypy
+	python .ci/tidy.py
+
+format: .venv/ready
+	ruff check --fix .
+	ruff format .
+	clang-format -i $(CXX_FILES)
+
+bench: install
+	python benchmarks/suite.py --json build/suite.json
+	python benchmarks/handoff.py
+
+conformance: install
+	cd tests && python -m conformance
+
+clean:
+	rm -rf build .venv/installed
