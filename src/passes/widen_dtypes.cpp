@@ -1,53 +1,101 @@
 #include "passes/widen_dtypes.h"
 
 #include <algorithm>
+#include <sstream>
 
 #include "passes/pattern.h"
 
 namespace ortbridge {
 namespace {
 
-bool takes_any_dtype(const Node& node) {
-  static constexpr std::string_view kMovers[] = {
-      "Cast",      "Concat",    "Constant", "Gather", "GatherElements",
-      "GatherND",  "Identity",  "Reshape",  "Shape",  "Slice",
-      "Transpose", "And",       "Or",       "Xor",    "Not",
-      "NonZero",   "Compress",  "Loop",     "If",     "Split",
-      "Squeeze",   "Unsqueeze", "Size"};
-  return node.op.find('.') != std::string::npos || std::ranges::count(kMovers, node.op) != 0;
+// The CPU kernels of every supported ONNX Runtime. An operator that is not listed takes any dtype.
+struct Kernels {
+  const char* ops;
+  // Letters of kLetters, which stand for kDTypes in order.
+  std::string_view dtypes;
+  // Which inputs are of the operator's dtype.
+  size_t first_input = 0;
+  size_t input_count = 8;
+  // Whether output 0 is too.
+  bool result = true;
+};
+
+constexpr std::string_view kLetters = "fdhBliscub";
+constexpr Kernels kKernels[] = {
+    {"Abs Add Div Mod Mul Sub", "fdliscu"},
+    {"Neg", "fdlisc"},
+    {"Max Min Clip", "fdlicu"},
+    {"Equal", "fdliscub", 0, 2, false},
+    {"Less LessOrEqual Greater GreaterOrEqual", "fdliscu", 0, 2, false},
+    {"ArgMax ArgMin", "fdlicu", 0, 1, false},
+    {"NonZero", "fliub", 0, 1, false},
+    {"Where", "fdliu", 1, 2},
+    {"Expand", "fdhliscub", 0, 1},
+    {"Tile", "fdliscub", 0, 1},
+    {"Trilu", "fdlb", 0, 1},
+    {"Range", "fdlis"},
+    {"Pad", "fdlicub"},
+    {"ReduceMax ReduceMin", "fdlicu", 0, 1},
+    {"CumSum TopK ReduceSum ReduceProd ReduceMean ReduceL1 ReduceL2 ReduceSumSquare", "fdli", 0, 1},
+    {"MatMul Einsum", "fdli"},
+    {"MaxPool", "fdcu"},
+    {"Resize", "ficu", 0, 1},
+    {"Gemm Softmax LogSoftmax LayerNormalization BatchNormalization GridSample", "fd"},
+    {"Conv ConvTranspose AveragePool GlobalAveragePool GlobalMaxPool InstanceNormalization Det", "f"},
+    {"Col2Im", "f", 0, 1},
+};
+
+const Kernels* kernels_of(const std::string& op) {
+  static const auto kByOp = [] {
+    std::map<std::string, const Kernels*> by_op;
+    for (const Kernels& kernels : kKernels) {
+      std::istringstream names(kernels.ops);
+      for (std::string name; names >> name;) by_op[name] = &kernels;
+    }
+    return by_op;
+  }();
+  const auto found = kByOp.find(op);
+  return found != kByOp.end() ? found->second : nullptr;
 }
 
-DType wider(DType dtype) {
-  return size_of(dtype) >= 4 ? dtype : is_half(dtype) ? DType::float32 : DType::int32;
+// The first of `dtype` and the dtypes that hold all its values to be among `letters`.
+DType nearest(DType dtype, std::string_view letters) {
+  using enum DType;
+  std::vector<DType> candidates{dtype};
+  if (is_half(dtype)) candidates = {dtype, float32};
+  if (dtype == boolean) candidates = {dtype, uint8, int32, int64, float32};
+  if (is_integer(dtype) && size_of(dtype) < 4) candidates = {dtype, int32, int64, float32};
+  if (dtype == int32) candidates = {dtype, int64, float64};
+  for (const DType candidate : candidates) {
+    const auto place = std::ranges::find(kDTypes, candidate) - std::begin(kDTypes);
+    if (letters.find(kLetters.at(place)) != std::string_view::npos) return candidate;
+  }
+  throw Unsupported(std::string(name_of(dtype)));
 }
 
-Values widen(Builder& b, Node& node) {
-  if (takes_any_dtype(node) || node.inputs.empty()) return {};
-  const size_t first = node.is("Where") ? 1 : 0;
-  const DType dtype = node.input(first).dtype();
-  if (wider(dtype) == dtype) return {};
-  const auto cast = [&](Value x, DType to) {
-    return b.onnx("Cast", {x}, {to, x.shape()}, {{"to", static_cast<int>(to)}});
-  };
+Value cast(Builder& b, Value x, DType dtype) {
+  return b.onnx("Cast", {x}, {dtype, x.shape()}, {{"to", static_cast<int64_t>(dtype)}});
+}
+
+Values widened_node(Builder& b, const Node& node) {
+  const Kernels* kernels = kernels_of(node.op);
+  if (kernels == nullptr) return {};
+  const DType dtype = node.input(kernels->first_input).dtype();
+  const DType wide = nearest(dtype, kernels->dtypes);
+  if (wide == dtype) return {};
   Values inputs = node.inputs;
-  for (size_t i = first; i < inputs.size(); ++i) {
-    if (inputs[i] && inputs[i].dtype() == dtype) inputs[i] = cast(inputs[i], wider(dtype));
+  for (size_t i = kernels->first_input; i < kernels->first_input + kernels->input_count; ++i) {
+    if (node.input(i) && node.input(i).dtype() == dtype) inputs[i] = cast(b, inputs[i], wide);
   }
-  const bool compares = node.is("Equal") || node.op.starts_with("Less") ||
-                        node.op.starts_with("Greater") || node.op.starts_with("Is");
   std::vector<Type> types = node.output_types();
-  for (Type& type : types) {
-    if (type.dtype == dtype && !compares) type.dtype = wider(dtype);
-  }
-  Values outputs = b.graph().add(node.op, inputs, types, node.attributes).outputs;
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    if (outputs[i].dtype() != node.output(i).dtype()) outputs[i] = cast(outputs[i], dtype);
-  }
-  return outputs;
+  if (kernels->result) types[0].dtype = wide;
+  Values results = b.graph().add(node.op, inputs, types, node.attributes).outputs;
+  if (kernels->result) results[0] = cast(b, results[0], dtype);
+  return results;
 }
 
 }  // namespace
 
-void widen_dtypes(Graph& graph) { rewrite_nodes(graph, "", widen); }
+void widen_dtypes(Graph& graph) { rewrite_nodes(graph, "", widened_node); }
 
 }  // namespace ortbridge

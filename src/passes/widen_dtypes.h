@@ -4,7 +4,8 @@
 
 namespace ortbridge {
 
-// Puts casts around each standard node whose dtype ONNX Runtime has no kernel for.
+// Puts Cast nodes around each standard operator that ONNX Runtime has no kernel for in its dtype.
+// Throws Unsupported if no dtype that it does have would keep the values.
 void widen_dtypes(Graph& graph);
 
 }  // namespace ortbridge
