@@ -14,19 +14,19 @@ namespace {
 const char* counterpart(Primitive primitive, DType dtype) {
   using enum Primitive;
   using Names = std::map<Primitive, const char*>;
-  static const Names kAny{{where, "Where"}, {eq, "Equal"}, {lt, "Less"}, {le, "LessOrEqual"},
-                          {neg, "Neg"},     {abs, "Abs"},  {add, "Add"}, {sub, "Sub"},
-                          {mul, "Mul"}};
+  static const Names kAny{{where, "Where"},    {eq, "Equal"}, {lt, "Less"},
+                          {le, "LessOrEqual"}, {neg, "Neg"},  {abs, "Abs"},
+                          {add, "Add"},        {sub, "Sub"},  {mul, "Mul"}};
   static const Names kBool{{bit_not, "Not"}, {bit_and, "And"}, {bit_or, "Or"}, {bit_xor, "Xor"}};
   static const Names kInteger{{bit_not, "BitwiseNot"},
                               {bit_and, "BitwiseAnd"},
                               {bit_or, "BitwiseOr"},
                               {bit_xor, "BitwiseXor"}};
-  static const Names kFloat{{div, "Div"},   {pow, "Pow"},     {max, "Max"},   {min, "Min"},
+  static const Names kFloat{{div, "Div"},     {pow, "Pow"},   {max, "Max"},     {min, "Min"},
                             {floor, "Floor"}, {ceil, "Ceil"}, {round, "Round"}, {sqrt, "Sqrt"},
-                            {exp, "Exp"},   {log, "Log"},     {sin, "Sin"}};
-  static const Names kFloat32{{cos, "Cos"},     {tan, "Tan"},     {asin, "Asin"},  {acos, "Acos"},
-                              {atan, "Atan"},   {sinh, "Sinh"},   {cosh, "Cosh"},  {asinh, "Asinh"},
+                            {exp, "Exp"},     {log, "Log"},   {sin, "Sin"}};
+  static const Names kFloat32{{cos, "Cos"},     {tan, "Tan"},    {asin, "Asin"}, {acos, "Acos"},
+                              {atan, "Atan"},   {sinh, "Sinh"},  {cosh, "Cosh"}, {asinh, "Asinh"},
                               {acosh, "Acosh"}, {atanh, "Atanh"}};
   for (const auto& [names, applies] : {std::pair{&kAny, true},
                                        {&kBool, dtype == DType::boolean},
@@ -101,8 +101,7 @@ Value shift(Builder& b, Value x, Value count, bool left) {
       b.onnx("Gather", {b.integers(powers), b.where(in_range, count, 0)}, count.type());
   if (left) return b.where(in_range, x * power, 0);
   const Value quotient = binary(b, "Div", x, power);
-  return b.where(in_range, quotient - b.gt(quotient * power, x),
-                 -b.cast(b.lt(x, 0), DType::int64));
+  return b.where(in_range, quotient - b.gt(quotient * power, x), -b.cast(b.lt(x, 0), DType::int64));
 }
 
 // Whether a truncating division that left `rest` rounded up.
@@ -146,7 +145,8 @@ Value floor_quotient(Builder& b, Value x, Value y) {
   return b.where(b.eq(y, 0), x / y, whole + b.gt(quotient - whole, 0.5));
 }
 
-// Whether the value only scales other tensors, as in SiLU, so that its absolute error is what counts.
+// Whether the value only scales other tensors, as in SiLU, so that its absolute error is what
+// counts.
 bool is_gate(Value value) {
   return std::ranges::all_of(value.users(), [](const Node* user) {
     return (user->is("pointwise.mul") || user->is("Mul")) && !user->input(0).scalar() &&

@@ -41,7 +41,8 @@ constexpr Kernels kKernels[] = {
     {"MaxPool", "fdcu"},
     {"Resize", "ficu", 0, 1},
     {"Gemm Softmax LogSoftmax LayerNormalization BatchNormalization GridSample", "fd"},
-    {"Conv ConvTranspose AveragePool GlobalAveragePool GlobalMaxPool InstanceNormalization Det", "f"},
+    {"Conv ConvTranspose AveragePool GlobalAveragePool GlobalMaxPool InstanceNormalization Det",
+     "f"},
     {"Col2Im", "f", 0, 1},
 };
 
