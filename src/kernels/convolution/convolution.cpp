@@ -86,7 +86,7 @@ class ConvolutionKernel : public Kernel {
     return shape;
   }
 
-  Window window_;
+  Sliding window_;
   int64_t groups_;
   bool transposed_;
 };
@@ -145,8 +145,8 @@ class Conv : public ConvolutionKernel {
     return c;
   }
 
-  Epilogue epilogue(Context& context, const Image& output) const {
-    Epilogue result = epilogue_;
+  ConvEpilogue epilogue(Context& context, const Image& output) const {
+    ConvEpilogue result = epilogue_;
     if (context.has_input(2)) {
       const Tensor bias = context.dense(context.input(2, DType::float32, 1));
       require(bias.shape[0] == output.channels, "the bias must have ", output.channels,
@@ -163,7 +163,7 @@ class Conv : public ConvolutionKernel {
   }
 
   std::optional<int64_t> packed_channels_;
-  Epilogue epilogue_;
+  ConvEpilogue epilogue_;
 };
 
 // ConvWeightGrad(x, the output's gradient, kernel sizes), in PyTorch's order.

@@ -79,7 +79,7 @@ HWY_INLINE void convolve_points(const Convolution& c, const Row& row, int64_t fi
                                 int64_t channel) {
   const int64_t left = Whole ? kLanes : c.input.channels - channel;
   const int64_t step = row.input_step;
-  const Epilogue epilogue = c.epilogue;
+  const ConvEpilogue epilogue = c.epilogue;
   const float* weights = c.filter.data + lane_offset(channel, c.filter.taps);
   const float* input = c.input.data + channel;
   Vector sums[kPoints];

@@ -105,7 +105,7 @@ class DirectConvolution {
   void compute(const Patches& source, Range points, int64_t group, Range columns,
                const Buffers& buffers) const {
     const Phase& phase = source.phase;
-    const Epilogue& epilogue = c_.epilogue;
+    const ConvEpilogue& epilogue = c_.epilogue;
     const int64_t stride = scattered() ? column_step_ : c_.output.channels;
     const int64_t first_output = group * filter_.columns + columns.first;
     float* sums =

@@ -56,8 +56,8 @@ void gather_patches(const Patches& patches, Range points, Range channels, float*
   }
 }
 
-void finish_rows(Epilogue epilogue, Image output, const Phase& phase, Range points, Range channels,
-                 Matrix sums) {
+void finish_rows(ConvEpilogue epilogue, Image output, const Phase& phase, Range points,
+                 Range channels, Matrix sums) {
   const Vector low = splat(epilogue.low);
   const Vector high = splat(epilogue.high);
   Cursor point(phase.count, points.first);
@@ -104,8 +104,8 @@ Matrix Patches::gather(Range points, Range channels, float* buffer) const {
   return {buffer, row_size(channels.count)};
 }
 
-void finish_points(const Epilogue& epilogue, const Image& output, const Phase& phase, Range points,
-                   Range channels, const Matrix& sums) {
+void finish_points(const ConvEpilogue& epilogue, const Image& output, const Phase& phase,
+                   Range points, Range channels, const Matrix& sums) {
   ORTBRIDGE_DISPATCH(finish_rows)(epilogue, output, phase, points, channels, sums);
 }
 

@@ -38,7 +38,7 @@ class Patches {
 };
 
 // Applies the residual and the clamp to `sums`, a row for each point, and writes their pixels.
-void finish_points(const Epilogue& epilogue, const Image& output, const Phase& phase, Range points,
-                   Range channels, const Matrix& sums);
+void finish_points(const ConvEpilogue& epilogue, const Image& output, const Phase& phase,
+                   Range points, Range channels, const Matrix& sums);
 
 }  // namespace ortbridge::kernels

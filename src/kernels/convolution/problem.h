@@ -10,13 +10,13 @@
 namespace ortbridge::kernels {
 
 // output = clamp(sum + bias + residual, low, high).
-struct Epilogue {
+struct ConvEpilogue {
   const float* bias = nullptr;
   const float* residual = nullptr;
   float low = -std::numeric_limits<float>::infinity();
   float high = std::numeric_limits<float>::infinity();
 
-  bool clamps() const { return low != Epilogue().low || high != Epilogue().high; }
+  bool clamps() const { return low != ConvEpilogue().low || high != ConvEpilogue().high; }
 };
 
 struct Tap {
@@ -44,7 +44,7 @@ struct Phase {
 };
 
 struct Convolution {
-  Window window;
+  Sliding window;
   Axes kernel{};
   bool transposed = false;
   Image input;
@@ -53,7 +53,7 @@ struct Convolution {
   // A depthwise filter is one group of depth 1, with a column for each channel.
   Filter filter;
   bool depthwise = false;
-  Epilogue epilogue;
+  ConvEpilogue epilogue;
 
   std::vector<Phase> phases() const;
 };

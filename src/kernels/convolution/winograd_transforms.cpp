@@ -163,7 +163,7 @@ void gradient_to_spectrum(const Convolution& c, Range tiles, Range channels, con
 
 bool spectrum_to_output(const Convolution& c, Range tiles, Range channels, const Spectrum from) {
   const Image image = c.output;
-  const Epilogue epilogue = c.epilogue;
+  const ConvEpilogue epilogue = c.epilogue;
   const int64_t row_stride = image.size[2] * image.channels;
   Vector tainted = splat(0);
   Cursor tile(tile_grid(c), tiles.first);

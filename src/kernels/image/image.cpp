@@ -20,6 +20,12 @@ Dims Image::shape(int axes) const {
   return result;
 }
 
+int image_axes(const Tensor& tensor) {
+  require(tensor.rank() >= 3 && tensor.rank() <= 5,
+          "an image must have 3 to 5 dimensions, but its shape is ", tensor.shape);
+  return tensor.rank() - 2;
+}
+
 Tensor channels_last(const Tensor& tensor) {
   Tensor result = tensor;
   for (int d = 1; d < tensor.rank(); ++d) {
@@ -63,7 +69,7 @@ std::vector<int64_t> window_attribute(const Attributes& attributes, const char* 
   return values;
 }
 
-Window::Window(const Attributes& attributes)
+Sliding::Sliding(const Attributes& attributes)
     : axes(static_cast<int>(
           attributes.integers("strides").value_or(std::vector<int64_t>()).size())) {
   require(axes >= 1 && axes <= 3, "strides must have 1 to 3 values, not ", axes);
@@ -74,7 +80,7 @@ Window::Window(const Attributes& attributes)
   pad_after = last_axes(pads.data() + axes, axes, 0);
 }
 
-Axes Window::places(const Axes& size, const Axes& kernel, bool ceil_mode) const {
+Axes Sliding::places(const Axes& size, const Axes& kernel, bool ceil_mode) const {
   Axes result{};
   for (int a = 0; a < 3; ++a) {
     require(kernel[a] >= 1 && kernel[a] <= kLargestExtent, "invalid kernel size ", kernel[a]);

@@ -37,6 +37,8 @@ struct Image {
   Dims shape(int axes) const;
 };
 
+// How many axes follow the batch and the channels. Throws unless that is 1 to 3.
+int image_axes(const Tensor& tensor);
 // The same elements as `tensor`, which is [batch, channels, ...], with the channels moved last.
 Tensor channels_last(const Tensor& tensor);
 // Input `index`, which is [batch, channels, `axes` sizes]. It is copied unless it is channels-last.
@@ -69,8 +71,8 @@ struct Cursor {
 };
 
 // ONNX's attributes `strides`, `dilations` and `pads`.
-struct Window {
-  explicit Window(const Attributes& attributes);
+struct Sliding {
+  explicit Sliding(const Attributes& attributes);
   // The number of places that a window of `kernel` takes in an image of `size`.
   Axes places(const Axes& size, const Axes& kernel, bool ceil_mode = false) const;
 

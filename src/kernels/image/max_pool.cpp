@@ -118,12 +118,6 @@ void pool(Context& context, Pooling& p, const Axes& size, int axes,
   });
 }
 
-int image_axes(const Tensor& tensor) {
-  require(tensor.rank() >= 3 && tensor.rank() <= 5,
-          "an image must have 3 to 5 dimensions, but its shape is ", tensor.shape);
-  return tensor.rank() - 2;
-}
-
 // MaxPool(x), with ONNX's attributes.
 class MaxPool : public Kernel {
  public:
@@ -145,7 +139,7 @@ class MaxPool : public Kernel {
   }
 
  private:
-  Window window_;
+  Sliding window_;
   Axes kernel_;
   bool ceil_mode_;
 };

@@ -1,0 +1,171 @@
+// Resample: a linear map of an image that treats each axis by itself. Resizing, average pooling,
+// mirrored padding and their gradients are all of this kind, and differ only in their taps.
+#include <numeric>
+
+#include "kernels/image/image.h"
+#include "kernels/simd.h"
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/image/resample.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "kernels/image/lanes-inl.h"
+
+#ifndef ORTBRIDGE_RESAMPLE_TYPES
+#define ORTBRIDGE_RESAMPLE_TYPES
+namespace ortbridge::kernels {
+namespace {
+
+struct Term {
+  int64_t source;
+  float weight;
+};
+
+// A sparse matrix: output i is the sum of terms[starts[i]] up to terms[starts[i + 1]].
+struct AxisMap {
+  std::vector<int64_t> starts;
+  std::vector<Term> terms;
+
+  std::span<const Term> at(int64_t i) const {
+    return {terms.data() + starts[i], terms.data() + starts[i + 1]};
+  }
+};
+
+}  // namespace
+}  // namespace ortbridge::kernels
+#endif
+
+HWY_BEFORE_NAMESPACE();
+namespace ortbridge::kernels::HWY_NAMESPACE {
+namespace {
+
+using namespace lanes;
+
+// The weighted sum of runs of `length` floats. It starts from -0, which changes no number.
+HWY_INLINE void blend(const float* from, std::span<const Term> terms, int64_t length, float* to) {
+  const Vector start = splat(terms.empty() ? 0.0F : -0.0F);
+  for (int64_t i = 0; i < length; i += kLanes) {
+    Vector sum = start;
+    for (const Term& term : terms)
+      sum = hn::MulAdd(load(from + term.source * length + i, length - i), splat(term.weight), sum);
+    store(sum, to + i, length - i);
+  }
+}
+
+}  // namespace
+
+void resample_row(const Image& input, const float* sample, std::span<const Term> rows,
+                  const AxisMap& columns, float* buffer, float* output) {
+  const int64_t channels = input.channels;
+  const int64_t length = input.size[2] * channels;
+  const float* row = buffer;
+  if (rows.size() == 1 && rows[0].weight == 1) {
+    row = sample + rows[0].source * length;
+  } else {
+    blend(sample, rows, length, buffer);
+  }
+  const int64_t count = static_cast<int64_t>(columns.starts.size()) - 1;
+  if (channels > 1) {
+    for (int64_t x = 0; x < count; ++x) blend(row, columns.at(x), channels, output + x * channels);
+    return;
+  }
+  for (int64_t x = 0; x < count; ++x) {
+    float sum = columns.at(x).empty() ? 0.0F : -0.0F;
+    for (const Term& term : columns.at(x)) sum += row[term.source] * term.weight;
+    output[x] = sum;
+  }
+}
+
+}  // namespace ortbridge::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace ortbridge::kernels {
+namespace {
+
+// Resample(x, output sizes, then indices and weights? for each axis). x is [batch, channels, ...]
+// and the result is channels-last. Indices and weights are [outputs, taps]; the index -1 is no tap.
+// With `transposed`, they are [inputs, taps] and say where each input goes.
+class Resample : public Kernel {
+ public:
+  explicit Resample(const Attributes& attributes)
+      : transposed_(attributes.integer("transposed").value_or(0) != 0) {}
+
+  void run(Context& context) const override {
+    const int axes = image_axes(context.input(0));
+    const Image input = input_image(context, 0, axes);
+    const Image output = output_image(
+        context, {nullptr, input.batch, input_sizes(context, 1, axes), input.channels}, axes);
+    if (output.pixels() == 0 || output.channels == 0) return;
+    std::array<AxisMap, 3> maps;
+    for (int axis = 0; axis < 3; ++axis) {
+      const int given = axis - (3 - axes);
+      maps[axis] = given < 0
+                       ? AxisMap{{0, 1}, {{0, 1}}}
+                       : read_map(context, 2 + 2 * given, input.size[axis], output.size[axis]);
+    }
+
+    const int64_t input_row = input.size[2] * input.channels;
+    const int64_t output_row = output.size[2] * output.channels;
+    const int64_t buffer_size = input_row + 16;
+    auto* buffers = context.scratch<float>(buffer_size * context.workers());
+    const Axes grid{output.size[0], output.size[1], 1};
+    const int64_t rows = output.batch * volume(grid);
+    const int64_t cost = output_row + input.pixels() * input.channels / rows;
+    context.parallel_ranges(rows, cost, [&](int64_t begin, int64_t end, int worker) {
+      std::vector<Term> sources;
+      Cursor row(grid, begin);
+      for (int64_t i = begin; i < end; ++i, row.advance()) {
+        sources.clear();
+        for (const Term& z : maps[0].at(row.at[0])) {
+          for (const Term& y : maps[1].at(row.at[1]))
+            sources.push_back({z.source * input.size[1] + y.source, z.weight * y.weight});
+        }
+        ORTBRIDGE_DISPATCH(resample_row)(input, input.data + input.offset(row.sample, {}), sources,
+                                         maps[2], buffers + worker * buffer_size,
+                                         output.data + i * output_row);
+      }
+    });
+  }
+
+ private:
+  AxisMap read_map(Context& context, int operand, int64_t inputs, int64_t outputs) const {
+    const Tensor indices = context.dense(context.input(operand, DType::int64, 2));
+    const int64_t rows = transposed_ ? inputs : outputs;
+    const int64_t limit = transposed_ ? outputs : inputs;
+    require(indices.shape[0] == rows, "input ", operand, " must have ", rows, " rows, not ",
+            indices.shape[0]);
+    const float* weights = nullptr;
+    if (context.has_input(operand + 1)) {
+      weights =
+          context.dense(context.input(operand + 1, DType::float32).broadcast_to(indices.shape))
+              .as<float>();
+    }
+    const auto for_each_tap = [&](const auto& visit) {
+      for (int64_t row = 0, i = 0; row < rows; ++row) {
+        for (int64_t tap = 0; tap < indices.shape[1]; ++tap, ++i) {
+          const int64_t index = indices.as<int64_t>()[i];
+          require(index >= -1 && index < limit, "index ", index, " is out of range for ", limit);
+          if (index < 0) continue;
+          visit(transposed_ ? index : row,
+                Term{transposed_ ? row : index, weights ? weights[i] : 1});
+        }
+      }
+    };
+    AxisMap map{std::vector<int64_t>(outputs + 1)};
+    for_each_tap([&](int64_t output, Term) { ++map.starts[output + 1]; });
+    std::partial_sum(map.starts.begin(), map.starts.end(), map.starts.begin());
+    map.terms.resize(map.starts.back());
+    std::vector<int64_t> next = map.starts;
+    for_each_tap([&](int64_t output, Term term) { map.terms[next[output]++] = term; });
+    return map;
+  }
+
+  bool transposed_;
+};
+
+const Register<Resample> kResample("Resample");
+
+}  // namespace
+}  // namespace ortbridge::kernels
+#endif

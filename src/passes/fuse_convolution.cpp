@@ -1,0 +1,158 @@
+// Moves the work around a convolution into it: zero padding before it, and a scale, a shift, a
+// residual and a clamp after it. Batch normalization in inference is such a scale and shift.
+#include <cmath>
+
+#include "lowering/image/convolution.h"
+#include "lowering/image/windows.h"
+#include "passes/pass.h"
+#include "passes/pattern.h"
+
+namespace ortbridge {
+namespace {
+
+using conv::kBias;
+using conv::kInput;
+using conv::kResidual;
+using conv::kWeight;
+
+// An elementwise node that is the only reader of a convolution, perhaps through a transposition.
+struct Follower {
+  Node* node = nullptr;
+  // Its other operand, broadcast to the convolution's rank and with the channels last.
+  Value other;
+  // From the convolution's order of axes to the node's.
+  Integers perm;
+};
+
+std::optional<Follower> follower_of(Builder& b, const Node& convolution) {
+  Value value = convolution.output();
+  Integers perm;
+  for (int d = 0; d < value.rank(); ++d) perm.push_back(d);
+  if (value.users().size() == 1 && value.users()[0]->is("view.transpose")) {
+    perm = value.users()[0]->integers("perm");
+    value = value.users()[0]->output();
+  }
+  if (value.users().size() != 1) return {};
+  Node* node = value.users()[0];
+  if (!node->is_primitive() || node->inputs.size() != 2 || node->output().type() != value.type())
+    return {};
+  const Value other = node->input(node->input(0) == value ? 1 : 0);
+  Shape shape = other.shape();
+  shape.insert(shape.begin(), value.rank() - other.rank(), 1);
+  return Follower{node, b.transpose(b.reshape(other, shape), inverse_permutation(perm)), perm};
+}
+
+// A convolution's operands and attributes, as they are being changed.
+struct Draft {
+  Values inputs;
+  Attributes attributes;
+};
+
+using Absorb = bool (*)(Builder&, const Node&, const Follower&, Draft&);
+
+bool absorb_followers(Graph& graph, Absorb absorb) {
+  bool changed = false;
+  // Last first: of two convolutions that are added, the later takes the sum.
+  const std::vector<Node*> nodes = graph.nodes();
+  for (auto at = nodes.rbegin(); at != nodes.rend(); ++at) {
+    Builder b(graph);
+    for (const Node* node = *at; node->is("ortbridge.Conv") && !node->removed;) {
+      const int first_new = graph.node_count();
+      const auto follower = follower_of(b, *node);
+      Draft draft{node->inputs, node->attributes};
+      graph.set_position(follower ? follower->node->position : node->position);
+      const bool absorbed = follower && absorb(b, *node, *follower, draft);
+      if (absorbed) {
+        node = b.fused("Conv", draft.inputs, node->output_types(), draft.attributes)[0].producer();
+        graph.replace(follower->node->output(), b.transpose(node->output(), follower->perm));
+        changed = true;
+      }
+      graph.remove_unused_since(first_new);
+      if (!absorbed) break;
+    }
+  }
+  return changed;
+}
+
+// The weight with each output channel multiplied by its factor.
+Value scaled_weight(Builder& b, const Node& node, Value factors) {
+  const Value weight = node.input(kWeight);
+  Shape column(weight.rank(), 1);
+  if (!node.has("transposed")) {
+    column[0] = factors.size(0);
+    return weight * b.reshape(factors, column);
+  }
+  const int64_t groups = node.integer("group");
+  const Size depth = floor_div(weight.size(0), groups);
+  const Value repeated =
+      b.expand(b.reshape(factors, {groups, 1, weight.size(1)}), {groups, depth, weight.size(1)});
+  std::copy_n(weight.shape().begin(), 2, column.begin());
+  return weight * b.reshape(repeated, column);
+}
+
+bool absorb_affine(Builder& b, const Node& node, const Follower& next, Draft& draft) {
+  if (!conv::is_linear(node) || next.other.numel() != next.other.size(-1)) return false;
+  const Value values = b.expand(b.flatten(next.other), {node.output().size(-1)});
+  Value& bias = draft.inputs[kBias];
+  if (next.node->is("pointwise.add")) {
+    bias = bias ? bias + values : values;
+    return true;
+  }
+  // Scaling live weights would cost a copy of them in every call.
+  if (!next.node->is("pointwise.mul") || !values.frozen() || !node.input(kWeight).frozen())
+    return false;
+  draft.inputs[kWeight] = scaled_weight(b, node, values);
+  if (bias) bias = bias * values;
+  return true;
+}
+
+bool absorb_epilogue(Builder& b, const Node& node, const Follower& next, Draft& draft) {
+  if (next.node->is("pointwise.add")) {
+    if (!conv::is_linear(node) || next.other.shape() != node.output().shape()) return false;
+    draft.inputs[kResidual] = channels_first(b, next.other);
+    // The kernel would copy a residual of another order.
+    return is_channels_last(draft.inputs[kResidual]);
+  }
+  const std::optional<double> limit = next.other.scalar();
+  const char* name = next.node->is("pointwise.max") ? "low" : "high";
+  if (!(next.node->is("pointwise.max") || next.node->is("pointwise.min")) || !limit ||
+      std::isnan(*limit) || node.has(name) || node.has("high")) {
+    return false;
+  }
+  draft.attributes[name] = *limit;
+  return true;
+}
+
+// Concatenated zeros become the convolution's own padding.
+Values absorb_padding(Builder& b, Node& node) {
+  if (node.has("transposed")) return {};
+  Draft draft{node.inputs, node.attributes};
+  Integers pads = node.integers("pads");
+  while (const Node* joined = draft.inputs[kInput].made_by("ortbridge.Concat")) {
+    const int axis = static_cast<int>(joined->integer("axis"));
+    const auto is_padding = [&](Value v) {
+      return v.scalar() == 0.0 && v.size(axis).is_constant();
+    };
+    const Values& parts = joined->inputs;
+    const size_t before = is_padding(parts.front()) ? 1 : 0;
+    const size_t after = is_padding(parts.back()) ? 1 : 0;
+    if (axis < 2 || parts.size() != 1 + before + after) break;
+    if (before != 0) pads[axis - 2] += parts.front().size(axis).value();
+    if (after != 0) pads[pads.size() / 2 + axis - 2] += parts.back().size(axis).value();
+    draft.inputs[kInput] = parts[before];
+  }
+  if (draft.inputs == node.inputs) return {};
+  draft.attributes["pads"] = pads;
+  return b.fused("Conv", draft.inputs, node.output_types(), draft.attributes);
+}
+
+const Pass kAbsorbPadding("absorb_convolution_padding", Stage::fuse, [](Graph& graph) {
+  return rewrite_nodes(graph, "ortbridge.Conv", absorb_padding);
+});
+const Pass kFoldAffine("fold_convolution_affine", Stage::fuse,
+                       [](Graph& graph) { return absorb_followers(graph, absorb_affine); });
+const Pass kFuseEpilogue("fuse_convolution_epilogue", Stage::native,
+                         [](Graph& graph) { return absorb_followers(graph, absorb_epilogue); });
+
+}  // namespace
+}  // namespace ortbridge

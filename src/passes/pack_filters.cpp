@@ -1,0 +1,41 @@
+// Packs a convolution's frozen weight by a node of its own, which then runs only once.
+#include "lowering/image/convolution.h"
+#include "lowering/image/windows.h"
+#include "passes/pass.h"
+#include "passes/pattern.h"
+
+namespace ortbridge {
+namespace {
+
+Values pack_filter(Builder& b, Node& node) {
+  constexpr int64_t kPanelWidth = 16;
+  const Value weight = node.input(conv::kWeight);
+  if (node.has("packed_channels") || !weight.frozen() || !is_constant(weight.shape()) ||
+      weight.numel() == 0) {
+    return {};
+  }
+  const int64_t groups = node.integer("group");
+  int64_t columns = weight.size(0).value() / groups;
+  int64_t depth = weight.size(1).value();
+  if (node.has("transposed")) std::swap(columns, depth);
+  const bool depthwise = columns == 1 && depth == 1;
+  Shape shape = image_sizes(weight);
+  shape.insert(shape.begin(),
+               {depthwise ? 1 : groups, ceil_div(depthwise ? groups : columns, kPanelWidth)});
+  shape.insert(shape.end(), {depth, kPanelWidth});
+
+  Values inputs = node.inputs;
+  Attributes attributes = Sliding::of(node).attributes();
+  attributes.insert({{"group", groups}, {"transposed", node.integer("transposed", 0)}});
+  inputs[conv::kWeight] = b.fused("PackFilter", {weight}, {{weight.dtype(), shape}}, attributes)[0];
+  attributes = node.attributes;
+  attributes["packed_channels"] = groups * columns;
+  return b.fused("Conv", inputs, node.output_types(), attributes);
+}
+
+const Pass kPackFilters("pack_filters", Stage::native, [](Graph& graph) {
+  return rewrite_nodes(graph, "ortbridge.Conv", pack_filter);
+});
+
+}  // namespace
+}  // namespace ortbridge
