@@ -1,4 +1,4 @@
-"""Times inference and training beside the peers and the roof. docs/performance.md has the method."""
+"""Times inference and training beside the peers and the roof, as docs/performance.md tells."""
 
 import argparse
 import json

@@ -123,7 +123,8 @@ Tensor KernelContext::buffer(size_t index) const {
   return describe(value);
 }
 
-void KernelContext::read_views() {
+void KernelContext::read_views(bool in_place) {
+  in_place_ = in_place;
   const Tensor table = buffer(0);
   require(table.dtype == DType::int64 && table.rank() == 1,
           "the view table must be an int64 vector, not ", table.dtype, " ", table.shape);
@@ -153,12 +154,14 @@ int KernelContext::output_count() const {
 
 Tensor KernelContext::output(int i, DType dtype, const Dims& shape) {
   require(i < output_count(), "the node has no output ", i);
+  const bool is_written_input = in_place_ && i == 0;
+  const Dims sizes = is_written_input ? buffer(1).shape : shape;
   OrtValue* value = nullptr;
-  check(api_, api_.KernelContext_GetOutput(context_, i, shape.begin(), shape.size(), &value));
+  check(api_, api_.KernelContext_GetOutput(context_, i, sizes.begin(), sizes.size(), &value));
   require(value != nullptr, "the node has no output ", i);
   Tensor result = describe(value);
   require(result.dtype == dtype, "output ", i, " must be ", dtype, ", not ", result.dtype);
-  return result;
+  return is_written_input ? input(0) : result;
 }
 
 void* KernelContext::scratch_bytes(size_t bytes) {

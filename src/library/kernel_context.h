@@ -32,7 +32,8 @@ class KernelContext : public kernels::Context {
   ~KernelContext() override;
 
   // Reads the node's inputs as the view table in its input 0 describes them.
-  void read_views();
+  // With `in_place`, output 0 is all of the buffer that operand 0 lies in.
+  void read_views(bool in_place = false);
 
   int output_count() const override;
   kernels::Tensor output(int i, DType dtype, const kernels::Dims& shape) override;
@@ -48,6 +49,7 @@ class KernelContext : public kernels::Context {
   OrtKernelContext* context_;
   OrtAllocator* allocator_;
   std::vector<void*> scratch_;
+  bool in_place_ = false;
 };
 
 }  // namespace ortbridge::library

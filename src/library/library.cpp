@@ -23,6 +23,7 @@ struct Instance {
   const char* name;
   std::unique_ptr<kernels::Kernel> kernel;
   std::shared_ptr<OrtAllocator> allocator;
+  bool in_place;
 };
 
 struct CustomOp : OrtCustomOp {
@@ -38,7 +39,8 @@ struct CustomOp : OrtCustomOp {
       OrtAllocator* allocator = nullptr;
       check(*api, api->KernelInfoGetAllocator(info, OrtMemTypeDefault, &allocator));
       const std::shared_ptr<OrtAllocator> owner(allocator, api->ReleaseAllocator);
-      *instance = new Instance{*api, of(op).name, of(op).create(NodeAttributes(*api, info)), owner};
+      *instance = new Instance{*api, of(op).name, of(op).create(NodeAttributes(*api, info)), owner,
+                               of(op).in_place};
     });
   }
 
@@ -46,7 +48,7 @@ struct CustomOp : OrtCustomOp {
     const auto& instance = *static_cast<const Instance*>(state);
     return as_status(instance.api, instance.name, [&] {
       KernelContext context(instance.api, call, instance.allocator.get());
-      context.read_views();
+      context.read_views(instance.in_place);
       instance.kernel->run(context);
     });
   }

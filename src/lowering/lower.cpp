@@ -25,6 +25,17 @@ bool mentions(const Size& size, const std::string& symbol) {
   return std::ranges::count(symbols, symbol) != 0;
 }
 
+// All that follows this value may be built from the symbol, so the symbol is read from it.
+Value first_with_symbol(Value value, const std::string& symbol) {
+  for (Value input : value.producer() != nullptr ? value.producer()->inputs : Values()) {
+    const auto has_symbol = [&](const Size& size) { return mentions(size, symbol); };
+    if (input && std::ranges::any_of(input.shape(), has_symbol)) {
+      return first_with_symbol(input, symbol);
+    }
+  }
+  return value;
+}
+
 bool all_results_empty(const aten::Graph& graph, const aten::Node& node) {
   return !node.barrier && !node.results.empty() && std::ranges::all_of(node.results, [&](int id) {
     return id >= 0 && graph.values[id].kind == Kind::tensor &&
@@ -123,12 +134,7 @@ void Lowerer::bind_symbols(Builder& b, int result, Value lowered) const {
     } else if (!mentions(lowered.size(source.axis), symbol)) {
       number = b.sizes({lowered.size(source.axis)});
     } else {
-      // A view is made from its sizes, so they have to be read from what it views.
-      Value measured = lowered;
-      while (measured.producer()->is_view() || measured.producer()->is_primitive()) {
-        measured = measured.producer()->input(0);
-        unsupported_if(measured.producer() == nullptr, "a size that depends on the data");
-      }
+      const Value measured = first_with_symbol(lowered, symbol);
       const auto place = std::ranges::find(measured.shape(), lowered.size(source.axis));
       unsupported_if(place == measured.shape().end(), "a size that depends on the data");
       const int64_t axis = place - measured.shape().begin();
@@ -136,7 +142,8 @@ void Lowerer::bind_symbols(Builder& b, int result, Value lowered) const {
           b.onnx("Shape", {measured}, {DType::int64, {1}}, {{"start", axis}, {"end", axis + 1}});
     }
     if (source.shift != 0) number = number - source.shift;
-    b.graph().bind(symbol, number / source.scale);
+    // A node of its own, which no pass merges with the readers of the symbol.
+    b.graph().bind(symbol, b.onnx("Identity", {number / source.scale}, number.type()));
   }
 }
 

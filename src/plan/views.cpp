@@ -84,6 +84,10 @@ class Folder {
   }
 
  private:
+  bool is_written(Value value) const {
+    return std::ranges::count(written_, window_of(value).buffer) != 0;
+  }
+
   Value copy_of(Value value) {
     Value& copy = copies_[value.id()];
     if (!copy) fold(*(copy = dense_copy(b_, value)).producer());
@@ -94,7 +98,7 @@ class Folder {
   Value dense(Value value) {
     const Window window = window_of(value);
     const Node* source = window.buffer.producer();
-    if (!window.is_whole() || std::ranges::count(written_, window.buffer) != 0) {
+    if (!window.is_whole() || is_written(value)) {
       return copy_of(value);
     }
     const bool is_view = source != nullptr && source->is_view();
@@ -108,6 +112,11 @@ class Folder {
       if (!input) {
         table.emplace_back(kAbsentOperand);
         continue;
+      }
+      // Two writes that each read what the other overwrites, as in a swap, could not be ordered.
+      if (node.in_place && is_written(input) &&
+          window_of(input).buffer != window_of(node.input(0)).buffer) {
+        input = copy_of(input);
       }
       const Window window = window_of(input);
       const Node* source = window.buffer.producer();

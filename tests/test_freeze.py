@@ -1,0 +1,72 @@
+import gc
+
+import pytest
+import torch
+from agreement import check
+
+from ortbridge import _core, observers
+
+
+def network(width=64):
+    layers = [torch.nn.Linear(width, width), torch.nn.Tanh(), torch.nn.Linear(width, 48)]
+    return torch.nn.Sequential(*layers).eval()
+
+
+def compiled(model, **options):
+    return torch.compile(model, backend="ortbridge", options={"strict": True, **options})
+
+
+class Scaled(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.randn(5))
+        self.register_buffer("total", torch.zeros(5))
+
+    def forward(self, x):
+        self.total += x
+        return x * self.weight.exp() + self.total.sin(), self.weight.exp()
+
+
+def test_work_on_weights_is_done_once_and_written_buffers_stay_live():
+    record = check(Scaled(), torch.randn(5), then=[(torch.randn(5),)], freeze=True)
+    assert record.prologue_nodes == {"Pointwise": 1}
+
+
+@torch.no_grad()
+def test_weights_are_live_by_default():
+    model, x = network(), torch.randn(40, 64)
+    run = compiled(model)
+    run(x)
+    model[0].weight.data.mul_(2)
+    model[2].weight.data = torch.randn(48, 64)
+    torch.testing.assert_close(run(x), model(x))
+
+
+@torch.no_grad()
+def test_instances_share_a_graph_but_not_weights():
+    models, x = [network(), network()], torch.randn(40, 64)
+    with observers.observe() as observer:
+        for model in models * 2:
+            torch.testing.assert_close(compiled(model, freeze=True)(x), model(x))
+    assert len(observer.graphs) == 1
+    assert observer.graphs[0].partitions[0].prologue_counts
+
+
+@torch.no_grad()
+def test_a_dropped_model_frees_its_prepared_weights():
+    x = torch.randn(40, 512)
+    kept = compiled(network(512), freeze=True)
+    kept(x)
+    gc.collect()
+    before = _core.arena_bytes_in_use()
+    dropped = compiled(network(512), freeze=True)
+    dropped(x)
+    assert _core.arena_bytes_in_use() >= before + 512 * 512 * 4
+    del dropped
+    gc.collect()
+    assert _core.arena_bytes_in_use() == before
+
+
+def test_freeze_with_gradients_warns_and_is_right():
+    with pytest.warns(UserWarning, match=r"freeze=True is ignored.*no_grad"):
+        check(network(), torch.randn(3, 64), grad=True, freeze=True)

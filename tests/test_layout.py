@@ -1,0 +1,144 @@
+"""Strides, aliasing and mutation at a graph's border."""
+
+import gc
+
+import pytest
+import torch
+from agreement import check
+
+
+def layouts():
+    base = torch.randn(4, 6, 5, 3)
+    return [
+        base.permute(2, 0, 3, 1),
+        base.contiguous(memory_format=torch.channels_last),
+        base[1:, ::2],
+        base[:, :1].expand(4, 7, 5, 3),
+        base[2:],
+        base.flatten().unfold(0, 5, 2),
+        base[:0],
+        base[1, 2, 3, 1],
+    ]
+
+
+@pytest.mark.parametrize("grad", [False, True])
+def test_inputs_of_any_layout(grad):
+    check(lambda *xs: [(x.sin(), x.flatten() * 2) for x in xs], *layouts(), grad=grad)
+
+
+def test_negative_bit():
+    x = torch.randn(3, dtype=torch.complex64).conj().imag
+    compiled = torch.compile(lambda x: x + 1, backend="ortbridge", options={"strict": True})
+    torch.testing.assert_close(compiled(x), x + 1)
+
+
+def same_memory(a, b):
+    return a.untyped_storage().data_ptr() == b.untyped_storage().data_ptr()
+
+
+@pytest.mark.parametrize("grad", [False, True])
+def test_outputs_alias_as_in_eager(grad):
+    def function(x):
+        y = x * 2
+        return x, x.t()[1:], y, y, y[1], y.expand(2, 3, 4), y.clone(), x * 2, x.clone(), x * 1
+
+    x = torch.randn(5, 4)[2:]
+    actual = check(function, x, grad=grad).outputs
+    expected = function(x)
+    for i in range(len(actual)):
+        assert actual[i].storage_offset() == expected[i].storage_offset()
+        for j in range(i):
+            assert same_memory(actual[i], actual[j]) == same_memory(expected[i], expected[j]), (
+                i,
+                j,
+            )
+
+
+def test_outputs_are_the_callers():
+    def function(x):
+        return torch.ones(3), torch.arange(3.0).exp(), x + 1
+
+    compiled = torch.compile(function, backend="ortbridge", options={"strict": True})
+    x = torch.zeros(3)
+    for output in compiled(x):
+        output.fill_(7).resize_(1000)
+    kept = compiled(x)
+    del compiled
+    torch.compiler.reset()
+    gc.collect()
+    torch.testing.assert_close(kept, function(x))
+
+
+def test_writing_an_output_does_not_change_a_gradient():
+    def function(x):
+        y = x @ x
+        return y.clone(), y @ y
+
+    gradients = []
+    for run in (function, torch.compile(function, backend="ortbridge", options={"strict": True})):
+        x = torch.eye(3).add(1).requires_grad_()
+        copy, result = run(x)
+        copy.detach().zero_()
+        gradients.append(torch.autograd.grad(result.sum(), x))
+    torch.testing.assert_close(*gradients)
+
+
+def test_writes_reach_inputs_of_any_layout():
+    def function(*xs):
+        return [x.mul_(2).add_(1).sin() for x in xs]
+
+    check(function, *[x for x in layouts() if x.ndim != 2 and 0 not in x.stride()])
+
+
+def test_writes_through_views():
+    def function(x, y):
+        old = x.flip(0)
+        x[1:, ::2] = 5
+        x.t()[0] += y
+        x.diagonal().neg_()
+        y.unsqueeze(0).zero_()
+        return old, x[0]
+
+    check(function, torch.randn(3, 4), torch.randn(3))
+
+
+def test_swap():
+    def function(x, y):
+        old = x.clone()
+        x.copy_(y.t())
+        y.copy_(old)
+
+    check(function, torch.randn(3, 3), torch.randn(3, 3))
+
+
+def test_a_write_from_itself():
+    check(lambda x: x.copy_(x.t().clone()), torch.randn(40, 40))
+
+
+def test_overlapping_inputs():
+    def function(a, b):
+        a.add_(1)
+        return b * 2
+
+    actual, expected = torch.arange(6.0), torch.arange(6.0)
+    compiled = torch.compile(function, backend="ortbridge", options={"strict": True})
+    torch.testing.assert_close(
+        compiled(actual[:4], actual[2:]), function(expected[:4], expected[2:])
+    )
+    torch.testing.assert_close(actual, expected)
+
+
+def test_a_write_bumps_the_version():
+    x = torch.ones(3)
+    torch.compile(lambda x: x.add_(1), backend="ortbridge", options={"strict": True})(x)
+    assert x._version > 0
+
+
+def test_retain_graph():
+    x = torch.randn(3, 3, requires_grad=True)
+    y = torch.compile(lambda x: (x @ x).tanh() @ x, backend="ortbridge", options={"strict": True})(
+        x
+    )
+    (expected,) = torch.autograd.grad(((x @ x).tanh() @ x).sum(), x)
+    for keep in (True, False):
+        torch.testing.assert_close(torch.autograd.grad(y.sum(), x, retain_graph=keep)[0], expected)
