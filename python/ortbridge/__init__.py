@@ -4,6 +4,8 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from ortbridge.diagnosis.explanation import explain as explain
+    from ortbridge.diagnosis.verification import verify as verify
     from ortbridge.engine import ops_library_path as ops_library_path
     from ortbridge.module import ORTModule as ORTModule
     from ortbridge.session import Session as Session
@@ -12,7 +14,9 @@ if TYPE_CHECKING:
 _HOMES = {
     "ORTModule": "module",
     "Session": "session",
+    "explain": "diagnosis.explanation",
     "ops_library_path": "engine",
+    "verify": "diagnosis.verification",
 }
 
 __all__ = sorted(_HOMES)

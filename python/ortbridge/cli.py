@@ -1,13 +1,16 @@
 """The `ortbridge` command. It imports PyTorch only once the arguments are known to be good."""
 
 import argparse
+import contextlib
 import importlib.util
+import json
 import math
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
+import ortbridge
 from ortbridge.compare.settings import BACKENDS, EXPORTERS, REFERENCES, Settings
 from ortbridge.messages import UsageError, one_line
 
@@ -99,6 +102,25 @@ def _add_comparison_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def _json_object(text: str) -> dict[str, Any]:
+    with contextlib.suppress(json.JSONDecodeError):
+        if isinstance(value := json.loads(text), dict):
+            return value
+    raise argparse.ArgumentTypeError(
+        f'needs a JSON object such as {{"freeze": true}}, not {text!r}'
+    )
+
+
+def _add_diagnosis_arguments(parser: argparse.ArgumentParser) -> None:
+    _add_model_arguments(parser)
+    parser.add_argument(
+        "--train", action="store_true", help="training mode, with the backward pass"
+    )
+    parser.add_argument(
+        "--options", type=_json_object, metavar="JSON", help="the backend's options"
+    )
+
+
 def _parser() -> _Parser:
     parser = _Parser(prog="ortbridge", description="PyTorch on stock ONNX Runtime.")
     commands = parser.add_subparsers(required=True)
@@ -152,6 +174,23 @@ def _parser() -> _Parser:
     mode.add_argument(
         "--freeze", action="store_true", help="let Inductor and ortbridge fold the weights"
     )
+
+    explain = command(commands, "explain", "show what runs where, and why", _explain)
+    _add_diagnosis_arguments(explain)
+    explain.add_argument("--profile", action="store_true", help="add the time by operator")
+
+    verify = command(commands, "verify", "compare with eager, and find what differs", _verify)
+    _add_diagnosis_arguments(verify)
+    verify.add_argument(
+        "-o",
+        "--out",
+        type=Path,
+        default=Path("ortbridge-repro"),
+        metavar="DIR",
+        help="folder for the script that reproduces a difference (%(default)s)",
+    )
+
+    command(commands, "doctor", "show what is installed, and run a small model", _doctor)
     commands.metavar = "{" + ",".join(commands.choices) + "}"
     return parser
 
@@ -197,12 +236,51 @@ def _compare_backends(arguments: argparse.Namespace) -> int:
     return Backends(settings, arguments.out, names, depths, _unique(arguments.precision)).run()
 
 
+def _diagnose(tool: str, arguments: argparse.Namespace, **keywords: Any) -> Any:
+    import torch
+
+    from ortbridge import workload
+    from ortbridge.options import Options
+
+    try:
+        Options.parse(arguments.options)
+    except (TypeError, ValueError) as error:
+        raise UsageError(str(error)) from None
+    spec = _spec(arguments)
+    built = workload.load(spec, train=arguments.train, device=arguments.device)
+    keywords |= built.kwargs | {"ortbridge_options": arguments.options}
+    try:
+        with torch.set_grad_enabled(arguments.train):
+            report = getattr(ortbridge, tool)(built.model, *built.args, **keywords)
+    except Exception as error:
+        raise UsageError(f"{spec} fails: {one_line(error)}") from error
+    print(report)
+    return report
+
+
+def _explain(arguments: argparse.Namespace) -> int:
+    _diagnose("explain", arguments, ortbridge_profile=arguments.profile)
+    return 0
+
+
+def _verify(arguments: argparse.Namespace) -> int:
+    return 0 if _diagnose("verify", arguments, ortbridge_repro=arguments.out).ok else 1
+
+
+def _doctor(_: argparse.Namespace) -> int:
+    from ortbridge.diagnosis.doctor import doctor
+
+    return 0 if doctor() else 1
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     try:
         arguments = _parser().parse_args(argv)
         return int(arguments.run(arguments))
     except (UsageError, OSError) as error:
-        print(f"ortbridge: {one_line(error).rstrip('.')}.", file=sys.stderr)
+        print(
+            f"ortbridge: {one_line(error).replace('ortbridge: ', '').rstrip('.')}.", file=sys.stderr
+        )
         return 2
     except KeyboardInterrupt:
         print("ortbridge: interrupted.", file=sys.stderr)

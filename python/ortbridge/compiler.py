@@ -76,7 +76,9 @@ class GraphCompiler:
         call = stitching.with_traced_layout(call, module.graph, stray)
         for observer in self._observers:
             observer.graphs.append(
-                observers.CompiledGraph(self._kind, self._module, self._partitions, leftovers)
+                observers.CompiledGraph(
+                    self._kind, self._module, self._partitions, leftovers, self._options
+                )
             )
         return torch_internals.boxed(draw_seeds(call))
 
@@ -149,9 +151,11 @@ class GraphCompiler:
                 [crossing.nodes[index] for index in part.nodes],
                 Counter(executable.main.node_counts),
                 Counter(executable.prologue.node_counts),
+                executable.main.programs,
             )
         )
-        return providers.in_stream_order(program, self._device)
+        call = providers.in_stream_order(program, self._device)
+        return torch_internals.named_in_profiler(call, f"ortbridge::{self._kind}")
 
 
 def _device_of(graph: torch.fx.Graph) -> torch.device:

@@ -9,6 +9,7 @@ from typing import Literal
 import torch
 
 from ortbridge import _core
+from ortbridge.options import Options
 
 GraphKind = Literal["inference", "forward", "backward"]
 
@@ -33,6 +34,8 @@ class CompiledPartition:
     node_counts: Counter[str]
     # The same for what runs only once.
     prologue_counts: Counter[str]
+    # The type and the text of each node that runs a pointwise program.
+    programs: list[tuple[str, str]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,6 +44,7 @@ class CompiledGraph:
     module: torch.fx.GraphModule
     partitions: list[CompiledPartition]
     leftovers: list[Leftover]
+    options: Options
 
 
 @dataclasses.dataclass(eq=False)

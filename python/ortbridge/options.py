@@ -40,6 +40,11 @@ class Options:
                 values[name] = value
         return cls(**{k: _CHECKS[k](k, value) for k, value in values.items() if value is not None})
 
+    def given(self) -> dict[str, Any]:
+        """The options that differ from their defaults, as `parse` takes them."""
+        defaults = vars(Options())
+        return {name: value for name, value in vars(self).items() if value != defaults[name]}
+
     def leaves_to_torch(self, op: object) -> bool:
         """Whether `torch_ops` names this operator, with or without its overload."""
         name = str(op)

@@ -10,7 +10,8 @@ from types import CodeType
 from typing import Any
 
 import torch
-from torch.utils import _pytree as pytree  # noqa: F401
+from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode  # noqa: F401
 
 # The two exporters behind torch.onnx.export. The default one needs onnxscript, which is optional,
 # so these import when they are called.
@@ -300,3 +301,63 @@ def traced_dim_order(traced: torch.Tensor) -> list[int]:
     """The dimensions of a fake tensor, from the largest stride to the smallest."""
     hints = [s if isinstance(s, int) else s.node.hint or 0 for s in traced.stride()]
     return sorted(range(traced.ndim), key=lambda d: -hints[d])
+
+
+def named_in_profiler(call: Callable[[Any], Any], name: str) -> Callable[[Any], Any]:
+    """`call`, shown by name in torch.profiler. `record_function` costs even when that is off."""
+    profiler = torch.autograd.profiler
+
+    def named(arguments: Any) -> Any:
+        if not profiler._is_profiler_enabled:
+            return call(arguments)
+        with profiler.record_function(name):
+            return call(arguments)
+
+    return named
+
+
+def written_arguments(op: Any, args: Any, kwargs: dict[str, Any]) -> list[torch.Tensor]:
+    """The tensors that a call of an operator writes to."""
+    parameters = op._schema.arguments
+    given = dict(zip((parameter.name for parameter in parameters), args, strict=False)) | kwargs
+    written = [given.get(p.name) for p in parameters if p.alias_info and p.alias_info.is_write]
+    return [value for value in pytree.tree_leaves(written) if isinstance(value, torch.Tensor)]
+
+
+def has_been_compiled(model: Any) -> bool:
+    """Whether `model` came from torch.compile, or is a module after `module.compile()`."""
+    wrapper = hasattr(model, "_torchdynamo_orig_callable") or is_compiled_module(model)
+    return wrapper or getattr(model, "_compiled_call_impl", None) is not None
+
+
+@contextlib.contextmanager
+def watch_dynamo() -> Iterator[list[Lapse]]:
+    """Collects the lapses of all that Dynamo converts, whoever compiled it."""
+    from torch._dynamo import convert_frame, utils
+
+    lapses: list[Lapse] = []
+    convert = convert_frame._compile
+
+    def watched(code: CodeType, *args: Any, **kwargs: Any) -> Any:
+        known = len(utils.graph_break_reasons)
+        try:
+            result = convert(code, *args, **kwargs)
+        except Exception as error:
+            lapses.append(Lapse(str(error), list(getattr(error, "real_stack", None) or []), code))
+            raise
+        lapses.extend(Lapse(b.reason, b.user_stack) for b in utils.graph_break_reasons[known:])
+        if result.guarded_code is None:
+            reason = getattr(result, "skip_reason", None) or "Dynamo gave no reason"
+            # A function with no operator in it loses nothing.
+            if "no content in function call" not in reason:
+                lapses.append(Lapse(reason.removeprefix(_SKIP_PREFIX), [], code))
+        return result
+
+    convert_frame._compile = watched  # type: ignore[assignment]
+    try:
+        yield lapses
+    finally:
+        convert_frame._compile = convert
+
+
+_SKIP_PREFIX = "Dynamo decided to skip the frame while tracing: "

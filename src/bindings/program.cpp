@@ -3,6 +3,7 @@
 
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
@@ -38,6 +39,7 @@ void bind_plan(nb::module_& m) {
       .def_prop_ro(
           "bytes",
           [](const plan::Model& self) { return nb::bytes(self.bytes.data(), self.bytes.size()); })
+      .def_ro("programs", &plan::Model::programs)
       .def_ro("node_counts", &plan::Model::node_counts);
   nb::class_<plan::Executable>(m, "Executable")
       .def_ro("prologue", &plan::Executable::prologue)

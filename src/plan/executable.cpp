@@ -223,6 +223,9 @@ class Compiler {
     }
     for (const Node* node : order) {
       if (!node->is("Constant")) ++model.node_counts[node->op];
+      for (const char* name : {"program", "epilogue"}) {
+        if (node->has(name)) model.programs.emplace_back(node->op, node->text(name));
+      }
     }
     model.bytes = onnx::write_model(graph, order, {settings_.dialect != Dialect::native});
     return model;

@@ -49,6 +49,8 @@ struct Model {
   std::vector<Fetch> fetches;
   // How many nodes of each type, such as "ortbridge.Gemm".
   std::map<std::string, int> node_counts;
+  // The type and the text of each node that runs a pointwise program.
+  std::vector<std::pair<std::string, std::string>> programs;
 };
 
 // What a call returns in one place.

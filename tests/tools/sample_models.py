@@ -37,7 +37,7 @@ def untidy():
 
 class Deceitful(torch.nn.Module):
     def forward(self, x):
-        return x + 1 if torch.jit.is_tracing() else x * 1
+        return x + 1 if torch.jit.is_tracing() or torch.compiler.is_compiling() else x * 1
 
 
 def deceitful():

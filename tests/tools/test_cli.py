@@ -25,6 +25,12 @@ MODELS = Path(__file__).with_name("sample_models.py")
         (f"compare exporters --out {MODELS}/results", "cannot write"),
         (f"compare backends --model {MODELS}:small -s small", "not allowed with"),
         ("compare backends --train --freeze", "not allowed with"),
+        ("explain --options freeze", "JSON object"),
+        ('explain --options {"fast":true}', "unknown option 'fast'"),
+        ("explain --device abacus", "cannot use the device abacus"),
+        (f"verify --model {MODELS}:absent", "no function named absent"),
+        (f"verify --model {MODELS}:shapeless", "must return (model, args)"),
+        (f"verify --model {MODELS}:broken", "cannot be multiplied"),
         pytest.param("compare backends --backend none", "no backend none", marks=pytest.mark.slow),
         pytest.param(
             f"compare backends --model {MODELS}:broken", "fails in eager", marks=pytest.mark.slow
@@ -38,3 +44,30 @@ def test_a_mistake_gets_one_sentence(arguments, words, capfd, tmp_path, monkeypa
     assert line.startswith("ortbridge: ")
     assert words.replace("'", "") in line.replace("'", "")
     assert not list(tmp_path.iterdir())
+
+
+def test_doctor(capsys):
+    assert main(["doctor"]) == 0
+    text = capsys.readouterr().out
+    for words in ("torch", "onnxruntime", "CPUExecutionProvider", "SIMD", "threads", "agree"):
+        assert words in text
+
+
+def test_doctor_reports_a_broken_setting(capsys, monkeypatch):
+    monkeypatch.setenv("ORTBRIDGE_OPTIONS", "{")
+    assert main(["doctor"]) == 1
+    assert "ORTBRIDGE_OPTIONS must be" in capsys.readouterr().out
+
+
+def test_explain(capsys):
+    options = ["--options", '{"torch_ops": ["aten.tanh"]}']
+    assert main(["explain", "--train", "--profile", "--model", f"{MODELS}:small", *options]) == 0
+    text = capsys.readouterr().out
+    for words in ("(backward)", "aten.tanh is listed in torch_ops", "Time by operator"):
+        assert words in text
+
+
+def test_verify_exits_with_its_verdict(capsys):
+    assert main(["verify", "--model", f"{MODELS}:untidy"]) == 0
+    assert main(["verify", "--model", f"{MODELS}:deceitful"]) == 1
+    assert "The first operator that differs is add" in capsys.readouterr().out

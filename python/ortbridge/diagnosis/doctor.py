@@ -1,0 +1,51 @@
+"""`ortbridge doctor`. It imports as it goes, because any part may be what is broken."""
+
+from ortbridge import machine
+from ortbridge.messages import one_line
+
+
+def _show(name: str, value: object) -> None:
+    print(f"{name:<22}{value}", flush=True)
+
+
+def _show_engine() -> None:
+    import torch
+
+    from ortbridge import _core, engine
+    from ortbridge.options import Options
+
+    options = Options.parse(None)
+    threads = engine.start(options.threads)
+    _show("ONNX Runtime library", f"{engine.library_path()} ({_core.onnxruntime_version()})")
+    _show("providers", ", ".join(_core.available_providers()))
+    _show("GPU", torch.cuda.get_device_name() if torch.cuda.is_available() else "none")
+    _show("SIMD target", _core.simd_target())
+    _show("threads", f"{threads} (PyTorch: {torch.get_num_threads()})")
+    _show("default options", options.given() or "none")
+
+
+def _check_a_model() -> bool:
+    import torch
+
+    from ortbridge.diagnosis.verification import verify
+
+    if "ortbridge" not in torch.compiler.list_backends():
+        raise LookupError("torch.compile cannot find the backend; install ortbridge with pip")
+    nn = torch.nn
+    layers = [nn.Linear(16, 32), nn.GELU(), nn.LayerNorm(32), nn.Linear(32, 4)]
+    report = verify(nn.Sequential(*layers), torch.randn(8, 16), ortbridge_options={"strict": True})
+    good = report.ok and not report.notes
+    _show("a small model", "ok: outputs and gradients agree with eager" if good else report)
+    return good
+
+
+def doctor() -> bool:
+    """Prints the facts that a bug report needs, and tells whether all is well."""
+    for name, value in (machine.versions() | machine.hardware()).items():
+        _show(name, value)
+    try:
+        _show_engine()
+        return _check_a_model()
+    except Exception as error:
+        _show("FAILED", one_line(error))
+        return False
