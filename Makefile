@@ -7,7 +7,7 @@ JOBS := $(shell nproc)
 CXX_FILES := $(shell find src tests examples -name '*.cpp' -o -name '*.h')
 BUILD_FILES := CMakeLists.txt $(wildcard cmake/*)
 
-.PHONY: demo test test-cpp test-python test-slow lint format bench conformance install clean
+.PHONY: demo test test-cpp test-python test-slow lint format bench bench-more conformance install clean
 
 # PyTorch comes first and alone: with an open range, pip would fetch a CUDA build of several GB.
 .venv/ready: requirements-dev.txt
@@ -54,6 +54,13 @@ format: .venv/ready
 bench: install
 	python benchmarks/suite.py --json build/suite.json
 	python benchmarks/handoff.py
+
+bench-more: install
+	python benchmarks/suite.py --models bert-odd t5-encoder mobilenet convnext
+	python benchmarks/latency.py
+	python benchmarks/first_call.py
+	python benchmarks/peak_memory.py
+	python benchmarks/autocast.py
 
 conformance: install
 	cd tests && python -m conformance
