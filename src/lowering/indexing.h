@@ -31,6 +31,9 @@ Value sum_into_rows(Builder& b, Value values, Value index, const Size& count,
 // becomes a new symbol.
 Value true_coordinates(Builder& b, Value mask, std::optional<Size> count = {});
 
+// For each position below `count`, the segment it lies in: how many of `ends` are not beyond it.
+Value segment_of_each(Builder& b, Value ends, const Size& count);
+
 struct Sorted {
   Value values, indices;
 };

@@ -22,6 +22,8 @@ struct Norm {
   static std::optional<Norm> of(const Node& node);
   static Results results_of(const Node& node);
   Results build(Builder& b, bool with_statistics, bool with_sum = false) const;
+  // Builds this in the place of `old`, with the results that are still read.
+  Results replace(Builder& b, const Node& old, bool with_sum = false) const;
 };
 
 struct NormGrad {
@@ -37,6 +39,8 @@ struct NormGrad {
   static std::optional<NormGrad> of(const Node& node);
   static Results results_of(const Node& node);
   Results build(Builder& b) const;
+  // Builds this in the place of `old`, whose results it must include.
+  Results replace(Builder& b, const Node& old) const;
 };
 
 }  // namespace ortbridge

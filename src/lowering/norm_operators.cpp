@@ -32,6 +32,12 @@ Value weight_or_ones(Builder& b, const Norm& norm) {
 
 bool is_read(Value value) { return value && !value.users().empty(); }
 
+void hand_over(const Values& before, const Values& after) {
+  for (size_t i = 0; i < before.size(); ++i) {
+    if (is_read(before[i])) before[i].graph().replace(before[i], after[i]);
+  }
+}
+
 Values norm_in_onnx(Builder& b, const Node& node) {
   const Norm norm = *Norm::of(node);
   const Norm::Results old = Norm::results_of(node);
@@ -130,6 +136,22 @@ Norm::Results Norm::build(Builder& b, bool with_statistics, bool with_sum) const
                {"statistics", int64_t{with_statistics}},
                {"sum", int64_t{with_sum}}});
   return results_of(*outputs[0].producer());
+}
+
+Norm::Results Norm::replace(Builder& b, const Node& old, bool with_sum) const {
+  const Results before = results_of(old);
+  const Results after =
+      build(b, is_read(before.mean) || is_read(before.rstd), with_sum || is_read(before.sum));
+  hand_over({before.y, before.mean, before.rstd, before.sum},
+            {after.y, after.mean, after.rstd, after.sum});
+  return after;
+}
+
+NormGrad::Results NormGrad::replace(Builder& b, const Node& old) const {
+  const Results before = results_of(old), after = build(b);
+  hand_over({before.dx, before.dweight, before.dbias, before.dropped},
+            {after.dx, after.dweight, after.dbias, after.dropped});
+  return after;
 }
 
 Values NormGrad::Results::present() const { return without_nulls({dx, dweight, dbias, dropped}); }

@@ -75,5 +75,10 @@ bool rewrite_nodes(Graph& graph, std::string_view op,
 
 // Whether `node` needs `earlier` to have run. Check this before merging two nodes into one.
 bool depends_on(const Node& node, const Node& earlier);
+// Whether `value`, which may be null, is a result of `node` or needs one.
+inline bool is_made_from(Value value, const Node& node) {
+  const Node* producer = value ? value.producer() : nullptr;
+  return producer != nullptr && (producer == &node || depends_on(*producer, node));
+}
 
 }  // namespace ortbridge

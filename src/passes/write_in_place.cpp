@@ -1,0 +1,78 @@
+// Where a few elements of an input change, as in a KV cache, writes just those. PyTorch's graph
+// would build the whole new tensor and copy it back.
+#include <algorithm>
+
+#include "ir/window.h"
+#include "passes/pass.h"
+#include "passes/pattern.h"
+#include "passes/view_chain.h"
+
+namespace ortbridge {
+namespace {
+
+// The operands of a scatter that follow its target.
+struct Update {
+  std::string op;
+  Values operands;
+  Attributes attributes;
+};
+
+bool is_slice_of(Value part, Value target, int axis, const Size& start) {
+  const Node* slice = part.made_by("view.slice");
+  return slice != nullptr && slice->input(0) == target && slice->integer("axis") == axis &&
+         slice->integer("step") == 1 && slice->sizes("start")[0] == start;
+}
+
+// A slice assignment is the target's own slices around one new part.
+std::optional<Update> as_assignment(Builder& b, const Node& concat, Value target) {
+  const int axis = static_cast<int>(concat.integer("axis"));
+  std::optional<Update> update;
+  Size start = 0;
+  for (const Value part : concat.inputs) {
+    if (!is_slice_of(part, target, axis, start)) {
+      if (update) return std::nullopt;
+      update = {"ScatterSlices", {part, b.iota(part.size(axis)) + start}, {{"axis", axis}}};
+    }
+    start = start + part.size(axis);
+  }
+  return update;
+}
+
+std::optional<Update> as_update(Builder& b, const Node& node, Value target) {
+  if (node.is("ortbridge.Concat")) return as_assignment(b, node, target);
+  for (const char* op : {"ScatterSlices", "ScatterElements"}) {
+    if (node.is(std::string("ortbridge.") + op) && node.input(0) == target) {
+      return Update{op, {node.inputs.begin() + 1, node.inputs.end()}, node.attributes};
+    }
+  }
+  return std::nullopt;
+}
+
+bool write_in_place(Graph& graph) {
+  return rewrite_nodes(graph, "ortbridge.CopyInto", [&](Builder& b, Node& copy) -> Values {
+    const Value target = copy.input(0), changed = copy.input(1);
+    const Node* change = changed.producer();
+    const Window window = window_of(target);
+    if (change == nullptr || change->effect || !window.is_whole()) return {};
+    // The write moves up to where the change is made. The old contents must be done with by then.
+    for (const Reader& reader : readers_of(window.buffer)) {
+      if (reader.node != &copy && reader.node != change && !depends_on(*change, *reader.node)) {
+        return {};
+      }
+    }
+    graph.set_position(change->position);
+    const std::optional<Update> update = as_update(b, *change, target);
+    const auto overlaps = [&](Value operand) { return ViewChain(operand).base() == window.buffer; };
+    if (!update || std::ranges::any_of(update->operands, overlaps)) return {};
+    Values inputs = update->operands;
+    inputs.insert(inputs.begin(), target);
+    const Value contents = b.in_place(update->op + "InPlace", inputs, update->attributes);
+    graph.replace(changed, contents);
+    return {contents};
+  });
+}
+
+const Pass kWriteInPlace("write_in_place", Stage::native, write_in_place, -1);
+
+}  // namespace
+}  // namespace ortbridge
