@@ -40,7 +40,12 @@ def backend(
         keep_inference_input_mutations=dialect == "native" and not stays,
     )
     with substitutes_in_place(lambda op: not stays and not parsed.leaves_to_torch(op)):
-        return compile_with_autograd(module, example_inputs)
+        wrapped = compile_with_autograd(module, example_inputs)
+    # For a small model, AOTAutograd's wrappers take longer than the work, even with nothing to do.
+    call = stages.bare_call
+    if call and torch_internals.same_plain_border(module, stages.inference_module):
+        return lambda *arguments: call(list(arguments))
+    return wrapped
 
 
 class _Stages:
@@ -50,10 +55,17 @@ class _Stages:
         self._options = options
         self._first_saved_output: int | None = None
         self._saved_strides: dict[str, list[_core.Size]] = {}
+        # Set if the graph is one program, and no input is written nor any output an alias.
+        self.bare_call: BoxedCall | None = None
+        self.inference_module: Any = None
 
     def inference(self, module: torch.fx.GraphModule, _: object) -> BoxedCall:
         frozen = torch_internals.unwritten_static_inputs() if self._options.freeze else set()
-        return GraphCompiler(module, "inference", self._options).compile(frozen=frozen)
+        compiler = GraphCompiler(module, "inference", self._options)
+        call = compiler.compile(frozen=frozen)
+        if compiler.is_one_program and torch_internals.leaves_no_work_to_wrappers():
+            self.bare_call, self.inference_module = call, module
+        return call
 
     def split(
         self, joint: torch.fx.GraphModule, inputs: object, *, num_fwd_outputs: int, **more: Any

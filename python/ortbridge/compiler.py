@@ -47,6 +47,7 @@ class GraphCompiler:
         )
         self._dialect = _core.Dialect[providers.dialect(self._providers)]
         self._partitions: list[observers.CompiledPartition] = []
+        self.is_one_program = False
         # By the name of the node, the strides that `compile` chose for saved activations.
         self.saved_strides: dict[str, list[_core.Size]] = {}
 
@@ -68,6 +69,7 @@ class GraphCompiler:
             plan = _core.partition(crossing.graph, self._dialect)
         leftovers = self._report(crossing, plan)
 
+        self.is_one_program = plan.whole
         if plan.whole:
             call = self._program(crossing, plan.steps[0], first_saved_output)
         else:

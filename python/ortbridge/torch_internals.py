@@ -186,6 +186,35 @@ def unwritten_static_inputs() -> set[int]:
     return set(metadata.static_input_indices) - written
 
 
+def leaves_no_work_to_wrappers() -> bool:
+    """Whether the outputs of the inference graph being compiled are final as they are."""
+    metadata = _forward_metadata()
+    return (
+        bool(metadata)
+        and not metadata.tokens
+        and metadata.grad_enabled_mutation is None
+        and not any(info.mutates_data or info.mutates_metadata for info in metadata.input_info)
+        and all(
+            info.output_type.name in ("non_alias", "unsafe_view_alias") and not info.dynamic_dims
+            for info in metadata.output_info
+        )
+    )
+
+
+def same_plain_border(captured: torch.fx.GraphModule, traced: torch.fx.GraphModule) -> bool:
+    """Whether AOTAutograd took Dynamo's inputs and outputs over one for one."""
+    from torch._subclasses import FakeTensor
+
+    def border(module: Any) -> tuple[list[Any], list[Any]]:
+        return module.graph.find_nodes(op="placeholder"), module.graph.output_node().args[0]
+
+    return all(
+        len(before) == len(after)
+        and all(type(getattr(n, "meta", {}).get("example_value")) is FakeTensor for n in before)
+        for before, after in zip(border(captured), border(traced), strict=True)
+    )
+
+
 def keep_saved_tensors() -> None:
     """Says that the backward graph overwrites nothing, without which `retain_graph` raises."""
     if metadata := _forward_metadata():
