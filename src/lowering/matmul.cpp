@@ -53,7 +53,9 @@ Values gemm_in_onnx(Builder& b, const Node& node) {
   return {addend ? product + addend : product};
 }
 
-const Define kGemm("Gemm", {.standard = gemm_in_onnx});
+const Define kGemm("Gemm", {.standard = gemm_in_onnx, .has_kernel = [](const Node& node) {
+                              return node.output().dtype() == DType::float32;
+                            }});
 
 // A vector stands for a row on the left and a column on the right. The addend has the shape of the
 // result, or broadcasts to it.

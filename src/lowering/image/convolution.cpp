@@ -3,6 +3,7 @@
 
 #include "lowering/definition.h"
 #include "lowering/image/windows.h"
+#include "lowering/matmul.h"
 #include "lowering/reduction.h"
 
 namespace ortbridge {
@@ -114,11 +115,6 @@ Value patches(Builder& b, Value x, const Geometry& geometry, const Shape& places
                      1);
 }
 
-Value grouped_product(Builder& b, Value left, Value right) {
-  return b.onnx("MatMul", {left, right},
-                {left.dtype(), {left.size(0), left.size(1), right.size(2)}});
-}
-
 Value conv_by_patches(Builder& b, Value x, Value weight, const Geometry& geometry, Value like) {
   const Shape kernel = image_sizes(weight);
   const Value rows = patches(b, x, geometry, channels_last_sizes(like), kernel);
@@ -126,7 +122,7 @@ Value conv_by_patches(Builder& b, Value x, Value weight, const Geometry& geometr
                               weight.size(1), product(kernel)});
   weight = geometry.transposed ? b.move_axis(weight, 2, 3) : b.move_axis(weight, 1, 3);
   weight = b.reshape(weight, {geometry.groups, rows.size(2), weight.size(3)});
-  return b.reshape(b.swap_axes(grouped_product(b, rows, weight), 0, 1), like.shape());
+  return b.reshape(b.swap_axes(matmul(b, rows, weight), 0, 1), like.shape());
 }
 
 // Where the wanted size is not a fixed distance from the natural one, it makes more and slices.
@@ -186,7 +182,7 @@ Values weight_gradient_in_onnx(Builder& b, const Node& node) {
     const Value columns =
         b.reshape(b.swap_axes(dy, 0, 1),
                   {geometry.groups, floor_div(dy.size(1), geometry.groups), rows.size(1)});
-    return {b.reshape(grouped_product(b, columns, rows), type.shape)};
+    return {b.reshape(matmul(b, columns, rows), type.shape)};
   }
   Shape shape = x.shape();
   shape[0] = type.shape[1];
@@ -215,7 +211,8 @@ const Lowering kConvolution({"aten.convolution", "aten._convolution"}, convoluti
 const Lowering kConvolutionBackward({"aten.convolution_backward"}, convolution_backward);
 const Lowering kConvTbc({"aten.conv_tbc"}, conv_tbc);
 const Define kConv("Conv", {.standard = conv_in_onnx, .has_kernel = is_float32});
-const Define kConvWeightGrad("ConvWeightGrad", {.standard = weight_gradient_in_onnx});
+const Define kConvWeightGrad("ConvWeightGrad",
+                             {.standard = weight_gradient_in_onnx, .has_kernel = is_float32});
 
 }  // namespace
 }  // namespace ortbridge

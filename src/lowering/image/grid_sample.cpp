@@ -211,8 +211,7 @@ Values spread_points_in_onnx(Builder& b, const Node& node) {
   const Size& pixels = node.output().size(1);
   const Value terms = flat_taps(b, b.unsqueeze(node.input(2), 2) * tap_weights(b, node));
   const Value indices = flat_taps(b, beside_channels(b, node.input(0)));
-  return {channels_last(
-      b, b.slice(scatter_into_zeros(b, terms, indices, pixels + 1, "add"), 2, 0, pixels))};
+  return {channels_last(b, sum_at(b, terms, indices, pixels))};
 }
 
 Values weight_gradient_in_onnx(Builder& b, const Node& node) {

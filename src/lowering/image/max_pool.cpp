@@ -3,6 +3,7 @@
 
 #include "lowering/definition.h"
 #include "lowering/image/windows.h"
+#include "lowering/indexing.h"
 
 namespace ortbridge {
 namespace {
@@ -137,11 +138,11 @@ Values adaptive_max_pool_in_onnx(Builder& b, const Node& node) {
 Values unpool_in_onnx(Builder& b, const Node& node) {
   const Value values = node.input(0);
   const Shape rows{values.size(0), values.size(1), product(image_sizes(values))};
-  const Value indices = b.reshape(node.input(1), rows);
-  b.check(b.ge(indices, 0), "an index for unpooling is negative");
-  const Value planes = scatter_into_zeros(b, b.reshape(values, rows), indices,
-                                          product(channels_last_sizes(node.output())),
-                                          node.integer("overwrite") != 0 ? "none" : "add");
+  const Value zeros =
+      b.zeros({values.dtype(), {rows[0], rows[1], product(channels_last_sizes(node.output()))}});
+  const Value planes =
+      scatter_elements(b, zeros, 2, b.reshape(node.input(1), rows), b.reshape(values, rows),
+                       node.integer("overwrite") != 0 ? "none" : "add");
   return {channels_last(b, b.reshape(planes, channels_first(b, node.output()).shape()))};
 }
 

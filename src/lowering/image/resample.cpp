@@ -20,10 +20,7 @@ Value scatter_taps(Builder& b, Value x, const Taps& taps, const Size& size) {
   if (taps.weights) terms = terms * taps.weights;
   shape.pop_back();
   shape.back() = taps.positions.numel();
-  // The position -1 names one more element, which is dropped.
-  const Value sums =
-      scatter_into_zeros(b, b.reshape(terms, shape), b.flatten(taps.positions), size + 1, "add");
-  return b.slice(sums, -1, 0, size);
+  return sum_at(b, b.reshape(terms, shape), b.flatten(taps.positions), size);
 }
 
 Values resample_in_onnx(Builder& b, const Node& node) {

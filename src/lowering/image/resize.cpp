@@ -14,8 +14,10 @@ enum class Filter { nearest, nearest_exact, linear, cubic, lanczos };
 
 class Resizer {
  public:
-  Resizer(Builder& b, const Call& call) : b_(b), call_(call), axes_(axes_in_name(call)) {
-    const auto names = [&](const char* word) { return call.op().find(word) != std::string::npos; };
+  Resizer(Builder& b, const Call& call)
+      : b_(b), call_(call), axes_(static_cast<int>(call.result().shape.size()) - 2) {
+    const std::string& kind = call.has("kind") ? call.text("kind") : call.op();
+    const auto names = [&](const char* word) { return kind.find(word) != std::string::npos; };
     filter_ = names("nearest_exact") ? Filter::nearest_exact
               : names("nearest")     ? Filter::nearest
               : names("linear")      ? Filter::linear
@@ -48,9 +50,12 @@ class Resizer {
   bool is_nearest() const { return filter_ == Filter::nearest || filter_ == Filter::nearest_exact; }
 
   double given_scale(int axis) const {
+    if (align_corners_) return 0;
+    if (call_.op().starts_with("ortbridge")) return call_.reals("scales").at(axis);
+
     const char* name =
         axes_ == 1 ? "scales" : std::array{"scales_d", "scales_h", "scales_w"}[3 - axes_ + axis];
-    return call_.has(name) && !align_corners_ ? std::max(call_.real(name), 0.0) : 0;
+    return call_.has(name) ? std::max(call_.real(name), 0.0) : 0;
   }
 
   // Inputs for each output.
@@ -179,6 +184,7 @@ Values resize(Builder& b, const Call& call) {
 
 // clang-format off
 const Lowering kResize({
+    "ortbridge.resize", "ortbridge.resize_backward",
     "aten.upsample_nearest1d", "aten.upsample_nearest1d_backward",
     "aten.upsample_nearest2d", "aten.upsample_nearest2d_backward",
     "aten.upsample_nearest3d", "aten.upsample_nearest3d_backward",

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/window.h"
+#include "lowering/indexing.h"
 
 namespace ortbridge {
 
@@ -118,12 +119,12 @@ Value take_windows(Builder& b, Value x, const Values& positions, const Operand& 
   return b.reshape(x, shape);
 }
 
-Value scatter_into_zeros(Builder& b, Value values, Value indices, const Size& size,
-                         const std::string& reduction) {
+Value sum_at(Builder& b, Value values, Value indices, const Size& size) {
   Type type = values.type();
-  type.shape.back() = size;
-  return b.onnx("ScatterElements", {b.zeros(type), b.expand(indices, values.shape()), values}, type,
-                {{"axis", -1}, {"reduction", reduction}});
+  type.shape.back() = size + 1;
+  indices = b.expand(b.where(b.lt(indices, 0), size, indices), values.shape());
+  return b.slice(scatter_elements(b, b.zeros(type), values.rank() - 1, indices, values, "add"), -1,
+                 0, size);
 }
 
 }  // namespace ortbridge

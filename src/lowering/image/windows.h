@@ -59,8 +59,7 @@ Value adaptive_positions(Builder& b, const Size& size, const Size& places);
 Value take(Builder& b, Value x, int axis, Value positions, const std::optional<Operand>& fill);
 // [batch, channels, places..., all taps], from positions [places, taps] for each axis.
 Value take_windows(Builder& b, Value x, const Values& positions, const Operand& fill);
-// Zeros with `size` along the last axis, and `values` put at `indices` by ScatterElements.
-Value scatter_into_zeros(Builder& b, Value values, Value indices, const Size& size,
-                         const std::string& reduction);
+// The sums of `values` at each of `size` places along the last axis. The index -1 names none.
+Value sum_at(Builder& b, Value values, Value indices, const Size& size);
 
 }  // namespace ortbridge

@@ -1,0 +1,161 @@
+"""Convolution, batch normalization, and what is fused into them."""
+
+import random
+
+import pytest
+import torch
+import torch.nn.functional as F
+from agreement import check
+from torch import nn
+
+CLOSE = {"rtol": 1e-4, "atol": 1e-4}
+
+
+def random_convolutions(seed, dtype, count=6):
+    """A function that runs `count` convolutions of random geometry, and its arguments."""
+    pick = random.Random(seed).randint
+    settings, tensors = [], []
+    for index in range(count):
+        axes, transposed = index % 3 + 1, index % 2 == 1
+        groups, depth, columns = pick(1, 3), pick(1, 3), pick(1, 3)
+        kernel, stride, dilation = ([pick(1, 3) for _ in range(axes)] for _ in range(3))
+        padding = [pick(0, 2) for _ in range(axes)]
+        extra = [pick(0, max(s, d) - 1) * transposed for s, d in zip(stride, dilation, strict=True)]
+        size = [(k - 1) * d + pick(5, 7) for k, d in zip(kernel, dilation, strict=True)]
+        channels = (groups * depth, columns) if transposed else (groups * columns, depth)
+        shapes = [(2, groups * depth, *size), (*channels, *kernel), (groups * columns,)]
+        tensors.append([torch.randn(shape, dtype=dtype) for shape in shapes])
+        settings.append((stride, padding, dilation, transposed, extra, groups))
+
+    def convolve(tensors):
+        return [torch.convolution(*t, *s) for t, s in zip(tensors, settings, strict=True)]
+
+    return convolve, tensors
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_random_geometries(seed):
+    record = check(*random_convolutions(seed, torch.float32), grad=True, **CLOSE)
+    assert record.nodes["Conv"] == record.backward_nodes["ConvWeightGrad"] == 6
+
+
+def test_float64_keeps_its_precision():
+    check(*random_convolutions(3, torch.float64), grad=True, rtol=1e-12, atol=1e-12)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_definitions(dtype, portable):
+    record = check(*random_convolutions(4, dtype), grad=True, **CLOSE)
+    assert "ConvWeightGrad" not in record.backward_nodes
+
+
+def test_other_dtypes_and_empty_batches():
+    x, w = torch.randn(2, 3, 6, 6), torch.randn(4, 3, 3, 3)
+    check(F.conv2d, (x * 2**20).long(), (w * 2**20).long())
+    check(F.conv2d, x.bfloat16(), w.bfloat16(), grad=True, rtol=2e-2, atol=1e-1)
+    check(F.conv2d, x[:0], w, w[:, 0, 0, 0], grad=True)
+
+
+def test_operands_of_any_strides():
+    def convolve(x, w):
+        last = w.contiguous(memory_format=torch.channels_last)
+        return (
+            F.conv2d(x[:, ::2], last),
+            F.conv2d(x[:, 4:].mT, w.mT),
+            F.conv2d(x[0, :4], w[:, :, :2]),
+        )
+
+    check(convolve, torch.randn(2, 8, 6, 7), torch.randn(5, 4, 3, 3), grad=True, **CLOSE)
+
+
+def test_time_batch_channels():
+    check(torch.conv_tbc, torch.randn(7, 2, 3), torch.randn(3, 3, 4), torch.randn(4), 1, grad=True)
+
+
+@pytest.mark.parametrize(("channels", "size"), [(64, 24), (160, 8)])
+def test_winograd_errs_a_small_multiple_of_eager(channels, size):
+    def results(function, dtype):
+        leaves = [t.to(dtype).requires_grad_() for t in (x, w)]
+        y = function(*leaves, padding=1)
+        return y, *torch.autograd.grad(y, leaves, dy.to(dtype))
+
+    x, dy = torch.randn(2, 4, channels, size, size)
+    w = torch.randn(channels, channels, 3, 3)
+    compiled = torch.compile(
+        lambda x, w, padding: F.conv2d(x, w, padding=padding),
+        backend="ortbridge",
+        options={"strict": True},
+    )
+    for ours, eager, exact in zip(
+        results(compiled, torch.float32),
+        results(F.conv2d, torch.float32),
+        results(F.conv2d, torch.float64),
+        strict=True,
+    ):
+        assert (ours - exact).norm() < 8 * (eager - exact).norm()
+
+
+def normalized(layer):
+    norm = nn.BatchNorm2d(layer.out_channels)
+    for tensor in (*norm.parameters(), norm.running_mean, norm.running_var):
+        nn.init.uniform_(tensor, 0.5, 1.5)
+    return nn.Sequential(layer, norm)
+
+
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.stem = nn.Sequential(normalized(nn.Conv2d(3, 8, 3)), nn.ReLU(), nn.MaxPool2d(3, 2, 1))
+        self.depthwise = normalized(nn.Conv2d(8, 8, 3, 2, groups=8, bias=False))
+        self.up = normalized(nn.ConvTranspose2d(8, 6, 2, 2, groups=2))
+        self.shortcut = nn.Conv2d(8, 6, 1)
+
+    def forward(self, x):
+        x = self.stem(x)
+        y = F.relu6(self.depthwise(F.pad(x, (0, 1, 0, 1))))
+        return F.relu(self.up(y) + self.shortcut(x))
+
+
+def test_frozen_network_is_only_convolutions():
+    record = check(Block().eval(), torch.randn(2, 3, 14, 14), freeze=True, **CLOSE)
+    # The one Pointwise node gives the result PyTorch's order.
+    assert record.nodes == {"Conv": 4, "MaxPool": 1, "Pointwise": 1}
+    assert record.prologue_nodes["PackFilter"] == 4
+
+
+@pytest.mark.parametrize("training", [False, True])
+def test_network_of_changing_sizes(training):
+    first, second = torch.randn(2, 3, 14, 18), torch.randn(5, 3, 22, 10)
+    record = check(
+        Block().train(training), first, then=[(second,)], dynamic=True, grad=True, **CLOSE
+    )
+    assert len(record.graphs) == 2
+
+
+def test_network_by_definitions(portable):
+    first, second = torch.randn(2, 3, 14, 18), torch.randn(5, 3, 22, 10)
+    check(Block(), first, then=[(second,)], dynamic=True, grad=True, **CLOSE)
+
+
+def test_fused_clamp_passes_nan():
+    x = torch.randn(1, 2, 4, 4)
+    x[0, 0, 0, 0] = torch.nan
+    check(lambda x, w: F.conv2d(x, w).clamp(-1, 1), x, torch.randn(3, 2, 2, 2))
+
+
+class Norms(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.flat = nn.BatchNorm1d(3, momentum=0.3)
+        self.plain = nn.BatchNorm3d(3, affine=False, track_running_stats=False)
+        self.instance = nn.InstanceNorm3d(3, affine=True, track_running_stats=True)
+
+    def forward(self, x):
+        return self.flat(x[:, :, 0, 0, 0]), self.plain(x), self.instance(x)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_norms_update_their_statistics(dtype):
+    x = torch.randn(6, 3, 2, 4, 5, dtype=dtype)
+    tolerance = 1e-4 if dtype == torch.float32 else 1e-11
+    check(Norms().to(dtype), x, then=[(x + 1,)], grad=True, rtol=tolerance, atol=tolerance)
