@@ -395,3 +395,21 @@ _SKIP_PREFIX = "Dynamo decided to skip the frame while tracing: "
 def memory_format_of(tensor: torch.Tensor) -> torch.memory_format:
     """The format that PyTorch gives the result of an operator that keeps its input's."""
     return torch._prims_common.suggest_memory_format(tensor)
+
+
+def composite(op: Any) -> Callable[..., Any]:
+    """PyTorch's own definition of a composite operator, whatever has been substituted for it."""
+    return functools.partial(op._op_dk, torch._C.DispatchKey.CompositeImplicitAutograd)
+
+
+def are_plain_tensors(*tensors: torch.Tensor | None) -> bool:
+    """False under a subclass, vmap or forward-mode AD, which know only PyTorch's operators."""
+    return (
+        not torch._C._are_functorch_transforms_active()
+        and torch.autograd.forward_ad._current_level < 0
+        and not any(
+            x.is_nested or torch.utils._python_dispatch.is_traceable_wrapper_subclass(x)
+            for x in tensors
+            if x is not None
+        )
+    )

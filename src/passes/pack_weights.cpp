@@ -16,7 +16,11 @@ Values with_packed_weight(Builder& b, const Node& gemm) {
   // A few columns are multiplied faster as they are than padded to a panel.
   const int64_t columns = weight.size(1).value();
   if (columns <= kPanelWidth / 2) return {};
-  const Type panels{weight.dtype(), {ceil_div(columns, kPanelWidth), weight.size(0), kPanelWidth}};
+  // bfloat16 is packed in pairs along the summed axis.
+  const int64_t joined = weight.dtype() == DType::bfloat16 ? 2 : 1;
+  const Type panels{
+      weight.dtype(),
+      {ceil_div(columns, kPanelWidth), ceil_div(weight.size(0), joined), kPanelWidth * joined}};
   Values inputs = gemm.inputs;
   inputs[1] = b.fused("PackWeight", {weight}, {panels})[0];
   Attributes attributes = gemm.attributes;

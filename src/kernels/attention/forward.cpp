@@ -98,7 +98,7 @@ class Forward {
     const float gain = p_.dropout_at(block, 0).gain();
     for (int64_t r = 0; r < block.count; ++r) {
       if (seen.end == 0) std::fill_n(sums + r * stride, p_.value_width, 0.0F);
-      const float inverse = total[r] == 0 ? 0 : 1 / total[r];
+      const float inverse = total[r] == 0 && p_.safe ? 0 : 1 / total[r];
       factor[r] = inverse * gain;
       if (statistics_ == nullptr) continue;
       statistics_[2 * (p_.row_of(block) + r)] = peak[r];

@@ -29,6 +29,7 @@ void heads_to_queries(Tensor& tensor, int64_t group) {
 Settings::Settings(const Attributes& attributes)
     : scale(attributes.real("scale")),
       causal(attributes.integer("causal").value_or(0) != 0),
+      safe(attributes.integer("safe").value_or(1) != 0),
       dropout(attributes.real("dropout").value_or(0)) {
   require(dropout >= 0 && dropout <= 1, "dropout must be between 0 and 1, not ", dropout);
 }
@@ -47,6 +48,7 @@ Problem::Problem(Context& context, const Settings& settings)
       value_width(value.shape[3]),
       scale(
           settings.scale.value_or(1 / std::sqrt(static_cast<float>(std::max<int64_t>(width, 1))))),
+      safe(settings.safe || keys == 0),
       causal_(settings.causal) {
   require(key.shape == Dims{batches, key_heads, keys, width} && key_heads * group == heads &&
               value.shape == Dims{batches, key_heads, keys, value_width},

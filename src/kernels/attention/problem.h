@@ -4,7 +4,8 @@
 //   mask, optional     bool (true lets a key be seen) or added to the scores; fits [B, H, L, S]
 //   seed, optional     int64 scalar; dropout draws by the row-major index in [B, H, L, S]
 //
-// Attributes: `scale` (1 / sqrt(D) if absent), `causal` (query i sees keys 0 to i) and `dropout`.
+// Attributes: `scale` (1 / sqrt(D) if absent), `causal` (query i sees keys 0 to i) and `dropout`. A
+// query that sees no key gives 0, or NaN if the attribute `safe` is 0.
 #pragma once
 
 #include "kernels/attention/weights.h"
@@ -17,6 +18,7 @@ struct Settings {
   explicit Settings(const Attributes& attributes);
   std::optional<float> scale;
   bool causal;
+  bool safe;
   float dropout;
 };
 
@@ -75,6 +77,7 @@ class Problem {
   int64_t width;
   int64_t value_width;
   float scale;
+  bool safe;
   int64_t block_queries = 0;
   // No query sees a key from this one on.
   int64_t keys_seen = 0;

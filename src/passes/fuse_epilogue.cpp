@@ -1,0 +1,114 @@
+// Moves a Pointwise node into the Gemm whose product it reads, to run while that is in cache.
+#include <algorithm>
+#include <unordered_set>
+
+#include "ir/window.h"
+#include "passes/formula.h"
+#include "passes/pass.h"
+#include "passes/pattern.h"
+#include "passes/view_chain.h"
+
+namespace ortbridge {
+namespace {
+
+// The operands of Gemm before those of its epilogue.
+constexpr size_t kOwnOperands = 3;
+
+class Fusion {
+ public:
+  explicit Fusion(Graph& graph) {
+    for (const Node* node : graph.nodes()) {
+      if (node->in_place) written_.insert(ViewChain(node->input(0)).base().id());
+    }
+  }
+
+  Values into_product(Builder& b, const Node& pointwise) const {
+    Node* gemm = latest_product(pointwise);
+    if (gemm == nullptr) return {};
+    const Value product = gemm->output();
+    Formula formula = Formula::of(b, pointwise);
+    if (!formula.can_reshape() || ortbridge::product(formula.shape) != product.numel()) return {};
+
+    int product_term = -1;
+    formula.shape = product.shape();
+    for (int i = 0; i < formula.terms.size(); ++i) {
+      Value& input = formula.terms[i].input;
+      if (!input) continue;
+      const Value base = ViewChain(input).base();
+      if (base == product) {
+        if (product_term >= 0 || !is_reshaped(input, product)) return {};
+        product_term = i;
+        input = product;
+        continue;
+      }
+      input = b.reshape(input, formula.shape);
+      if (needs_copy(input) || (base.producer() && depends_on(*base.producer(), *gemm))) return {};
+    }
+    const bool keeps_product = std::ranges::any_of(
+        readers_of(product), [&](const Reader& reader) { return reader.node != &pointwise; });
+    if (keeps_product) formula.results.insert(formula.results.begin(), {{product_term}});
+
+    Values outputs = with_epilogue(b, *gemm, *formula.emit(b)[0].producer());
+    if (keeps_product) {
+      b.graph().replace(product, outputs[0]);
+      outputs.erase(outputs.begin());
+    }
+    for (size_t i = 0; i < outputs.size(); ++i)
+      outputs[i] = b.reshape(outputs[i], pointwise.output(i).shape());
+    return outputs;
+  }
+
+ private:
+  static bool is_reshaped(Value view, Value base) {
+    const Window window = window_of(view);
+    return window.buffer == base && window.is_whole();
+  }
+
+  // A Gemm that waited for the other operands might read a tensor after it has been overwritten.
+  bool may_wait(const Node& gemm) const {
+    return std::ranges::none_of(gemm.inputs, [&](Value input) {
+      return input && written_.contains(ViewChain(input).base().id());
+    });
+  }
+
+  Node* latest_product(const Node& pointwise) const {
+    Node* latest = nullptr;
+    for (const Value input : pointwise.inputs) {
+      Node* gemm = ViewChain(input).base().made_by("ortbridge.Gemm");
+      if (gemm == nullptr || gemm->has("epilogue") || gemm->output().rank() != 2) continue;
+      if (may_wait(*gemm) && (latest == nullptr || gemm->position > latest->position))
+        latest = gemm;
+    }
+    return latest;
+  }
+
+  static Values with_epilogue(Builder& b, const Node& gemm, const Node& epilogue) {
+    Values inputs = gemm.inputs;
+    inputs.resize(kOwnOperands);
+    Attributes attributes = gemm.attributes;
+    attributes["epilogue"] = epilogue.text("program");
+    for (int64_t i = 0; i < epilogue.inputs.size(); ++i) {
+      if (epilogue.input(i) == gemm.output()) {
+        attributes["product_input"] = i;
+      } else {
+        inputs.push_back(epilogue.input(i));
+      }
+    }
+    b.graph().set_position(gemm.position);
+    return b.fused("Gemm", inputs, epilogue.output_types(), attributes);
+  }
+
+  std::unordered_set<int> written_;
+};
+
+bool fuse_epilogue(Graph& graph) {
+  const Fusion fusion(graph);
+  return rewrite_nodes(graph, kPointwiseOp, [&](Builder& b, const Node& pointwise) {
+    return fusion.into_product(b, pointwise);
+  });
+}
+
+const Pass kFuseEpilogue("fuse_epilogue", Stage::pointwise, fuse_epilogue, 50);
+
+}  // namespace
+}  // namespace ortbridge
