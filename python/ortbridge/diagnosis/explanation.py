@@ -17,6 +17,8 @@ from ortbridge.observers import CompiledGraph, CompiledPartition, Leftover, obse
 from ortbridge.torch_internals import Lapse, is_operator, watch_dynamo
 
 _TIMED_CALLS = 3
+# A space at which a line is not broken.
+_GLUE = "\N{NO-BREAK SPACE}"
 _TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
 _NOT_STEPS = ("input", "constant", "output", "")
 
@@ -79,7 +81,7 @@ class Explanation:
         return (
             f"{_counted(len(self.graphs), 'graph')} in {_counted(len(partitions), 'partition')}, "
             f"with {lapses}.\n"
-            f"ONNX Runtime runs {_counted(ours, 'operator')} of theirs, and PyTorch {left}."
+            f"ONNX Runtime runs {_counted(ours, 'operator')}, and PyTorch {left}."
         )
 
 
@@ -88,12 +90,12 @@ def _counted(count: int, noun: str) -> str:
 
 
 def _wrapped(text: str, indent: int) -> str:
-    margins = {"initial_indent": " " * indent, "subsequent_indent": " " * (indent + 2)}
-    return textwrap.fill(text, 100, break_long_words=False, break_on_hyphens=False, **margins)  # type: ignore[arg-type]
+    lines = textwrap.wrap(text, 98 - indent, break_long_words=False, break_on_hyphens=False)
+    return textwrap.indent("\n  ".join(lines).replace(_GLUE, " "), " " * indent)
 
 
 def _times(text: object, count: int) -> str:
-    return f"{text} x{count}" if count > 1 else str(text)
+    return f"{text}{_GLUE}x{count}" if count > 1 else str(text)
 
 
 def _tally(counts: Counter[str]) -> str:
