@@ -145,7 +145,8 @@ ORTBRIDGE_BINARY(Max, hn::IfThenElse(hn::Or(hn::Gt(x, y), hn::IsNaN(x)), x, y));
 ORTBRIDGE_BINARY(Min, hn::IfThenElse(hn::Or(hn::Lt(x, y), hn::IsNaN(x)), x, y));
 ORTBRIDGE_BINARY(Copysign, hn::CopySign(x, y));
 ORTBRIDGE_BINARY(Eq, to_bools(d, hn::Eq(x, y)));
-ORTBRIDGE_BINARY(Ne, to_bools(d, hn::Ne(x, y)));
+// Highway's Ne is false for NaN on some targets.
+ORTBRIDGE_BINARY(Ne, to_bools(d, hn::Not(hn::Eq(x, y))));
 ORTBRIDGE_BINARY(Lt, to_bools(d, hn::Lt(x, y)));
 ORTBRIDGE_BINARY(Le, to_bools(d, hn::Le(x, y)));
 ORTBRIDGE_UNARY(Not, to_bools(d, is_false(d, x)));
