@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from ortbridge.diagnosis.explanation import explain as explain
     from ortbridge.diagnosis.verification import verify as verify
     from ortbridge.engine import ops_library_path as ops_library_path
+    from ortbridge.exporter import export as export
     from ortbridge.module import ORTModule as ORTModule
     from ortbridge.session import Session as Session
 
@@ -15,6 +16,7 @@ _HOMES = {
     "ORTModule": "module",
     "Session": "session",
     "explain": "diagnosis.explanation",
+    "export": "exporter",
     "ops_library_path": "engine",
     "verify": "diagnosis.verification",
 }

@@ -88,17 +88,6 @@ const Lowering kDiagonal({"aten.diagonal.default", "aten.diagonal_copy"},
                            return Values{diagonal(b, first(call), call, call.result().shape)};
                          });
 
-Values unfold(Builder& b, const Call& call) {
-  const Value x = first(call);
-  if (x.rank() == 0) return {b.reshape(x, call.result().shape)};
-  const int axis = call.axis("dimension", x.rank());
-  Shape strides = dense_strides(x.shape());
-  strides.push_back(strides[axis]);
-  strides[axis] = strides[axis] * call.size("step");
-  return {b.strided(x, 0, call.result().shape, strides)};
-}
-const Lowering kUnfold({"aten.unfold", "aten.unfold_copy"}, unfold);
-
 Values as_strided(Builder& b, const Call& call) {
   const Storage storage = storage_of(b, call, call.name_at(0));
   return {b.strided(storage.elements, storage.offset, call.sizes("size"), call.sizes("stride"))};

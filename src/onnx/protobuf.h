@@ -19,6 +19,8 @@ class Message {
     return *this;
   }
   Message& message(int field, const Message& value) { return text(field, value.bytes_); }
+  // Starts a field whose `length` bytes someone else writes next.
+  Message& announce(int field, uint64_t length) { return key(field, 2).varint(length); }
 
   const std::string& bytes() const { return bytes_; }
 

@@ -1,6 +1,7 @@
 // Field numbers are those of onnx.proto.
 #include "onnx/writer.h"
 
+#include <cctype>
 #include <set>
 #include <stdexcept>
 
@@ -12,26 +13,41 @@ namespace {
 
 constexpr int kIrVersion = 10;
 
-Message value_info(Value value, bool with_shape) {
+std::string size_name(const Size& size, const WriterSettings& settings) {
+  std::string result;
+  std::string word;
+  for (const char c : size.text() + ' ') {
+    if (std::isalnum(static_cast<unsigned char>(c)) != 0) {
+      word += c;
+      continue;
+    }
+    const auto found = settings.size_names.find(word);
+    result += (found != settings.size_names.end() ? found->second : word) + c;
+    word.clear();
+  }
+  result.pop_back();
+  return result;
+}
+
+Message value_info(Value value, bool with_shape, const WriterSettings& settings) {
   Message tensor;
   tensor.integer(1, static_cast<int>(value.dtype()));
   if (with_shape) {
     Message shape;
     for (const Size& size : value.shape()) {
       shape.message(1, size.is_constant() ? Message().integer(1, size.value())
-                                          : Message().text(2, size.text()));
+                                          : Message().text(2, size_name(size, settings)));
     }
     tensor.message(2, shape);
   }
   return Message().text(1, name_in_model(value)).message(2, Message().message(1, tensor));
 }
 
-Message initializer(const Node& constant) {
+// A TensorProto, but for its contents.
+Message tensor_heading(Value value) {
   Message tensor;
-  for (const Size& size : constant.output().shape()) tensor.integer(1, size.value());
-  return tensor.integer(2, static_cast<int>(constant.output().dtype()))
-      .text(8, name_in_model(constant.output()))
-      .text(9, constant.text("bytes"));
+  for (const Size& size : value.shape()) tensor.integer(1, size.value());
+  return tensor.integer(2, static_cast<int>(value.dtype())).text(8, name_in_model(value));
 }
 
 // Each writes a value and its AttributeType.
@@ -69,11 +85,44 @@ Message node_message(const Node& node, std::set<std::string>& domains) {
   for (const auto& [name, attribute] : node.attributes) {
     Message entry;
     entry.text(1, name);
-    std::visit([&](const auto& value) { put(entry, value); }, attribute);
+    if (node.is("Loop")) {
+      entry.text(6, std::get<std::string>(attribute)).integer(20, 5);
+    } else {
+      std::visit([&](const auto& value) { put(entry, value); }, attribute);
+    }
     out.message(5, entry);
   }
   if (dot != std::string::npos) out.text(7, *domains.insert(node.op.substr(0, dot)).first);
   return out;
+}
+
+Message graph_message(const Graph& graph, const std::vector<Node*>& order,
+                      const WriterSettings& settings, const std::vector<StoredTensor>& stored,
+                      std::set<std::string>& domains) {
+  std::vector<bool> is_output(graph.value_count());
+  for (Value output : graph.outputs()) is_output[output.id()] = true;
+  std::vector<bool> is_stored(graph.value_count());
+  for (const StoredTensor& tensor : stored) is_stored[tensor.value.id()] = true;
+
+  Message body;
+  body.text(2, "main");
+  for (const Node* node : order) {
+    if (node->is("Constant")) {
+      body.message(5, tensor_heading(node->output()).text(9, node->text("bytes")));
+      continue;
+    }
+    body.message(1, node_message(*node, domains));
+    for (Value output : node->outputs) {
+      if (is_output[output.id()]) continue;
+      body.message(13, value_info(output, settings.inner_shapes, settings));
+    }
+  }
+  for (Value input : graph.inputs()) {
+    if (input.name().empty() || is_stored[input.id()]) continue;
+    body.message(11, value_info(input, true, settings));
+  }
+  for (Value output : graph.outputs()) body.message(12, value_info(output, true, settings));
+  return body;
 }
 
 }  // namespace
@@ -83,36 +132,53 @@ std::string name_in_model(Value value) {
   return value.name().empty() ? "_" + std::to_string(value.id()) : value.name();
 }
 
+uint64_t byte_count(const Type& type) { return product(type.shape).value() * size_of(type.dtype); }
+
+std::string write_graph(const Graph& graph, const std::vector<Node*>& order) {
+  std::set<std::string> domains;
+  return graph_message(graph, order, {}, {}, domains).bytes();
+}
+
 std::string write_model(const Graph& graph, const std::vector<Node*>& order,
                         const WriterSettings& settings) {
-  std::vector<bool> is_output(graph.value_count());
-  for (Value output : graph.outputs()) is_output[output.id()] = true;
+  return write_model_in_pieces(graph, order, settings, {}, "")[0];
+}
 
-  Message body;
+// The graph is the model's last field, its stored tensors are the graph's, and bytes are a
+// tensor's.
+std::vector<std::string> write_model_in_pieces(const Graph& graph, const std::vector<Node*>& order,
+                                               const WriterSettings& settings,
+                                               const std::vector<StoredTensor>& stored,
+                                               const std::string& external_file) {
   std::set<std::string> domains;
-  body.text(2, "main");
-  for (const Node* node : order) {
-    if (node->is("Constant")) {
-      body.message(5, initializer(*node));
-      continue;
+  const Message body = graph_message(graph, order, settings, stored, domains);
+  uint64_t length = body.bytes().size();
+  std::vector<std::string> pieces(1);
+  for (const auto& [value, offset] : stored) {
+    const uint64_t bytes = byte_count(value.type());
+    Message tensor = tensor_heading(value);
+    if (offset) {
+      tensor.message(13, Message().text(1, "location").text(2, external_file))
+          .message(13, Message().text(1, "offset").text(2, std::to_string(*offset)))
+          .message(13, Message().text(1, "length").text(2, std::to_string(bytes)))
+          .integer(14, 1);
+    } else {
+      tensor.announce(9, bytes);
     }
-    body.message(1, node_message(*node, domains));
-    for (Value output : node->outputs) {
-      if (!is_output[output.id()]) body.message(13, value_info(output, settings.inner_shapes));
-    }
+    const uint64_t following = offset ? 0 : bytes;
+    pieces.push_back(Message().announce(5, tensor.bytes().size() + following).bytes() +
+                     tensor.bytes());
+    length += pieces.back().size() + following;
   }
-  for (Value input : graph.inputs()) {
-    if (!input.name().empty()) body.message(11, value_info(input, true));
-  }
-  for (Value output : graph.outputs()) body.message(12, value_info(output, true));
 
   Message model;
-  model.integer(1, kIrVersion).text(2, "ortbridge").message(7, body);
+  model.integer(1, kIrVersion).text(2, "ortbridge");
   model.message(8, Message().text(1, "").integer(2, kOpset));
   for (const std::string& domain : domains) {
     model.message(8, Message().text(1, domain).integer(2, domain == kDomain ? kDomainVersion : 1));
   }
-  return model.bytes();
+  pieces[0] = model.announce(7, length).bytes() + body.bytes();
+  return pieces;
 }
 
 }  // namespace ortbridge::onnx

@@ -12,6 +12,8 @@ struct WriterSettings {
   // Without the shapes of inner values, ONNX Runtime frees each as soon as it is dead. With them,
   // it holds a buffer until a value of the same shape comes.
   bool inner_shapes = true;
+  // What symbols are called in the model, where that is not their own name.
+  std::map<std::string, std::string> size_names;
 };
 
 // `order` lists the graph's nodes, none of them a view, a primitive or "sizes". Inputs that nothing
@@ -19,6 +21,24 @@ struct WriterSettings {
 std::string write_model(const Graph& graph, const std::vector<Node*>& order,
                         const WriterSettings& settings);
 
+// The same as a GraphProto, which is what the attribute `body` of a Loop holds.
+std::string write_graph(const Graph& graph, const std::vector<Node*>& order);
+
+// A graph input that the model holds, as an initializer.
+struct StoredTensor {
+  Value value;
+  // Where its bytes are in the external file, if they are not in the model.
+  std::optional<uint64_t> offset;
+};
+
+// The model, for a caller who has the tensors' bytes and need not copy them: it is the first piece,
+// and then for each tensor another piece, followed by the tensor's bytes unless they are external.
+std::vector<std::string> write_model_in_pieces(const Graph& graph, const std::vector<Node*>& order,
+                                               const WriterSettings& settings,
+                                               const std::vector<StoredTensor>& stored,
+                                               const std::string& external_file);
+
+uint64_t byte_count(const Type& type);
 // The name that a value has in the model.
 std::string name_in_model(Value value);
 

@@ -46,7 +46,8 @@ bool is_read_at_each_call(Value value, const std::vector<Origin>& origins) {
 
 }  // namespace
 
-std::unique_ptr<Graph> split_prologue(Graph& graph) {
+std::unique_ptr<Graph> split_prologue(Graph& graph,
+                                      const std::function<bool(const Node&)>& may_move) {
   const std::vector<Node*> nodes = graph.nodes();
   std::vector<Origin> origins(graph.value_count(), Origin::varying);
   auto prologue = std::make_unique<Graph>(graph.dialect());
@@ -59,7 +60,7 @@ std::unique_ptr<Graph> split_prologue(Graph& graph) {
   }
   for (const Node* node : nodes) {
     const Origin origin = origin_of(*node, origins);
-    if (origin == Origin::varying) continue;
+    if (origin == Origin::varying || (may_move && !may_move(*node))) continue;
     Values inputs;
     for (Value input : node->inputs) inputs.push_back(input ? twins[input.id()] : input);
     prologue->set_position(node->position);

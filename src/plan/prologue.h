@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 
 #include "ir/graph.h"
@@ -9,6 +10,8 @@ namespace ortbridge::plan {
 // Moves what is the same in every call to a graph of its own, whose inputs have the names of the
 // frozen inputs that they stand for. Its outputs, in order, become new inputs at the end of
 // `graph`'s. Null if there is nothing to move.
-std::unique_ptr<Graph> split_prologue(Graph& graph);
+// `may_move`, if given, is asked of each node that could be moved, after those that it reads.
+std::unique_ptr<Graph> split_prologue(Graph& graph,
+                                      const std::function<bool(const Node&)>& may_move = {});
 
 }  // namespace ortbridge::plan

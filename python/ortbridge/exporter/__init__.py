@@ -1,0 +1,78 @@
+"""`ortbridge.export`: a model as an ONNX file, through the compiler that `torch.compile` uses."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+
+from ortbridge import _core, observers
+from ortbridge.capture.crossing import location_of, name_of
+from ortbridge.exporter import files, tracing
+from ortbridge.exporter.crossing import ExportCrossing
+
+# Protocol Buffers' limit is 2 GiB, and its parsers need a little of that.
+LARGEST_MODEL = 2**31 - 2**16
+
+
+def export(
+    model: Any,
+    args: Sequence[Any] | torch.Tensor,
+    path: str | os.PathLike[str],
+    *,
+    kwargs: Mapping[str, Any] | None = None,
+    dynamic_shapes: Any = None,
+    ops: Literal["standard", "contrib", "native"] = "standard",
+) -> None:
+    """Writes `model`, as it runs on `args` and `kwargs`, to the ONNX file `path`.
+
+    `dynamic_shapes` is as `torch.export.export` takes it, and a dimension may also be just a name.
+    `ops` says which operators the file may hold:
+
+    - "standard": those of ONNX, at opset 22.
+    - "contrib": also ONNX Runtime's `com.microsoft` operators.
+    - "native": also ours, which need the library at `ortbridge.ops_library_path()`.
+
+    Weights past 2 GiB go to a second file beside `path`. If this fails, an earlier file is kept.
+    """
+    if ops not in ("standard", "contrib", "native"):
+        raise ValueError(f'ortbridge: ops must be "standard", "contrib" or "native", not {ops!r}.')
+    target = files.checked_target(Path(path))
+    dialect = _core.Dialect[ops]
+    args = (args,) if isinstance(args, torch.Tensor) else args
+    if not isinstance(args, tuple | list):
+        raise TypeError(
+            f"ortbridge: args must be a tuple of the model's arguments, not a "
+            f"{type(args).__name__}. Pass named arguments as kwargs=."
+        )
+    traced = tracing.trace(model, tuple(args), dict(kwargs or {}), dynamic_shapes, dialect)
+    crossing = ExportCrossing(traced)
+    _require_lowerings(crossing, dialect)
+    compiled = _core.Export(
+        crossing.graph,
+        dialect,
+        traced.input_names,
+        traced.output_names,
+        traced.size_names,
+        LARGEST_MODEL,
+    )
+    files.write(compiled, traced.weights, target)
+
+
+def _require_lowerings(crossing: ExportCrossing, dialect: _core.Dialect) -> None:
+    refusals = _core.export_refusals(crossing.graph, dialect)
+    if not refusals:
+        return
+    nodes = [crossing.nodes[refusal.node] for refusal in refusals]
+    lines = dict.fromkeys(
+        f"  {observers.Leftover(name_of(node), refusal.reason, location_of(node))}"
+        for node, refusal in zip(nodes, refusals, strict=True)
+    )
+    advice = "Rewrite them with other operators, or leave them outside the exported model."
+    native = _core.Dialect.native
+    if dialect != native and not _core.export_refusals(crossing.graph, native):
+        advice = 'With ops="native", all of them can be exported.'
+    raise NotImplementedError(
+        "\n".join(["ortbridge: these operators cannot be exported:", *lines, advice])
+    )

@@ -1,0 +1,78 @@
+"""What the outputs and the dynamic dimensions are called in an exported file."""
+
+import inspect
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import torch
+from torch.export import Dim
+
+from ortbridge.torch_internals import pytree
+
+
+def distinct(wanted: Iterable[str], taken: Iterable[str] = ()) -> list[str]:
+    """Adds a number to each name that is already in use."""
+    used, names = set(taken), []
+    for stem in wanted:
+        name, number = stem, 0
+        while name in used:
+            number += 1
+            name = f"{stem}_{number}"
+        used.add(name)
+        names.append(name)
+    return names
+
+
+def of_outputs(structure: Any) -> list[str]:
+    """From each one's place in what the model returns: "logits", "output_0", or just "output"."""
+    places = pytree.tree_unflatten(range(structure.num_leaves), structure)
+    names = [f"output_{index}" for index in range(structure.num_leaves)]
+    try:
+        paths = pytree.tree_leaves_with_path(places)
+    except ValueError:  # A class that was registered with no names for its fields.
+        return names
+    for path, index in paths:
+        keys = [str(key).strip("[].'") for key in path]
+        names[index] = "_".join(keys if keys and not keys[0].isdigit() else ["output", *keys])
+    return names
+
+
+def without_names(shapes: Any, also_dims: bool = False) -> Any:
+    """`dynamic_shapes` with `Dim.DYNAMIC` for each dimension that is a string, or also a `Dim`."""
+
+    def replace(size: Any) -> Any:
+        return Dim.DYNAMIC if isinstance(size, str) or (also_dims and _name_of(size)) else size
+
+    if isinstance(shapes, dict | list | tuple):
+        return pytree.tree_map(replace, shapes)
+    return shapes
+
+
+def _name_of(size: Any) -> str:
+    return size if isinstance(size, str) else getattr(size, "__name__", "")
+
+
+def of_dimensions(
+    model: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], shapes: Any
+) -> dict[tuple[int, int], str]:
+    """The names that `shapes` gives, by the `id` of an example tensor and an axis."""
+    given = inspect.signature(model.forward).bind(*args, **kwargs).arguments
+    found: dict[tuple[int, int], str] = {}
+
+    def visit(value: Any, part: Any) -> None:
+        if not isinstance(part, Mapping | list | tuple):
+            return
+        if isinstance(value, torch.Tensor):
+            for axis, size in part.items() if isinstance(part, Mapping) else enumerate(part):
+                found[id(value), axis % max(value.ndim, 1)] = _name_of(size)
+        elif isinstance(value, Mapping) and isinstance(part, Mapping):
+            for key in value.keys() & part.keys():
+                visit(value[key], part[key])
+        elif isinstance(value, Mapping | list | tuple) and not isinstance(part, Mapping):
+            items = value.values() if isinstance(value, Mapping) else value
+            for item, inner in zip(items, part, strict=False):
+                visit(item, inner)
+
+    visit(given, shapes)
+    visit(kwargs, shapes if isinstance(shapes, Mapping) else None)
+    return found

@@ -1,0 +1,188 @@
+"""From a model to one functional graph of the operators that the compiler takes."""
+
+import dataclasses
+import inspect
+import warnings
+from typing import Any
+
+import torch
+from torch.export.graph_signature import InputKind
+
+from ortbridge import _core, torch_internals
+from ortbridge.capture.decompositions import decompositions
+from ortbridge.capture.substitutes import substitutes_in_place
+from ortbridge.exporter import names
+from ortbridge.options import Options
+from ortbridge.torch_internals import pytree
+
+
+@dataclasses.dataclass
+class Traced:
+    module: torch.fx.GraphModule
+    device: torch.device
+    # One for each placeholder. Those in `weights` are stored, and the others are the file's inputs.
+    input_names: list[str]
+    weights: dict[str, torch.Tensor]
+    output_names: list[str]
+    # By PyTorch's name for the symbol.
+    size_names: dict[str, str]
+
+
+class _Function(torch.nn.Module):
+    def __init__(self, function: Any) -> None:
+        super().__init__()
+        self.forward = function
+        # A function written in C has no signature to name the inputs by.
+        if inspect.isbuiltin(function):
+            self.forward = lambda *input, **named: function(*input, **named)
+
+
+def trace(
+    model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], shapes: Any, dialect: _core.Dialect
+) -> Traced:
+    with torch.no_grad(), torch_internals.sizes_of_one_stay_dynamic():
+        if isinstance(model, torch.export.ExportedProgram):
+            program, given = model, []
+        else:
+            program, given = _captured(model, args, kwargs, shapes)
+        placeholders = program.graph.find_nodes(op="placeholder")
+        traced = _retraced(program, dialect)
+    specs = program.graph_signature.input_specs
+    inputs = [n for n, s in zip(placeholders, specs, strict=True) if s.kind == InputKind.USER_INPUT]
+    traced.size_names = _size_names(inputs, given)
+    return traced
+
+
+def _captured(
+    model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], shapes: Any
+) -> tuple[torch.export.ExportedProgram, list[dict[int, str]]]:
+    """Also gives, for each input, the names that `shapes` has for its axes."""
+    if not callable(model):
+        raise TypeError(f"ortbridge: export takes a module, not a {type(model).__name__}.")
+    module = model if isinstance(model, torch.nn.Module) else _Function(model)
+    seen: set[int] = set()
+
+    def separate(tensor: torch.Tensor) -> torch.Tensor:
+        # The file's inputs are dense and distinct, whatever the examples are.
+        usable = tensor.layout != torch.strided or (
+            tensor.is_contiguous() and id(tensor) not in seen
+        )
+        seen.add(id(tensor))
+        return tensor if usable else tensor.clone(memory_format=torch.contiguous_format)
+
+    if isinstance(shapes, torch.export.ShapesCollection | torch.export.AdditionalInputs):
+        shapes = shapes.dynamic_shapes(module, args, kwargs)
+    args, kwargs = pytree.tree_map_only(torch.Tensor, separate, (args, kwargs))
+    try:
+        program = torch.export.export(
+            module, args, kwargs, dynamic_shapes=names.without_names(shapes), strict=False
+        )
+    except Exception as error:
+        # A Dim with no bounds claims every size, and few models take all, such as any length.
+        if "Constraints violated" not in str(error):
+            raise
+        loosened = names.without_names(shapes, also_dims=True)
+        program = torch.export.export(module, args, kwargs, dynamic_shapes=loosened, strict=False)
+    found = names.of_dimensions(module, args, kwargs, shapes)
+    leaves = pytree.tree_leaves((args, kwargs))
+    return program, [{a: n for (key, a), n in found.items() if key == id(x)} for x in leaves]
+
+
+def _size_names(inputs: list[torch.fx.Node], given: list[dict[int, str]]) -> dict[str, str]:
+    chosen, fallback = {}, {}
+    for place, node in enumerate(inputs):
+        for axis, size in enumerate(getattr(node.meta.get("val"), "shape", ())):
+            if isinstance(size, torch.SymInt) and size.node.expr.is_Symbol:
+                fallback.setdefault(str(size), f"{node.name}_dim{axis}")
+                if given and given[place].get(axis):
+                    chosen.setdefault(str(size), given[place][axis])
+    # ONNX Runtime takes sizes of one name to be equal, as the user said that they are.
+    return fallback | chosen
+
+
+def _retraced(program: torch.export.ExportedProgram, dialect: _core.Dialect) -> Traced:
+    """`run_decompositions` would do much the same, in five times as long."""
+    state = program.state_dict | program.constants
+    examples, labels, weights = {}, [], {}
+    # The first placeholder of each distinct tensor stands for all: tied weights are stored once.
+    firsts: dict[int, torch.fx.Node] = {}
+    aliases = {}
+    placeholders = program.graph.find_nodes(op="placeholder")
+    for node, spec in zip(placeholders, program.graph_signature.input_specs, strict=True):
+        example = node.meta.get("val")
+        if spec.kind == InputKind.USER_INPUT:
+            if isinstance(example, torch.Tensor | torch.SymInt):
+                examples[node] = example
+                labels.append(node.name)
+        elif node.users:
+            tensor = state[spec.target]
+            aliases[node] = firsts.setdefault(id(tensor), node)
+            if aliases[node] is node:
+                examples[node] = example
+                labels.append(spec.target)
+                weights[node] = tensor
+    inputs = [node.name for node in examples if node not in weights]
+    stored = iter(names.distinct((x for n, x in zip(examples, labels) if n in weights), inputs))
+    labels = [next(stored) if node in weights else node.name for node in examples]
+
+    def arguments_for(values: list[Any]) -> list[Any]:
+        given = dict(zip(examples, values, strict=True))
+        return [given.get(aliases.get(n, n), n.meta.get("val")) for n in placeholders]
+
+    with substitutes_in_place():
+        module, written = torch_internals.trace_functional(
+            program.graph_module,
+            arguments_for,
+            list(examples.values()),
+            decompositions(Options(), dialect),
+        )
+    for node, label, is_written in zip(examples, labels, written, strict=True):
+        if is_written:
+            _report_write(label, node in weights)
+    output_names = _keep_outputs(module.graph, program)
+    _drop_linalg_checks(module.graph)
+    devices = [x.device for x in examples.values() if isinstance(x, torch.Tensor)]
+    return Traced(
+        module,
+        devices[0] if devices else torch.device("cpu"),
+        labels,
+        {label: weights[n] for n, label in zip(examples, labels, strict=True) if n in weights},
+        names.distinct(output_names, labels),
+        {},
+    )
+
+
+def _report_write(name: str, is_state: bool) -> None:
+    if is_state:
+        raise ValueError(
+            f"ortbridge: the model changes {name} when it runs, and an ONNX file keeps no state. "
+            f"Call model.eval() first, or make that state an input and an output."
+        )
+    warnings.warn(
+        f"ortbridge: the model writes to its input {name}. The exported file will not.",
+        stacklevel=5,
+    )
+
+
+def _keep_outputs(graph: torch.fx.Graph, program: torch.export.ExportedProgram) -> list[str]:
+    """Leaves only the outputs that are tensors or that vary, and gives their names."""
+    output = graph.output_node()
+    results: Any = output.args[0]
+    labels = names.of_outputs(program.call_spec.out_spec)
+    pairs = zip(labels, results[len(results) - len(labels) :], strict=True)
+    kept = [(name, node) for name, node in pairs if isinstance(node, torch.fx.Node)]
+    if not kept:
+        raise ValueError("ortbridge: the model returns no tensor, so there is nothing to export.")
+    output.args = (tuple(node for _, node in kept),)
+    return [name for name, _ in kept]
+
+
+def _drop_linalg_checks(graph: torch.fx.Graph) -> None:
+    """ONNX cannot raise, so `linalg.inv` and its like act as their `_ex` forms do."""
+    for node in reversed(graph.nodes):
+        is_check = torch.ops.aten._linalg_check_errors.default in (node.target, *node.args[:2])
+        is_unused = not node.users and (
+            node.op == "get_attr" or (node.op == "call_function" and not node.is_impure())
+        )
+        if (is_check and not node.users) or is_unused:
+            graph.erase_node(node)
