@@ -54,7 +54,7 @@ def test_inputs_outputs_and_dimensions_have_names(path, ops):
         (x, 3),
         path,
         kwargs={"mask": x, "unused": x, "nothing": None},
-        dynamic_shapes=dict(tokens=sizes, scale=None, mask=sizes, unused=None, nothing=None),
+        dynamic_shapes=(sizes, None, sizes, None, None),
         ops=ops,
     )
     model = onnx.load(path)

@@ -413,6 +413,8 @@ def are_plain_tensors(*tensors: torch.Tensor | None) -> bool:
             if x is not None
         )
     )
+
+
 # ortbridge.export
 
 

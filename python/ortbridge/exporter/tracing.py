@@ -103,7 +103,7 @@ def _size_names(inputs: list[torch.fx.Node], given: list[dict[int, str]]) -> dic
 def _retraced(program: torch.export.ExportedProgram, dialect: _core.Dialect) -> Traced:
     """`run_decompositions` would do much the same, in five times as long."""
     state = program.state_dict | program.constants
-    examples, labels, weights = {}, [], {}
+    examples, targets, weights = {}, [], {}
     # The first placeholder of each distinct tensor stands for all: tied weights are stored once.
     firsts: dict[int, torch.fx.Node] = {}
     aliases = {}
@@ -113,16 +113,15 @@ def _retraced(program: torch.export.ExportedProgram, dialect: _core.Dialect) -> 
         if spec.kind == InputKind.USER_INPUT:
             if isinstance(example, torch.Tensor | torch.SymInt):
                 examples[node] = example
-                labels.append(node.name)
         elif node.users:
             tensor = state[spec.target]
             aliases[node] = firsts.setdefault(id(tensor), node)
             if aliases[node] is node:
                 examples[node] = example
-                labels.append(spec.target)
+                targets.append(spec.target)
                 weights[node] = tensor
     inputs = [node.name for node in examples if node not in weights]
-    stored = iter(names.distinct((x for n, x in zip(examples, labels) if n in weights), inputs))
+    stored = iter(names.distinct(targets, inputs))
     labels = [next(stored) if node in weights else node.name for node in examples]
 
     def arguments_for(values: list[Any]) -> list[Any]:
