@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 from types import MappingProxyType
 
 import numpy as np
-import onnx
 import onnxruntime
 import pytest
 import torch
@@ -14,6 +13,7 @@ from hypothesis import strategies as st
 from onnx_models import ELEMENT_TYPES, model, parse
 from process_memory import resident_bytes
 
+import onnx
 import ortbridge
 from ortbridge import Session, _core
 
@@ -175,6 +175,9 @@ def test_external_weights(tmp_path):
     proto.graph.initializer.append(onnx.numpy_helper.from_array(w.numpy(), "w"))
     onnx.save(proto, tmp_path / "m.onnx", save_as_external_data=True, location="w.bin")
     torch.testing.assert_close(Session(tmp_path / "m.onnx")(x)[0], x @ w, atol=1e-4, rtol=1e-4)
+    folder = {"session.model_external_initializers_file_folder_path": tmp_path}
+    from_bytes = Session((tmp_path / "m.onnx").read_bytes(), session_options=folder)
+    torch.testing.assert_close(from_bytes(x)[0], x @ w, atol=1e-4, rtol=1e-4)
     (tmp_path / "w.bin").unlink()
     with pytest.raises(RuntimeError, match=r"m\.onnx.*w\.bin"):
         Session(tmp_path / "m.onnx")
@@ -252,6 +255,15 @@ def test_values_that_are_not_tensors_are_refused():
     with pytest.raises(TypeError, match="output 's' is a sequence"):
         both(torch.ones(2))
     assert both.run(["y"], {"x": torch.ones(2)})[0].tolist() == [-1, -1]
+
+
+def test_options_are_checked():
+    with pytest.raises(ValueError, match=r"unknown option 'provider'.*providers"):
+        Session(LOOKUP, provider=[])
+    with pytest.raises(ValueError, match=r"no AbacusExecutionProvider.*CPUExecutionProvider"):
+        Session(LOOKUP, providers=["AbacusExecutionProvider"])
+    with pytest.raises(TypeError, match="path or the bytes"):
+        Session(3)
 
 
 def test_a_failed_allocation_is_an_exception():

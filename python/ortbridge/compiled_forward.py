@@ -1,6 +1,5 @@
 """Compiles one module's `forward`, and tells the user about whatever Dynamo leaves to PyTorch."""
 
-import functools
 import itertools
 import logging
 import os
@@ -28,7 +27,7 @@ _DYNAMO_CONFIG = {
 # Breaks for the sake of Python alone: the arithmetic on both sides is still compiled.
 _PYTHON_ONLY = re.compile(
     r"generic_jump|Data-dependent branch|Tensor\.(item|tolist)|builtin operator `print`"
-    r"|_dynamo\.graph_break"
+    r"|_dynamo\.graph_break|DDPOptimizer"
 )
 _SHARDING_HOOK = re.compile(r"FSDP|fsdp")
 _TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
@@ -49,6 +48,13 @@ def _advisory_log_methods() -> set[Callable[..., Any]]:
     return added | ignored_logger_methods()
 
 
+def _with_options(options: dict[str, Any]) -> Callable[..., Any]:
+    def ortbridge(graph: torch.fx.GraphModule, inputs: list[Any]) -> Callable[..., Any]:
+        return backend(graph, inputs, options=options)
+
+    return ortbridge  # Dynamo's errors quote this name.
+
+
 class CompiledForward:
     """Calls a module's bound `forward` through the backend, with a budget of graphs of its own."""
 
@@ -57,7 +63,7 @@ class CompiledForward:
         code = _enter.__code__.replace(co_name=f"{name}_{next(_serial)}")
         self._compiled = compile_watched(
             type(_enter)(code, {"__name__": __name__, "__builtins__": __builtins__}),
-            functools.partial(backend, options=options),
+            _with_options(options),
             _Reporter(name, Options.parse(options).strict),
             **_DYNAMO_CONFIG,
             ignore_logger_methods=_advisory_log_methods(),
@@ -77,7 +83,7 @@ class _Reporter:
 
     def __call__(self, lapses: list[Lapse]) -> None:
         for lapse in lapses:
-            if lapse.skipped and not self.strict:
+            if lapse.skipped and lapse.skipped.co_filename != __file__ and not self.strict:
                 for _, _, line in lapse.skipped.co_lines():
                     _skipped[lapse.skipped.co_filename, line] = lapse
         lapse = next(filter(None, map(_loss_in, lapses)), None)

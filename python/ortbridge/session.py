@@ -1,6 +1,5 @@
 """Runs any ONNX model on torch tensors."""
 
-import functools
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,7 +7,8 @@ from typing import Any
 
 import torch
 
-from ortbridge import _core, engine
+from ortbridge import _core, engine, providers
+from ortbridge.options import Options
 
 # These change values, and not only in the last digit.
 _UNSOUND_OPTIMIZERS = ["Pad_Fusion", "DivMulFusion"]
@@ -43,9 +43,11 @@ class Session(_core.TensorSession):
 
     def __init__(self, path_or_bytes: str | os.PathLike[str] | bytes, **options: Any) -> None:
         source = _source_of(path_or_bytes)
-        engine.start(options.get("threads"))
-        model = _load(source, options, [])
-        super().__init__(model, functools.partial(_refuse_cuda))
+        parsed = Options.parse(options)
+        engine.start(parsed.threads)
+        on_cuda = _CudaModels(source, parsed)
+        model = on_cuda.requested() or _load(source, parsed, torch.device("cpu"))
+        super().__init__(model, on_cuda)
         self.inputs = tuple(map(_port_of, model.inputs))
         self.outputs = tuple(map(_port_of, model.outputs))
 
@@ -60,8 +62,36 @@ class Session(_core.TensorSession):
         return f"Session({inputs}) -> ({outputs})"
 
 
-def _refuse_cuda(device: int, name: str) -> _core.Model:
-    raise ValueError(f"ortbridge: input '{name}' must be on the cpu device, not cuda:{device}")
+class _CudaModels:
+    """A session's model on each GPU that its inputs have come from."""
+
+    def __init__(self, source: str | bytes, options: Options) -> None:
+        self._source = source if providers.CUDA in providers.available() else b""
+        self._options = options
+        self._loaded: dict[int, tuple[_core.Model, torch.cuda.Stream]] = {}
+
+    def requested(self) -> _core.Model | None:
+        """The model on the current GPU, if `providers` asks for one."""
+        if not (self._options.providers and torch.cuda.is_available()):
+            return None
+        device = torch.device("cuda", torch.cuda.current_device())
+        return (
+            None if providers.refusal(device, self._options.providers) else self(device.index, "")
+        )
+
+    def __call__(self, index: int, input_name: str) -> _core.Model:
+        device = torch.device("cuda", index)
+        if index not in self._loaded:
+            if reason := providers.refusal(device, self._options.providers):
+                raise ValueError(
+                    f"ortbridge: input '{input_name}' must be on the cpu device, not on {device}, "
+                    f"because {reason}."
+                )
+            model = _load(self._source, self._options, device)
+            self._loaded[index] = model, torch.cuda.current_stream(device)
+        model, stream = self._loaded[index]
+        stream.wait_stream(torch.cuda.current_stream(device))
+        return model
 
 
 def _source_of(model: object) -> str | bytes:
@@ -80,10 +110,10 @@ def _source_of(model: object) -> str | bytes:
     return str(path)
 
 
-def _load(source: str | bytes, options: Any, providers: Any) -> _core.Model:
+def _load(source: str | bytes, options: Options, device: torch.device) -> _core.Model:
     settings = _core.SessionSettings()
-    settings.providers = providers
-    settings.config = options.get("session_options", {})
+    settings.providers = providers.choose(options.providers, device)
+    settings.config = dict(options.session_options)
     settings.disabled_optimizers = _UNSOUND_OPTIMIZERS
     try:
         return _core.Model(source, settings)

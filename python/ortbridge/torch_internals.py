@@ -89,6 +89,14 @@ class Lapse:
     skipped: CodeType | None = None
 
 
+def _ddp_config() -> dict[str, Any]:
+    """Dynamo splits a graph at DDP's buckets, and fails if they are smaller than its first."""
+    ddp = torch.nn.parallel.DistributedDataParallel._get_active_ddp_module()
+    if ddp is not None and ddp.bucket_bytes_cap < torch.distributed._DEFAULT_FIRST_BUCKET_BYTES:
+        return {"optimize_ddp": False}
+    return {}
+
+
 def compile_watched(
     function: Callable[..., Any],
     backend: Callable[..., Any],
@@ -116,7 +124,7 @@ def compile_watched(
     def watched(frame: Any, *arguments: Any) -> Any:
         known_breaks, known_failures = len(utils.graph_break_reasons), failures()
         known_reasons = utils.counters["unimplemented"].copy()
-        with config.patch(**dynamo_config):
+        with config.patch(**dynamo_config, **_ddp_config()):
             result = convert(frame, *arguments)
         lapses = [Lapse(b.reason, b.user_stack) for b in utils.graph_break_reasons[known_breaks:]]
         if failures() > known_failures:
@@ -322,7 +330,8 @@ def may_return_view(target: Any) -> bool:
 def has_effect(node: torch.fx.Node) -> bool:
     """Whether the node writes memory or has another effect that gives it a place in the order."""
     if is_aten_like(node.target):
-        return node.target._schema.is_mutable  # type: ignore[union-attr]
+        op: Any = node.target
+        return bool(op._schema.is_mutable) or op.namespace in ("_c10d_functional", "_dtensor")
     return node.is_impure(impure_random=False)
 
 

@@ -1,4 +1,6 @@
-// Input 0 is the tensor, of any type. Input 1, which is optional, holds AllToAll's split sizes.
+// Input 0 and output 0 are the tensors, of any type. The rest are optional: input 1 holds
+// AllToAll's split sizes, and input 2 takes output 1, an empty token, of the collective that must
+// come first.
 #include "collectives/contrib_operators.h"
 
 #include <deque>
@@ -61,6 +63,11 @@ struct Instance {
       check(api, api.GetTensorMutableData(value, &data));
       return data;
     });
+    size_t outputs = 0;
+    check(api, api.KernelContext_GetOutputCount(call, &outputs));
+    const int64_t empty = 0;
+    OrtValue* token = nullptr;
+    if (outputs > 1) check(api, api.KernelContext_GetOutput(call, 1, &empty, 1, &token));
   }
 };
 
@@ -76,8 +83,8 @@ struct ContribOp : OrtCustomOp {
     version = library::kApiVersion;
     GetName = [](const OrtCustomOp* op) { return of(op).name; };
     GetExecutionProviderType = [](const OrtCustomOp* op) { return of(op).provider; };
-    GetInputTypeCount = [](const OrtCustomOp*) { return size_t{2}; };
-    GetOutputTypeCount = [](const OrtCustomOp*) { return size_t{1}; };
+    GetInputTypeCount = [](const OrtCustomOp*) { return size_t{3}; };
+    GetOutputTypeCount = [](const OrtCustomOp*) { return size_t{2}; };
     GetInputType = GetOutputType = [](const OrtCustomOp*, size_t i) {
       return i == 0 ? ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED : ONNX_TENSOR_ELEMENT_DATA_TYPE_INT64;
     };
@@ -85,7 +92,7 @@ struct ContribOp : OrtCustomOp {
       return i == 0 ? INPUT_OUTPUT_REQUIRED : INPUT_OUTPUT_OPTIONAL;
     };
     GetInputMemoryType = [](const OrtCustomOp*, size_t i) {
-      return i == 0 ? OrtMemTypeDefault : OrtMemTypeCPUInput;
+      return i == 1 ? OrtMemTypeCPUInput : OrtMemTypeDefault;
     };
     CreateKernelV2 = [](const OrtCustomOp* op, const OrtApi* api, const OrtKernelInfo* info,
                         void** instance) {

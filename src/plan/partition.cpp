@@ -48,9 +48,19 @@ class Partitioner {
     std::set<int> nodes, inputs, outputs;
   };
 
+  // Our collectives have finished when they return. Only PyTorch can wait for one of its own.
+  bool waits_for_torch(const aten::Node& node) const {
+    if (!node.op.starts_with("_c10d_functional.wait_tensor")) return false;
+    std::optional<int> source = graph_.values[node.uses.at(0)].producer;
+    while (source && graph_.nodes[*source].kind == Kind::view) {
+      source = graph_.values[graph_.nodes[*source].uses.at(0)].producer;
+    }
+    return !source || homes_[*source] != Home::runtime;
+  }
+
   Home home_of(int index, Dialect dialect) {
     const Kind kind = graph_.nodes[index].kind;
-    if (kind == Kind::python) return Home::torch;
+    if (kind == Kind::python || waits_for_torch(graph_.nodes[index])) return Home::torch;
     const std::string reason = lowerer_.refusal(index, dialect);
     if (kind == Kind::size) {
       return reason.empty() && !lowerer_.defines_symbol(index) ? Home::anywhere : Home::torch;

@@ -175,7 +175,7 @@ void TensorSession::evaluate(Feeds& feeds, std::span<const size_t> wanted,
   names.reserve(given + wanted.size());
   Values inputs(given);
   DLDevice device = kHost;
-  std::shared_ptr<Session> on_cuda;
+  const Port* first_on_cuda = nullptr;
   for (size_t i = 0; i < feeds.size(); ++i) {
     const Port& port = inputs_[i];
     if (!feeds[i] && i >= required.size()) continue;
@@ -193,11 +193,13 @@ void TensorSession::evaluate(Feeds& feeds, std::span<const size_t> wanted,
     }
     inputs.set(names.size(), view);
     names.push_back(port.name.c_str());
-    if (view.device.device_type == kDLCUDA && !on_cuda) {
+    if (view.device.device_type == kDLCUDA && first_on_cuda == nullptr) {
       device = view.device;
-      on_cuda = open_on_cuda_(device.device_id, port.name);
+      first_on_cuda = &port;
     }
   }
+  const std::shared_ptr<Session> on_cuda =
+      first_on_cuda != nullptr ? open_on_cuda_(device.device_id, first_on_cuda->name) : nullptr;
 
   // Each name is fetched once. `first_use[output]` is the first result that holds it.
   constexpr size_t kUnused = SIZE_MAX;

@@ -81,7 +81,7 @@ def _launch(folder, numbers):
     import pytest  # noqa: F401
     import torch.distributed.fsdp  # noqa: F401
 
-    import ortbridge.engine  # noqa: F401
+    import ortbridge.backend  # noqa: F401
 
     for rank, number in enumerate(numbers):
         if os.fork() == 0:
