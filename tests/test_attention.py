@@ -123,6 +123,19 @@ def test_inside_a_transformer_layer(grad):
     assert record.nodes["Attention"] == 1
 
 
+def test_fast_paths_of_torch_nn():
+    first = nn.TransformerEncoderLayer(16, 2, 32, 0, "gelu", batch_first=True, norm_first=True)
+    mixer = nn.MultiheadAttention(16, 4, batch_first=True)
+
+    def layers(x, padding, later):
+        weighed = mixer(x, x, x, padding, average_attn_weights=False)
+        return first(x, later), weighed, mixer(x, x, x, attn_mask=later)
+
+    first.eval(), mixer.eval()
+    padding = torch.arange(6) >= torch.tensor([[6], [4]])
+    check(layers, torch.randn(2, 6, 16), padding, torch.ones(6, 6).triu(1).bool(), **CLOSE)
+
+
 def test_under_autocast():
     def attend(q, k, v, flags, bias):
         with torch.autocast("cpu", torch.bfloat16):

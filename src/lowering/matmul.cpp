@@ -53,9 +53,12 @@ Values gemm_in_onnx(Builder& b, const Node& node) {
   return {addend ? product + addend : product};
 }
 
-const Define kGemm("Gemm", {.standard = gemm_in_onnx, .has_kernel = [](const Node& node) {
-                              return node.output().dtype() == DType::float32;
-                            }});
+// A bfloat16 operand comes only from passes/narrow_products.cpp.
+bool has_kernel(const Node& node) {
+  return node.input(0).dtype() == DType::float32 || node.input(0).dtype() == DType::bfloat16;
+}
+
+const Define kGemm("Gemm", {.standard = gemm_in_onnx, .has_kernel = has_kernel});
 
 // A vector stands for a row on the left and a column on the right. The addend has the shape of the
 // result, or broadcasts to it.
