@@ -39,6 +39,14 @@ Values take(Builder& b, const Call& call) {
       gather_slices(b, b.flatten(call.tensor("self")), 0, {call.tensor("index")}, Negative::wraps)};
 }
 
+Values put(Builder& b, const Call& call) {
+  const Value x = call.tensor("self");
+  const Value y = scatter_slices(b, b.flatten(x), 0, {b.flatten(call.tensor("index"))},
+                                 b.flatten(call.tensor("source")),
+                                 call.flag("accumulate") ? "add" : "none", Negative::wraps);
+  return {b.reshape(y, x.shape())};
+}
+
 Values gather(Builder& b, const Call& call) {
   const Value x = at_least_1d(b, call.tensor("self"));
   return {gather_elements(b, x, call.axis("dim", x.rank()), at_least_1d(b, call.tensor("index")))};
@@ -200,6 +208,7 @@ const Lowering kEmbedding({"aten.embedding"}, embedding);
 const Lowering kEmbeddingBackward({"aten.embedding_dense_backward"}, embedding_backward);
 const Lowering kIndexSelect({"aten.index_select"}, index_select);
 const Lowering kTake({"aten.take"}, take);
+const Lowering kPut({"aten.put"}, put);
 const Lowering kGather({"aten.gather"}, gather);
 const Lowering kIndex({"aten.index", "aten._unsafe_index"}, index);
 const Lowering kIndexPut({"aten.index_put", "aten._unsafe_index_put", "aten._index_put_impl"},

@@ -70,9 +70,25 @@ Value with_room_to_add(Builder& b, Value x, const Integers& axes) {
   return is_short ? x : b.cast(x, DType::float64);
 }
 
+// ReduceSum and ReduceProd take integers through double, which rounds them and does not wrap.
+Value by_scanning(Builder& b, Value x, const Integers& axes, Value (*scan)(Builder&, Value, int),
+                  int64_t start) {
+  Value lines = as_lines(b, b.cast(x, DType::int64), axes);
+  if (!lines.size(-1).at_least(1)) lines = b.pad(lines, -1, 1, 0, start);
+  return b.reshape(b.select(scan(b, lines, -1), -1, lines.size(-1) - 1),
+                   reduced_shape(x, axes, true));
+}
+
 Value onnx_sum(Builder& b, Value x, const Integers& axes) {
   if (is_float(x.dtype())) return onnx_reduce(b, "ReduceSum", with_room_to_add(b, x, axes), axes);
-  return onnx_reduce(b, "ReduceSum", b.cast(x, DType::int64), axes);
+  return by_scanning(b, x, axes, cumsum, 0);
+}
+
+Value onnx_prod(Builder& b, Value x, const Integers& axes) {
+  if (!is_float(x.dtype()) && reduced_count(x, axes).is_constant()) {
+    return by_scanning(b, x, axes, cumprod, 1);
+  }
+  return onnx_reduce(b, "ReduceProd", b.cast(x, accumulator(x)), axes);
 }
 
 Value onnx_mean(Builder& b, Value x, const Integers& axes) {
@@ -123,7 +139,7 @@ Values reduce_in_onnx(Builder& b, const Node& node) {
   if (kind == "sum") return {onnx_sum(b, x, axes)};
   if (kind == "mean") return {onnx_mean(b, x, axes)};
   if (kind == "squares") return {onnx_sum(b, x * x, axes)};
-  if (kind == "prod") return {onnx_reduce(b, "ReduceProd", b.cast(x, accumulator(x)), axes)};
+  if (kind == "prod") return {onnx_prod(b, x, axes)};
   if (kind == "max" || kind == "min") return {onnx_extreme(b, x, axes, kind == "max")};
   if (kind == "variance") {
     const Value centre = b.cast(onnx_mean(b, x, axes), x.dtype());

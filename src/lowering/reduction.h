@@ -36,5 +36,6 @@ Extreme extreme(Builder& b, Value x, int axis, bool largest, bool keep = false);
 
 // Integers and bool give int64.
 Value cumsum(Builder& b, Value x, int axis);
+Value cumprod(Builder& b, Value x, int axis);
 
 }  // namespace ortbridge

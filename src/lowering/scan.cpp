@@ -73,4 +73,8 @@ Value cumsum(Builder& b, Value x, int axis) {
   return scan(b, "sum", is_float(x.dtype()) ? x : b.cast(x, DType::int64), axis)[0];
 }
 
+Value cumprod(Builder& b, Value x, int axis) {
+  return scan(b, "prod", is_float(x.dtype()) ? x : b.cast(x, DType::int64), axis)[0];
+}
+
 }  // namespace ortbridge

@@ -3,6 +3,7 @@
 #include "lowering/norm.h"
 #include "passes/pass.h"
 #include "passes/pattern.h"
+#include "passes/view_chain.h"
 
 namespace ortbridge {
 namespace {
@@ -20,6 +21,14 @@ Shape column_of(Value x) {
   return shape;
 }
 
+// Whether `number` is the size, as a float.
+bool holds(Value number, const Size& size) {
+  if (size.is_constant()) return number.scalar() == static_cast<double>(size.value());
+  const Node* cast = ViewChain(number).base().made_by("pointwise.cast");
+  const Node* sizes = cast != nullptr ? ViewChain(cast->input(0)).base().made_by("sizes") : nullptr;
+  return sizes != nullptr && sizes->sizes("sizes") == Shape{size};
+}
+
 bool fuse_forward(Graph& graph) {
   const Pattern x, epsilon = any_number();
   const Pattern square = along_rows("mean", x * x) + epsilon;
@@ -35,15 +44,14 @@ bool fuse_forward(Graph& graph) {
 
 // The pattern equals RMSNormGrad whatever `rstd` is, so it need not be traced to the forward graph.
 bool fuse_backward(Graph& graph) {
-  const Pattern dy, x, rstd, addend, length = any_number();
+  const Pattern dy, x, rstd, addend, length;
   const Pattern direct = dy * rstd;
   const Pattern slope = along_rows("sum", dy * x) * -0.5 * (rstd * rstd * rstd) / length;
   const Pattern dx = slope * (x * 2.0) + (direct | (addend + direct));
   return rewrite(graph, dx, [&](Builder& b, const Match& m) -> Value {
     const Type& type = m[x].type();
     if (m[dy].type() != type || m.root().type() != type || m[rstd].shape() != column_of(m[x]) ||
-        !type.shape.back().is_constant() ||
-        static_cast<double>(type.shape.back().value()) != m.number(length)) {
+        !holds(m[length], type.shape.back())) {
       return {};
     }
     return NormGrad{.dy = m[dy], .x = m[x], .rstd = m[rstd], .addend = m[addend]}.build(b).dx;

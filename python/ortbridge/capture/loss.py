@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ortbridge import torch_internals
 from ortbridge.capture.substitutes import substitute
 
 _NO_REDUCTION, _MEAN = 0, 1
@@ -100,6 +101,7 @@ def _cross_entropy_loss(
     if (
         label_smoothing != 0
         or not isinstance(ignore_index, int)
+        or not torch_internals.are_plain_tensors(logits, target)
         or not _is_ordinary(logits, target, weight)
         or (logits.dim() > 2 and logits.stride(1) != 1)
     ):

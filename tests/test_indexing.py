@@ -1,0 +1,133 @@
+"""Gathering and scattering, with our kernels and in standard ONNX."""
+
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+from agreement import check
+
+
+def test_reading_and_its_gradients(dialect):
+    def read(x, i):
+        return (
+            [F.embedding(i, x[0]), F.embedding(i, x[1].T, padding_idx=2, scale_grad_by_freq=True)],
+            [x.index_select(2, i[0].int()), x.gather(1, i[None]), x.take(-i), x[:, -i]],
+            [x[i, :, i[0]], x[:, i[:, :1], i - 3], x[0, 0, 0].index_select(0, i[0, :1])],
+        )
+
+    check(read, torch.randn(3, 4, 5), torch.tensor([[0, 2, 2], [1, 0, 2]]), grad=True)
+
+
+def test_writing_and_its_gradients(dialect):
+    def write(x, v, i, unique):
+        spread = i[:, None].expand(4, 3)
+        return (
+            [x.index_add(0, i, v, alpha=2), x.index_copy(0, unique, v), x.index_fill(1, -i, 7)],
+            [x.index_put((i, -i), v[:, 0], accumulate=True), x.index_put((unique,), v[:1])],
+            [
+                x.scatter_add(0, spread, v),
+                x.scatter(0, unique[:, None], v[:, :1]),
+                x.scatter(1, spread, 2),
+            ],
+            [x.scatter_reduce(0, spread, v, how, include_self=False) for how in ("mean", "amax")],
+        )
+
+    indices = torch.tensor([0, 2, 2, 1]), torch.tensor([4, 0, 1, 3])
+    check(write, torch.randn(5, 3), torch.randn(4, 3), *indices, grad=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.int64, torch.int8, torch.bool, torch.float16])
+def test_other_dtypes(dialect, dtype):
+    def both(x, i):
+        reduced = [x.scatter_reduce(0, i, x, how, include_self=False) for how in ("prod", "amin")]
+        return x.gather(0, i), x[i], x.index_add(0, i[0], x), reduced
+
+    check(both, torch.randint(-3, 4, (3, 3)).to(dtype), torch.randint(3, (3, 3)))
+
+
+def test_indices_that_meet(dialect):
+    def meet(x, i, v):
+        return x.index_put((i,), v[:1], accumulate=True), x.scatter_reduce(0, i[:3], v, "amax")
+
+    check(meet, torch.zeros(2), torch.zeros(40000).long(), torch.tensor([1, math.nan, 2]))
+
+
+def test_masks(dialect):
+    def masked(x, v, mask, repeats):
+        filled, rows = x.clone(), x.clone()
+        filled[mask] = 3.0
+        rows[:, mask[0]] = v[:, :2]
+        return (
+            [filled, rows, x.masked_scatter(mask, v), mask.nonzero_static(size=5)],
+            [x.repeat_interleave(repeats, 1, output_size=5)],
+        )
+
+    mask = torch.tensor([[True, False, True], [False, False, True]])
+    check(masked, torch.randn(2, 3), torch.randn(2, 4), mask, torch.tensor([2, 0, 3]))
+
+
+def test_sizes_that_depend_on_the_data(dialect):
+    def select(x, repeats):
+        return (
+            (x > 0).nonzero(),
+            x[x > 0],
+            x.masked_select(x[0] > 0),
+            repeats.repeat_interleave(repeats),
+        )
+
+    x = torch.randn(3, 4)
+    check(select, x, torch.tensor([2, 0, 3]), then=[(-x.abs(), torch.tensor([0, 0, 0]))])
+
+
+@pytest.mark.parametrize(
+    ("function", "bad"),
+    [
+        (lambda x, i: F.embedding(i, x), -1),
+        (lambda x, i: x[i * 0, i], 3),
+        (lambda x, i: x.scatter_add(1, i[None], x), 3),
+        (lambda x, i: F.cross_entropy(x[:1], i), 3),
+    ],
+)
+def test_an_index_out_of_range_raises(dialect, function, bad):
+    compiled = torch.compile(function, backend="ortbridge", options={"strict": True})
+    x, good = torch.randn(3, 3), torch.tensor([1])
+    with pytest.raises((IndexError, RuntimeError), match="(?i)out of"):
+        compiled(x, torch.tensor([bad]))
+    torch.testing.assert_close(compiled(x, good), function(x, good))
+
+
+def test_a_cache_is_written_in_place():
+    def step(keys, values, window, position, new):
+        keys.index_copy_(1, position, new)
+        values[:, position] = new
+        window[:, 2:3] = new
+        return keys.sum(1) + values.sum(1) + window.sum(1)
+
+    caches = [torch.randn(2, 6, 4) for _ in range(3)]
+    record = check(step, *caches, torch.tensor([3]), torch.randn(2, 1, 4))
+    assert record.nodes["ScatterSlicesInPlace"] == 3
+    assert not {"CopyInto", "Concat"} & record.nodes.keys()
+
+
+def test_a_cache_whose_old_contents_are_still_read():
+    def step(first, second, third, position):
+        old = first.clone()
+        first.index_copy_(0, position, first[:1] + 1)
+        second[1:] = second[:-1].clone()
+        third.T.index_add_(0, position, old[:1])
+        return first - old, second * 2, third + 1
+
+    check(step, *(torch.randn(4, 4) for _ in range(3)), torch.tensor([2]), strides=False)
+
+
+def test_embedding_bags(dialect):
+    def bags(table, weights, indices, offsets):
+        return (
+            F.embedding_bag(indices, table, offsets, mode="sum", per_sample_weights=weights),
+            F.embedding_bag(indices, table, offsets, mode="mean", padding_idx=1),
+            F.embedding_bag(indices, table, offsets, mode="max", include_last_offset=True),
+        )
+
+    indices, offsets = torch.tensor([1, 3, 3, 0, 1, 2]), torch.tensor([0, 3, 3, 6])
+    check(bags, torch.randn(4, 5), torch.randn(6), indices, offsets, grad=True)
