@@ -401,6 +401,11 @@ def watch_dynamo() -> Iterator[list[Lapse]]:
 _SKIP_PREFIX = "Dynamo decided to skip the frame while tracing: "
 
 
+def assert_all(condition: torch.Tensor, message: str) -> None:
+    """Makes the traced graph raise `message` when it runs, unless all of `condition` holds."""
+    torch._assert_async(condition.all(), message)
+
+
 def memory_format_of(tensor: torch.Tensor) -> torch.memory_format:
     """The format that PyTorch gives the result of an operator that keeps its input's."""
     return torch._prims_common.suggest_memory_format(tensor)

@@ -117,6 +117,21 @@ bool Formula::can_reshape() const {
          std::ranges::none_of(results, [](const Result& one) { return one.terms.size() > 1; });
 }
 
+bool Formula::reshape(Builder& b, const Shape& target) {
+  if (target == shape) return true;
+  if (product(target) != product(shape) || !can_reshape()) return false;
+  std::vector<Term> reshaped = terms;
+  for (Term& term : reshaped) {
+    if (!term.input) continue;
+    const bool copied = needs_copy(term.input);
+    term.input = b.reshape(term.input, target);
+    if (!copied && needs_copy(term.input)) return false;
+  }
+  terms = std::move(reshaped);
+  shape = target;
+  return true;
+}
+
 void Formula::transpose(Builder& b, const Integers& perm) {
   if (std::ranges::any_of(terms, is_random)) throw std::logic_error("a draw's axes are fixed");
   shape = permuted(shape, perm);

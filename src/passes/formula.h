@@ -39,8 +39,10 @@ struct Formula {
   int read(Builder& b, Value value);
 
   size_t input_count() const;
-  // Whether the shape may be changed, which joined results and random terms depend on.
+  // Joined results and random terms depend on the shape.
   bool can_reshape() const;
+  // Takes another shape for the same elements, unless an input would then have to be copied.
+  bool reshape(Builder& b, const Shape& target);
   // Walks the axes in another order: each result is then transposed by `perm`.
   void transpose(Builder& b, const Integers& perm);
   // Adds a Pointwise node with the terms that the results need, and gives its outputs.

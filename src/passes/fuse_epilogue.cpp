@@ -41,6 +41,8 @@ class Fusion {
         input = product;
         continue;
       }
+      // Only Pointwise draws a mask without storing it.
+      if (base.made_by("ortbridge.Draw") != nullptr) return {};
       input = b.reshape(input, formula.shape);
       if (needs_copy(input) || (base.producer() && depends_on(*base.producer(), *gemm))) return {};
     }

@@ -137,21 +137,8 @@ class Group {
     return latest;
   }
 
-  // Splits the group's axes, if that lets strides express all its inputs.
   bool reshape(const Shape& shape) {
-    if (shape == formula_.shape || product(shape) != product(formula_.shape) ||
-        !formula_.can_reshape()) {
-      return false;
-    }
-    Formula reshaped = formula_;
-    reshaped.shape = shape;
-    for (Formula::Term& term : reshaped.terms) {
-      if (!term.input) continue;
-      const bool copied = needs_copy(term.input);
-      term.input = b_.reshape(term.input, shape);
-      if (!copied && needs_copy(term.input)) return false;
-    }
-    formula_ = std::move(reshaped);
+    if (shape == formula_.shape || !formula_.reshape(b_, shape)) return false;
     for (Value& value : stored_) value = b_.reshape(value, shape);
     return true;
   }

@@ -1,0 +1,140 @@
+// Chooses the memory order in which a Pointwise or Concat node writes. It is the order of its
+// operands, such as channels last, unless another spares a reader a copy.
+#include <algorithm>
+#include <numeric>
+
+#include "ir/window.h"
+#include "passes/copy.h"
+#include "passes/formula.h"
+#include "passes/pass.h"
+#include "passes/pattern.h"
+#include "passes/view_chain.h"
+
+namespace ortbridge {
+namespace {
+
+// What it costs to read one operand across its order, and to copy one result.
+constexpr int kStridedCost = 1;
+constexpr int kCopyCost = 3;
+
+Integers order_of(Value value) {
+  const Window window = window_of(value);
+  return memory_order(window.sizes, window.strides);
+}
+
+bool is_in_order(const Integers& order) { return std::ranges::is_sorted(order); }
+
+// The axes that step through memory, slowest first. A draw is made in any order.
+Integers moving_axes(Value operand) {
+  if (ViewChain(operand).base().made_by("ortbridge.Draw") != nullptr) return {};
+  const Window window = window_of(operand);
+  Integers axes = memory_order(window.sizes, window.strides);
+  std::erase_if(axes, [&](int64_t d) { return window.sizes[d] == 1 || window.strides[d] == 0; });
+  return axes;
+}
+
+class Choice {
+ public:
+  Choice(Builder& b, const Node& node, const Values& operands)
+      : b_(b), rank_(node.output().rank()) {
+    for (Value operand : operands) {
+      if (const Integers axes = moving_axes(operand); axes.size() > 1) {
+        operand_axes_.push_back(axes);
+        consider(order_of(operand));
+      }
+    }
+    for (Value output : node.outputs) {
+      for (const Reader& reader : readers_of(output)) readers_.push_back(reader);
+      for (const Node* user : output.users()) {
+        if (user->is("view.transpose")) consider(user->integers("perm"));
+      }
+    }
+  }
+
+  // Nothing if the node's own order is as good as any.
+  std::optional<Integers> best() const {
+    if (candidates_.empty()) return std::nullopt;
+    Integers own(rank_);
+    std::iota(own.begin(), own.end(), 0);
+    std::optional<Integers> best;
+    int least = cost(own);
+    for (const Integers& order : candidates_) {
+      if (const int found = cost(order); found < least) {
+        least = found;
+        best = order;
+      }
+    }
+    return best;
+  }
+
+ private:
+  void consider(const Integers& order) {
+    if (!is_in_order(order) && std::ranges::count(candidates_, order) == 0) {
+      candidates_.push_back(order);
+    }
+  }
+
+  int cost(const Integers& order) const {
+    const Integers places = inverse_permutation(order);
+    int total = 0;
+    for (const Integers& axes : operand_axes_) {
+      const auto place = [&](int64_t axis) { return places[axis]; };
+      if (!std::ranges::is_sorted(axes, {}, place)) total += kStridedCost;
+    }
+    for (const Reader& reader : readers_) {
+      const ViewChain chain(reader.view);
+      const Type laid_out{chain.base().dtype(), permuted(chain.base().shape(), order)};
+      const Value seen = chain.apply(b_, b_.transpose(b_.onnx("trial", {}, laid_out), places));
+      // Only our own kernels take strides.
+      const bool wants_whole = !reader.node->is_fused() && chain.is_invertible();
+      if (needs_copy(seen) || (wants_whole && !window_of(seen).is_whole())) total += kCopyCost;
+    }
+    return total;
+  }
+
+  Builder& b_;
+  int rank_;
+  std::vector<Integers> operand_axes_;
+  std::vector<Reader> readers_;
+  std::vector<Integers> candidates_;
+};
+
+Values transposed_back(Builder& b, Values outputs, const Integers& order) {
+  for (Value& output : outputs) output = b.transpose(output, inverse_permutation(order));
+  return outputs;
+}
+
+Values reorder_pointwise(Builder& b, const Node& node) {
+  Formula formula = Formula::of(b, node);
+  Values operands;
+  for (const Formula::Term& term : formula.terms) {
+    if (term.input) operands.push_back(term.input);
+  }
+  const std::optional<Integers> order = Choice(b, node, operands).best();
+  if (!order) return {};
+  formula.transpose(b, *order);
+  return transposed_back(b, formula.emit(b), *order);
+}
+
+Values reorder_concat(Builder& b, const Node& node) {
+  const std::optional<Integers> order = Choice(b, node, node.inputs).best();
+  if (!order) return {};
+  Values parts;
+  for (Value part : node.inputs) parts.push_back(b.transpose(part, *order));
+  const int axis = normal_axis(node.integer("axis"), node.output().rank());
+  const Value joined = b.concat(parts, static_cast<int>(inverse_permutation(*order)[axis]));
+  return transposed_back(b, {joined}, *order);
+}
+
+bool choose_order(Graph& graph) {
+  return rewrite_nodes(graph, "", [](Builder& b, Node& node) -> Values {
+    // A copy was asked for in just this order.
+    if (node.is(kPointwiseOp) && !is_copy(node)) return reorder_pointwise(b, node);
+    return node.is("ortbridge.Concat") ? reorder_concat(b, node) : Values();
+  });
+}
+
+const Pass kChooseOrder("choose_order", Stage::pointwise, choose_order, 10);
+
+}  // namespace
+}  // namespace ortbridge

@@ -1,0 +1,71 @@
+// Makes each Draw a step of the Pointwise nodes that read it, so that no mask is ever stored.
+#include <algorithm>
+
+#include "ir/window.h"
+#include "passes/formula.h"
+#include "passes/pass.h"
+#include "passes/pattern.h"
+#include "passes/view_chain.h"
+
+namespace ortbridge {
+namespace {
+
+// The step that gives `view`, if that shows all of a Draw, with its axes in any order or repeated.
+std::optional<Formula::Term> step_for(Builder& b, Formula& formula, Value view) {
+  const Node* draw = ViewChain(view).base().made_by("ortbridge.Draw");
+  if (draw == nullptr) return std::nullopt;
+  Window window = window_of(view);
+  for (int d = 0; d < view.rank(); ++d) {
+    if (window.strides[d] == 0) window.sizes[d] = 1;
+  }
+  const std::optional<Integers> order = dense_order(window.sizes, window.strides);
+  if (!order || window.offset != 0 || window.buffer != draw->output()) return std::nullopt;
+
+  Formula::Term term{draw->has("p") ? "dropout" : "uniform", DType::float32};
+  term.operands = {formula.add(
+      {.op = "input", .dtype = DType::int64, .input = b.expand(draw->input(0), formula.shape)})};
+  if (draw->has("p")) term.literal = number_text(draw->real("p"));
+  for (const int64_t axis : *order) {
+    if (window.sizes[axis] == 1) continue;
+    term.literal += (term.literal.empty() ? "" : " ") + std::to_string(axis);
+  }
+  return term;
+}
+
+bool inline_into(Builder& b, Formula& formula) {
+  bool changed = false;
+  for (size_t i = 0; i < formula.terms.size(); ++i) {
+    if (!formula.terms[i].input) continue;
+    if (const auto step = step_for(b, formula, formula.terms[i].input)) {
+      formula.terms[i] = *step;
+      changed = true;
+    }
+  }
+  return changed;
+}
+
+Values inline_into_reader(Builder& b, Node& node) {
+  const auto is_drawn = [](Value x) { return ViewChain(x).base().made_by("ortbridge.Draw"); };
+  if (std::ranges::none_of(node.inputs, is_drawn)) return {};
+  Formula formula = Formula::of(b, node);
+  return inline_into(b, formula) ? formula.emit(b) : Values();
+}
+
+Values store(Builder& b, Node& draw) {
+  if (draw.output().numel() == 0) return {b.zeros(draw.output().type())};
+  Formula formula{.shape = draw.output().shape()};
+  formula.results = {{{formula.read(b, draw.output())}}};
+  inline_into(b, formula);
+  return formula.emit(b);
+}
+
+bool inline_draws(Graph& graph) {
+  const bool inlined = rewrite_nodes(graph, kPointwiseOp, inline_into_reader);
+  return rewrite_nodes(graph, "ortbridge.Draw", store) || inlined;
+}
+
+// Last, as the step ties its node to one order of axes.
+const Pass kInlineDraws("inline_draws", Stage::pointwise, inline_draws, 100);
+
+}  // namespace
+}  // namespace ortbridge
