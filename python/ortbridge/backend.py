@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from ortbridge import _core, engine, providers, torch_internals
-from ortbridge.capture import saving
+from ortbridge.capture import activations, saving
 from ortbridge.capture.decompositions import decompositions
 from ortbridge.capture.substitutes import substitutes_in_place
 from ortbridge.compiler import BoxedCall, GraphCompiler
@@ -29,6 +29,8 @@ def backend(
     # Where all stays in PyTorch, it had better keep PyTorch's own operators.
     stays = providers.refusal(device, parsed.providers) is not None
     dialect = "native" if stays else providers.dialect(providers.choose(parsed.providers, device))
+    if not stays and not parsed.torch_ops:
+        activations.recognize_gelu(module)
     stages = _Stages(parsed)
     compile_with_autograd = torch_internals.aot_autograd(
         inference_compiler=stages.inference,
