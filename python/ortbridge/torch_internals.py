@@ -180,6 +180,12 @@ def core_decompositions() -> dict[Any, Callable[..., Any]]:
     return dict(_core_aten_decompositions_post_autograd())
 
 
+def decomposition_of(op: Any) -> Callable[..., Any] | None:
+    from torch._decomp import decomposition_table
+
+    return decomposition_table.get(op)
+
+
 def _forward_metadata() -> Any:
     context = torch._guards.TracingContext.try_get()
     return context and context.fw_metadata

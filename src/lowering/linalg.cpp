@@ -1,4 +1,7 @@
 // Linear algebra on small dense matrices. These kernels have no definition in standard ONNX.
+#include <algorithm>
+
+#include "ir/window.h"
 #include "lowering/matmul.h"
 #include "lowering/registry.h"
 
@@ -7,7 +10,7 @@ namespace {
 
 // Past these sizes LAPACK's blocked routines, which PyTorch calls, repay leaving the graph.
 constexpr int64_t kLargestDirect = 128;
-constexpr int64_t kLargestIterative = 32;
+constexpr int64_t kLargestIterative = 64;
 
 Value matrices(const Call& call, const char* name, int64_t largest = kLargestDirect) {
   const Value a = call.tensor(name);
@@ -154,7 +157,13 @@ const Lowering kSolve({"aten._linalg_solve_ex"}, [](Builder& b, const Call& call
 });
 
 Values determinant(Builder& b, const Call& call) {
-  const Values factors = pivoted_lu(b, call);
+  // Eager factors the transpose of a contiguous matrix, and its gradient counts on that.
+  const Value a = matrices(call, "A");
+  const Shape& strides = call.traced("A").strides;
+  const std::optional<Integers> order = dense_order(a.shape(), strides);
+  Integers moved = order.value_or(Integers());
+  std::erase_if(moved, [&](int64_t axis) { return a.size(axis) == 1; });
+  const Values factors = factor_lu(b, transposed(b, a, order && std::ranges::is_sorted(moved)));
   const Type& type = call.result();
   const Values forms = b.fused("Determinant", {factors[0], factors[1]}, {type, type, type});
   if (call.is("aten._linalg_det")) return {forms[0], factors[0], factors[1]};
@@ -267,13 +276,30 @@ const Lowering kEigh({"aten._linalg_eigh"}, [](Builder& b, const Call& call) -> 
   return {b.fused("SymmetricEigenvalues", {a}, {call.result(0)})[0], b.zeros(call.result(1))};
 });
 
+// S, U, Vh
+Values singular_triples(Builder& b, Value a) {
+  const Values svd = b.fused("SingularValues", {a},
+                             {diagonal_type(a, a.dtype()), by_columns(a, a.size(-2), steps(a)),
+                              by_columns(a, a.size(-1), steps(a))});
+  return {svd[0], transposed(b, svd[1]), svd[2]};
+}
+
+const Lowering kSingularValues({"ortbridge.singular_values"}, [](Builder& b, const Call& call) {
+  return singular_triples(b, matrices(call, "A", kLargestIterative));
+});
+
+const Lowering kEigenvalues({"ortbridge.symmetric_eigenvalues"}, [](Builder& b, const Call& call) {
+  const Value a = matrices(call, "A", kLargestIterative);
+  const Values pairs = b.fused("SymmetricEigenvalues", {a}, {call.result(0), by_columns(a)});
+  return Values{pairs[0], transposed(b, pairs[1]), pairs[1]};
+});
+
 Values pseudo_inverse(Builder& b, const Call& call) {
   Value a = matrices(call, "self", kLargestIterative);
   const DType dtype = a.dtype();
-  const Size m = a.size(-2), n = a.size(-1), k = steps(a);
+  const Size m = a.size(-2), n = a.size(-1);
   if (call.flag("hermitian")) a = b.where(b.ge(depth(b, m, n), 0), a, transposed(b, a));
-  const Values svd = b.fused("SingularValues", {a},
-                             {diagonal_type(a, dtype), by_columns(a, m, k), by_columns(a, n, k)});
+  const Values svd = singular_triples(b, a);
   const Value atol = call.has("atol") ? call.operand("atol", dtype) : b.tensor(0, dtype);
   const double epsilon = dtype == DType::float32 ? 0x1p-23 : 0x1p-52;
   const Value rtol = call.has("rtol")
@@ -282,7 +308,7 @@ Values pseudo_inverse(Builder& b, const Call& call) {
   const Value floor =
       b.max(b.unsqueeze(atol, -1), b.unsqueeze(rtol, -1) * b.slice(svd[0], -1, 0, 1));
   const Value inverted = b.where(b.gt(svd[0], floor), 1 / svd[0], 0);
-  return {matmul(b, transposed(b, svd[2]) * b.unsqueeze(inverted, -2), svd[1])};
+  return {transposed(b, matmul(b, svd[1] * b.unsqueeze(inverted, -2), svd[2]))};
 }
 const Lowering kPseudoInverse({"aten.linalg_pinv.atol_rtol_tensor"}, pseudo_inverse);
 

@@ -35,7 +35,8 @@ Values positions(Builder& b, const Call& call) {
                  "a number and 16-bit floats");
   const DType dtype = is_float(sum) ? sum : DType::int64;
   sequences = b.cast(sequences, dtype);
-  if (const Value sorter = call.tensor("sorter")) {
+  if (call.has("sorter")) {
+    const Value sorter = call.tensor("sorter");
     b.check(b.ge(sorter, 0) & b.lt(sorter, sequences.size(-1)),
             "searchsorted: a sorter index is out of range");
     sequences = b.onnx("GatherElements", {sequences, b.clamp(sorter, 0, sequences.size(-1) - 1)},

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "lowering/indexing.h"
 #include "onnx/writer.h"
 #include "plan/pipeline.h"
 #include "plan/prologue.h"
@@ -111,6 +112,13 @@ class Compiler {
     return keeps_layout && std::ranges::all_of(symbols, is_known) ? base : id;
   }
 
+  // A few operators, such as empty_strided and slice_scatter, give a tensor with gaps in it.
+  Value spread_out(Value x, const Layout& layout) {
+    const Size span = span_of(layout);
+    const Value places = b_.strided(b_.iota(span), 0, layout.sizes, layout.strides);
+    return scatter_elements(b_, b_.zeros({x.dtype(), {span}}), 0, b_.flatten(places), b_.flatten(x));
+  }
+
   // Until place_results, the index of a fetch is that of a graph output.
   Result exact_result(int id) {
     const aten::Value& value = source_.values[id];
@@ -123,6 +131,13 @@ class Compiler {
     }
     const Integers order = memory_order(sizes, value.strides);
     const auto [entry, fresh] = outputs_.emplace(id, graph_.outputs().size());
+    const bool is_view = source_.nodes[*value.producer].kind == aten::Node::Kind::view;
+    if (!is_view && is_constant(sizes) && is_constant(value.strides) && product(sizes) != 0 &&
+        !dense_order(sizes, value.strides)) {
+      const Layout layout{sizes, value.strides, 0};
+      if (fresh) graph_.add_output(spread_out(values_[id], layout));
+      return {Result::Kind::view_of_fetch, entry->second, layout};
+    }
     if (fresh) graph_.add_output(b_.transpose(values_[id], order));
     const Shape strides =
         dense_order(sizes, value.strides)

@@ -79,8 +79,14 @@ ReleasedGil::~ReleasedGil() {
 
 void set_python_error(const std::exception& error) {
   if (PyErr_CheckSignals() != 0) return;
+  // Programs catch this class to try again with a better conditioned matrix.
+  PyRef special;
+  if (std::string_view(error.what()).find("torch.linalg") != std::string_view::npos) {
+    const PyRef linalg(PyImport_ImportModule("torch.linalg"));
+    if (linalg) special = PyRef(PyObject_GetAttrString(linalg.get(), "LinAlgError"));
+  }
   // The text may quote a model's names, which need not be UTF-8.
-  PyErr_Format(PyExc_RuntimeError, "%s", error.what());
+  PyErr_Format(special ? special.get() : PyExc_RuntimeError, "%s", error.what());
 }
 
 void connect_torch(PyObject* tensor_class) {

@@ -3,4 +3,4 @@
 The modules imported here register operators of ours, and the substitutes that call them.
 """
 
-from ortbridge.capture import attention, loss, random, resize, seeds  # noqa: F401
+from ortbridge.capture import attention, linalg, loss, random, resize, seeds  # noqa: F401

@@ -2,7 +2,6 @@
 // that LAPACK picks, so the lowerings use them only where the signs cancel.
 #include <cmath>
 #include <limits>
-#include <numeric>
 
 #include "kernels/linalg/batch.h"
 
@@ -53,6 +52,18 @@ int normalize(Matrix& a) {
   return exponent;
 }
 
+// Sorts `keys`, and the columns of the other matrices with them.
+void sort_columns(Matrix& keys, bool descending, std::initializer_list<Matrix*> others) {
+  double* first = keys.column(0);
+  for (int64_t p = 0; p < keys.rows(); ++p) {
+    const auto [least, most] = std::minmax_element(first + p, first + keys.rows());
+    const int64_t q = (descending ? most : least) - first;
+    if (q == p) continue;
+    std::swap(first[p], first[q]);
+    for (Matrix* m : others) std::swap_ranges(m->column(p), m->column(p + 1), m->column(q));
+  }
+}
+
 // A -> S in descending order and, if asked for, the U and V of A = U diag(S) V'. The vectors on
 // the longer side are 0 where S is.
 class SingularValues : public Kernel {
@@ -72,7 +83,13 @@ class SingularValues : public Kernel {
     }
     a.for_each(context, [&](int64_t index) {
       Matrix u = wide ? a.read(index).transposed() : a.read(index);
-      require(u.is_finite(), kNotFinite);
+      if (!u.is_finite()) {
+        // As in eager, only NaN is an error. An infinity makes every result NaN.
+        for (double& x : u.values()) {
+          require(!std::isnan(x), kNotFinite);
+          x = std::numeric_limits<double>::quiet_NaN();
+        }
+      }
       Matrix v = sides.empty() ? Matrix(0, k) : Matrix::identity(k);
       values.write(index, decompose(u, v));
       if (sides.empty()) return;
@@ -87,28 +104,25 @@ class SingularValues : public Kernel {
     auto inner = [&](int64_t p, int64_t q) { return dot(u.column(p), u.column(q), u.rows()); };
     sweep(u.columns(), [&](int64_t p, int64_t q) {
       const double a = inner(p, p), b = inner(p, q), c = inner(q, q);
-      if (std::abs(b) <= kEpsilon * std::sqrt(a * c * u.rows()) || a * c == 0) return false;
+      if (!(std::abs(b) > kEpsilon * std::sqrt(a * c * u.rows())) || a * c == 0) return false;
       const Rotation rotation(a, b, c);
       rotation.turn_columns(u, p, q);
       rotation.turn_columns(v, p, q);
       return true;
     });
     Matrix s(u.columns(), 1);
-    for (int64_t p = 0; p < u.columns(); ++p) s(p, 0) = std::sqrt(inner(p, p));
     for (int64_t p = 0; p < u.columns(); ++p) {
-      const int64_t q = std::max_element(s.column(0) + p, s.column(1)) - s.column(0);
-      if (q != p) {
-        std::swap(s(p, 0), s(q, 0));
-        for (Matrix* m : {&u, &v}) std::swap_ranges(m->column(p), m->column(p + 1), m->column(q));
-      }
-      for (int64_t i = 0; i < u.rows() && s(p, 0) > 0; ++i) u(i, p) /= s(p, 0);
-      s(p, 0) = std::scalbn(s(p, 0), exponent);
+      const double length = std::sqrt(inner(p, p));
+      for (int64_t i = 0; i < u.rows() && length > 0; ++i) u(i, p) /= length;
+      s(p, 0) = std::scalbn(length, exponent);
     }
+    sort_columns(s, true, {&u, &v});
     return s;
   }
 };
 
-// A -> its eigenvalues in ascending order. A is symmetric, and only its lower triangle is read.
+// A -> its eigenvalues in ascending order and, if asked for, its eigenvectors. A is symmetric, and
+// only its lower triangle is read.
 class SymmetricEigenvalues : public Kernel {
  public:
   explicit SymmetricEigenvalues(const Attributes&) {}
@@ -116,11 +130,17 @@ class SymmetricEigenvalues : public Kernel {
   void run(Context& context) const override {
     const Batch a = Batch(context.input(0), 2).square();
     const Batch values = a.output(context, 0, a.dtype(), {a.rows()});
-    a.for_each(context, [&](int64_t index) { values.write(index, eigenvalues(a.read(index))); });
+    std::optional<Batch> vectors;
+    if (context.output_count() > 1) vectors = a.output(context, 1, a.dtype(), {a.rows(), a.rows()});
+    a.for_each(context, [&](int64_t index) {
+      Matrix v = vectors ? Matrix::identity(a.rows()) : Matrix(0, a.rows());
+      values.write(index, eigenvalues(a.read(index), v));
+      if (vectors) vectors->write(index, v);
+    });
   }
 
  private:
-  static Matrix eigenvalues(Matrix a) {
+  static Matrix eigenvalues(Matrix a, Matrix& v) {
     const int64_t n = a.rows();
     for (int64_t j = 0; j < n; ++j) {
       for (int64_t i = 0; i < j; ++i) a(i, j) = a(j, i);
@@ -131,13 +151,14 @@ class SymmetricEigenvalues : public Kernel {
       if (std::abs(a(p, q)) <= kEpsilon / n) return false;
       const Rotation rotation(a(p, p), a(p, q), a(q, q));
       rotation.turn_columns(a, p, q);
+      rotation.turn_columns(v, p, q);
       for (int64_t j = 0; j < n; ++j) rotation.turn(a(p, j), a(q, j));
       a(p, q) = a(q, p) = 0;
       return true;
     });
     Matrix result(n, 1);
     for (int64_t i = 0; i < n; ++i) result(i, 0) = std::scalbn(a(i, i), exponent);
-    std::sort(result.values().begin(), result.values().end());
+    sort_columns(result, false, {&v});
     return result;
   }
 };
