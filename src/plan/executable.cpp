@@ -116,7 +116,8 @@ class Compiler {
   Value spread_out(Value x, const Layout& layout) {
     const Size span = span_of(layout);
     const Value places = b_.strided(b_.iota(span), 0, layout.sizes, layout.strides);
-    return scatter_elements(b_, b_.zeros({x.dtype(), {span}}), 0, b_.flatten(places), b_.flatten(x));
+    return scatter_elements(b_, b_.zeros({x.dtype(), {span}}), 0, b_.flatten(places),
+                            b_.flatten(x));
   }
 
   // Until place_results, the index of a fetch is that of a graph output.

@@ -24,6 +24,9 @@ FAILURES = WRONG, ERROR, CRASH = "wrong", "error", "crash"
 GRAPH_BREAK = "Dynamo breaks the graph"
 
 _UNINITIALIZED = ("empty", "new_empty", "resize_")
+# PyTorch's tracing predicts other strides for these than eager gives, and the graph that follows
+# them is built on the prediction. docs/operators.md lists them.
+_TRACED_WITH_OTHER_STRIDES = ("unsafe_chunk", "unsafe_split", "nn.functional.max_unpool2d")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -139,7 +142,8 @@ class Trial:
             wide = self.expect(Case(*widened((case.args, case.kwargs)), case.differentiable))
             return wide.results if wide else []
 
-        require_agreement(actual[0], expectation.results[0], values=False)
+        strides = self.entry.name not in _TRACED_WITH_OTHER_STRIDES
+        require_agreement(actual[0], expectation.results[0], values=False, strides=strides)
         require_agreement(
             actual, expectation.results, referee, values=expectation.repeatable, strides=False
         )

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ortbridge import torch_internals
 from ortbridge.capture.substitutes import substitute
 
 aten = torch.ops.aten
@@ -60,7 +61,8 @@ _EIGENVALUES = _define_spectrum("symmetric_eigenvalues", _eigh)
 
 
 def _is_real(a: Tensor) -> bool:
-    return a.dtype in (torch.float32, torch.float64) and a.dim() >= 2 and a.is_cpu
+    is_matrix = a.dtype in (torch.float32, torch.float64) and a.dim() >= 2
+    return is_matrix and a.is_cpu and torch_internals.are_plain_tensors(a)
 
 
 def _needs_gradient(a: Tensor) -> bool:
