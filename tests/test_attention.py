@@ -4,6 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from agreement import check
+from exported import check_export, nodes_of
 from torch import nn
 
 sdpa = F.scaled_dot_product_attention
@@ -166,3 +167,9 @@ def test_weights_that_are_returned_are_kept():
         return weights @ v, weights
 
     assert check(attend, *masked_inputs()[:3], **CLOSE).nodes["Attention"] == 0
+
+
+@pytest.mark.parametrize("ops", ["standard", "contrib"])
+def test_exported(ops):
+    model = check_export(with_masks, *masked_inputs(), ops=ops, **CLOSE)
+    assert nodes_of(model)["MultiHeadAttention"] == (6 if ops == "contrib" else 0)

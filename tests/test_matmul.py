@@ -4,6 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from agreement import check
+from exported import check_export
 from torch import nn
 
 CLOSE = {"rtol": 1e-4, "atol": 1e-4}
@@ -111,3 +112,7 @@ def test_a_constant_factor_joins_the_product():
 def test_bfloat16_weights(freeze):
     x = torch.randn(2, 4, 25, dtype=torch.bfloat16)
     check(Gated().bfloat16(), x, grad=not freeze, freeze=freeze, rtol=0.03, atol=0.06)
+
+
+def test_exported():
+    check_export(products, *operands(torch.float32), ops="standard")

@@ -3,6 +3,7 @@
 
 #include "lowering/definition.h"
 #include "lowering/matmul.h"
+#include "lowering/random.h"
 #include "lowering/reduction.h"
 #include "lowering/softmax.h"
 
@@ -125,7 +126,7 @@ class Definer {
 
   Value kept() {
     const Shape shape{query_.size(0), query_.size(1), query_.size(2), key_.size(2)};
-    throw Unsupported("dropout on " + to_string(shape));
+    return dropout_factors(b_, node_.input(4), shape, node_.real("dropout"));
   }
 
   Value statistics(Value all_scores) {

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from ortbridge import torch_internals
+from ortbridge.capture.random import dropout_factors
 from ortbridge.capture.seeds import draw_seed
 from ortbridge.capture.substitutes import substitute
 
@@ -62,7 +63,7 @@ class _Plain:
         inverse = powers.sum(3, keepdim=True).reciprocal().masked_fill(peak == -math.inf, 0)
         self.statistics = torch.cat([peak, inverse], 3)
         self.weights = powers * inverse
-        self.kept = 1.0 if seed is None else NotImplemented
+        self.kept = 1.0 if seed is None else dropout_factors(seed, scores.shape, dropout)
 
 
 def _outputs(query: Tensor, key: Tensor, value: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
