@@ -29,8 +29,8 @@ _PYTHON_ONLY = re.compile(
     r"generic_jump|Data-dependent branch|Tensor\.(item|tolist)|builtin operator `print`"
     r"|_dynamo\.graph_break|DDPOptimizer"
 )
-_SHARDING_HOOK = re.compile(r"FSDP|fsdp")
 _TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
+_FSDP_FOLDER = os.path.join(_TORCH_FOLDER, "distributed", "fsdp")
 
 _serial = itertools.count()
 # Dynamo remembers the functions that it gave up on, and does not show them to the next module.
@@ -90,6 +90,8 @@ class _Reporter:
         if lapse is None or self.has_warned:
             return
         message = f"ortbridge: Dynamo leaves part of {self.name} to PyTorch{_describe(lapse)}"
+        if self.name.startswith("FSDP"):
+            message += " A loop over FSDP units cannot be compiled, but the units themselves are."
         if self.strict:
             raise RuntimeError(f"{message}\nDrop strict=True to let PyTorch run it.")
         self.has_warned = True
@@ -103,8 +105,8 @@ def _loss_in(lapse: Lapse) -> Lapse | None:
     for frame in lapse.stack:
         if earlier := _skipped.get((frame.filename, frame.lineno)):
             return earlier
-    if _SHARDING_HOOK.search(lapse.reason):
-        return None
+    if any(frame.filename.startswith(_FSDP_FOLDER) for frame in lapse.stack):
+        return None  # ORTModule compiles the parts between FSDP's hooks one by one.
     # Dynamo cannot resume inside PyTorch's own modules, so a Sequential around a break is lost.
     inside_torch = any(_is_torchs(frame) and frame.name == "forward" for frame in lapse.stack)
     return lapse if inside_torch or not _PYTHON_ONLY.search(lapse.reason) else None
@@ -118,7 +120,7 @@ def _describe(lapse: Lapse) -> str:
     own = [f for f in lapse.stack if not _is_torchs(f) and f.filename != __file__]
     place = f" ({own[-1].filename}:{own[-1].lineno}, in {own[-1].name})" if own else ""
     reason = lapse.reason.strip().splitlines()[0].rstrip(".")
-    if "limit" in reason:
+    if "recompile limit" in reason:
         reason = (
             f"it has made {GRAPHS_PER_MODULE} graphs, and this call needs another. "
             'Run with TORCH_LOGS="recompiles" to see what keeps changing'

@@ -111,16 +111,19 @@ def _through(compiled: CompiledForward, forward: Callable[..., Any]) -> Callable
     return compiled_forward
 
 
+def _is_sharded(module_class: type) -> bool:
+    fsdp = sys.modules.get("torch.distributed.fsdp")
+    return fsdp is not None and issubclass(module_class, fsdp.FSDPModule)
+
+
 def _parts_between_shards(module: nn.Module) -> Iterator[nn.Module]:
     """The largest parts of a model that hold no FSDP2 unit, if it has any below its root.
 
     Dynamo stops at each unit's hooks, and would not start again for PyTorch's own layers.
     """
-    fsdp = sys.modules.get("torch.distributed.fsdp")
 
     def holds_shards(parent: nn.Module) -> bool:
-        below = (inner for inner in parent.modules() if inner is not parent)
-        return fsdp is not None and any(isinstance(inner, fsdp.FSDPModule) for inner in below)
+        return any(_is_sharded(type(inner)) for inner in parent.modules() if inner is not parent)
 
     def parts(parent: nn.Module) -> Iterator[nn.Module]:
         for child in parent.children():
@@ -181,7 +184,11 @@ def _wrapper_class(base: Any) -> type:
                 return base.generate(self, *args, **kwargs)
 
         namespace["generate"] = generate
-    if hasattr(base, "__deepcopy__"):
+    if _is_sharded(base):
+        # FSDP keeps a unit's state in a dict whose key is the original.
+        namespace["__hash__"] = lambda self: hash(self._ortbridge.module)
+        namespace["__eq__"] = lambda self, other: other is self or other is self._ortbridge.module
+    elif hasattr(base, "__deepcopy__"):
         namespace["__deepcopy__"] = None  # The model's own would not wrap the copy.
     made = _wrapper_classes[id(base)] = type(base)(base.__name__, (ORTModule, base), namespace)
     return made  # type: ignore[no-any-return]

@@ -104,12 +104,13 @@ def fully_sharded(rank, count, door):
     expect_eagers_weights(model, slice(rank, None, count))
 
 
-def sharded_after_wrapping(rank, count, door):
+def sharded_block_by_block(rank, count, door):
     model, mesh = make_model(), init_device_mesh("cpu", (count,))
-    for index in range(2):
-        model[index] = fully_shard(door(model[index]), mesh=mesh)
+    model[0] = fully_shard(door(model[0]), mesh=mesh)
+    model[1] = door(fully_shard(model[1], mesh=mesh))
     model[2] = with_ortmodule(model[2])
     expect_eagers_weights(fully_shard(model, mesh=mesh), slice(rank, None, count))
+    model[1].set_requires_gradient_sync(True)
 
 
 def tensor_parallel(rank, count, door):
@@ -127,7 +128,7 @@ def tensor_parallel(rank, count, door):
         data_parallel,
         communication_overlaps_the_backward_pass,
         fully_sharded,
-        sharded_after_wrapping,
+        sharded_block_by_block,
         tensor_parallel,
     ],
 )
