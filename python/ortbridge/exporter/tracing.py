@@ -177,11 +177,16 @@ def _keep_outputs(graph: torch.fx.Graph, program: torch.export.ExportedProgram) 
 
 
 def _drop_linalg_checks(graph: torch.fx.Graph) -> None:
-    """ONNX cannot raise, so `linalg.inv` and its like act as their `_ex` forms do."""
+    """ONNX cannot raise, so `linalg.inv` and its like act as their `_ex` forms do.
+
+    The token that ordered those checks goes too.
+    """
     for node in reversed(graph.nodes):
         is_check = torch.ops.aten._linalg_check_errors.default in (node.target, *node.args[:2])
         is_unused = not node.users and (
-            node.op == "get_attr" or (node.op == "call_function" and not node.is_impure())
+            node.op == "get_attr"
+            or node.target == "tangents_token"
+            or (node.op == "call_function" and not node.is_impure())
         )
         if (is_check and not node.users) or is_unused:
             graph.erase_node(node)
