@@ -3,11 +3,20 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <limits>
+#include <tuple>
 
 #include "kernels/matrix/tile.h"
 
 namespace ortbridge::kernels {
+
 namespace {
+
+// A longer run of float32 additions would lose more precision than other libraries' do.
+constexpr int64_t kMostDepth = 1024;
+// The left operand's rows of one band are read once for each block, from the L3 cache.
+constexpr int64_t kBandRows = 1024;
+constexpr int64_t kMostColumns = 256;
 
 // The L2 cache also holds the next block, as it arrives, and the rows that stream through.
 int64_t block_floats() {
@@ -39,44 +48,57 @@ Blocking for_streaming(const ProductSize& size, Reading reading, int team) {
           even_piece(size.columns, columns, kTileColumns), size.rows, size.rows};
 }
 
+// One block holds all the depth, so a thread packs it once for as many small tasks as it likes.
+Blocking for_shallow(const ProductSize& size) {
+  constexpr int64_t kTaskRows = 48;
+  const int64_t most = std::min<int64_t>(block_floats() / size.depth, kMostColumns);
+  const int64_t band_rows = even_piece(size.rows, kBandRows, kTileRows);
+  return {size.depth, even_piece(size.columns, most / kTileColumns * kTileColumns, kTileColumns),
+          band_rows, even_piece(band_rows, kTaskRows, kTileRows)};
+}
+
+// The time until the last thread is done, in units of its own.
+double cost_of(const ProductSize& size, const Blocking& blocking, int team) {
+  const int64_t tasks = size.batches * ceil_div(size.columns, blocking.columns) *
+                        ceil_div(size.rows, blocking.band_rows);
+  const auto rows = static_cast<double>(blocking.band_rows);
+  const auto columns = static_cast<double>(blocking.columns);
+  // Packing b, reading a again and reading c again, each as a share of the arithmetic.
+  const double overhead = 8 / rows + 2 / columns + 8 / static_cast<double>(blocking.depth);
+  const double thin_tiles = blocking.columns % kTileColumns == 0 ? 0 : 0.02;
+  // Threads never run at quite the same speed, which costs part of a task.
+  const double turns = static_cast<double>(ceil_div(tasks, team)) + (team > 1 ? 0.15 : 0);
+  return turns * rows * columns * (1 + overhead + thin_tiles);
+}
+
+// Each task packs its own blocks, so tasks are large, and must share out evenly.
+Blocking for_deep(const ProductSize& size, int team) {
+  Blocking best;
+  double least = std::numeric_limits<double>::infinity();
+  const int64_t fewest_bands = ceil_div(size.rows, kBandRows);
+  for (int64_t columns = kPanelWidth;
+       columns <= std::min(kMostColumns, round_up(size.columns, kPanelWidth));
+       columns += kPanelWidth) {
+    if (columns < 3 * kPanelWidth && columns < size.columns) continue;
+    const int64_t depth =
+        even_piece(size.depth, std::min(kMostDepth, block_floats() / columns), kPanelWidth);
+    for (int64_t bands = fewest_bands; bands < 2 * fewest_bands * team; bands *= 2) {
+      const int64_t rows = round_up(ceil_div(size.rows, bands), kTileRows);
+      const Blocking candidate{depth, columns, rows, rows};
+      const double cost = cost_of(size, candidate, team);
+      if (cost < least) std::tie(best, least) = std::pair(candidate, cost);
+    }
+  }
+  return best;
+}
+
 }  // namespace
 
 Blocking choose_blocking(const ProductSize& size, Reading reading, int team) {
   const bool streams = reading == Reading::rows || (reading == Reading::dots && size.rows <= 24) ||
                        (reading == Reading::packed && size.rows <= kTileRows);
   if (streams) return for_streaming(size, reading, team);
-
-  Blocking blocking;
-  blocking.depth = even_piece(size.depth, 768, kPanelWidth);
-  blocking.columns = even_piece(
-      size.columns,
-      std::min<int64_t>(block_floats() / blocking.depth, 512) / kTileColumns * kTileColumns,
-      kTileColumns);
-  blocking.band_rows = even_piece(size.rows, 1024, kTileRows);
-  if (size.depth <= blocking.depth) {
-    blocking.task_rows = even_piece(blocking.band_rows, 48, kTileRows);
-    return blocking;
-  }
-  // Each task packs its own blocks, so tasks are only made smaller to share them out evenly.
-  const auto waste = [&] {
-    const int64_t tasks = size.batches * ceil_div(size.columns, blocking.columns) *
-                          ceil_div(size.rows, blocking.band_rows);
-    return static_cast<double>(ceil_div(tasks, team) * team * blocking.columns *
-                               blocking.band_rows) /
-           static_cast<double>(size.batches * round_up(size.columns, kPanelWidth) * size.rows);
-  };
-  while (team > 1 && waste() > 1.08) {
-    if (blocking.columns > kTileColumns) {
-      blocking.columns -= kTileColumns;
-    } else if (blocking.band_rows > 48) {
-      blocking.band_rows =
-          round_up(ceil_div(size.rows, ceil_div(size.rows, blocking.band_rows) * 2), kTileRows);
-    } else {
-      break;
-    }
-  }
-  blocking.task_rows = blocking.band_rows;
-  return blocking;
+  return size.depth <= kMostDepth ? for_shallow(size) : for_deep(size, team);
 }
 
 }  // namespace ortbridge::kernels

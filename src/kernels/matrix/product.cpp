@@ -11,10 +11,15 @@
 #include "kernels/matrix/tile.h"
 
 namespace ortbridge::kernels {
+
 namespace {
 
-// Rows of a transposed left operand are copied this many at a time: an odd number of cache lines.
+// Rows are multiplied, and those of a transposed left operand copied, this many at a time: an odd
+// number of cache lines.
 constexpr int64_t kStripRows = 48;
+
+// Lines this many floats apart compete for a few sets of the cache.
+bool crowds_the_cache(int64_t stride) { return stride > 0 && stride % 256 == 0; }
 
 Matrix matrix_at(const Tensor& tensor, int64_t batch) {
   return {tensor.as<float>() + matrix_offset(tensor, batch), tensor.strides[-2],
@@ -53,7 +58,7 @@ class Run {
                                     std::max<int64_t>(size.rows, 8) *
                                     std::max<int64_t>(size.columns, 8))),
         blocking_(choose_blocking(size, reading_, team_)),
-        copies_a_(p_.a.strides[-2] == 1 && p_.a.strides[-1] > 2 * kStripRows &&
+        copies_a_(p_.a.strides[-2] == 1 && crowds_the_cache(p_.a.strides[-1]) &&
                   reading_ != Reading::dots && size.columns > kTileColumns),
         bands_(ceil_div(size.rows, blocking_.band_rows)),
         column_blocks_(ceil_div(size.columns, blocking_.columns)),
@@ -196,6 +201,10 @@ class Run {
           multiply_by_rows(tile, source_of(block));
         } else {
           tile.upcoming = part_of(next, row, row + tile.rows, band_rows);
+          if (copies_a_ && row + tile.rows < band_rows) {
+            tile.upcoming = {a.from(row + tile.rows, block.k).data, tile.depth, kStripRows,
+                             a.column_stride};
+          }
           multiply(tile);
         }
         if (p_.epilogue != nullptr && block.k + tile.depth == size_.depth) {
