@@ -95,6 +95,24 @@ def test_a_forked_child_runs_makes_and_drops_sessions():
     assert os.waitpid(child, 0)[1] == 0
 
 
+def test_kernels_run_on_pytorchs_team_and_survive_a_fork():
+    script = """
+import os, torch
+torch.set_num_threads(2)
+x = torch.randn(600, 600)
+expected = (x @ x).softmax(-1)
+compiled = torch.compile(lambda x: (x @ x).softmax(-1), backend="ortbridge")
+for threads in 2, 1, 2:
+    torch.set_num_threads(threads)
+    torch.testing.assert_close(compiled(x), expected, atol=1e-3, rtol=0)
+if (child := os.fork()) == 0:
+    os._exit(not compiled(x)[-1].allclose(expected[-1], atol=1e-3))
+assert os.waitpid(child, 0)[1] == 0
+"""
+    environment = {name: text for name, text in os.environ.items() if name != "OMP_WAIT_POLICY"}
+    subprocess.run([sys.executable, "-c", script], env=environment, check=True, timeout=300)
+
+
 def test_ctrl_c_ends_a_run_and_exit_is_clean_with_work_in_flight():
     script = f"""
 import os, signal, threading, torch, ortbridge

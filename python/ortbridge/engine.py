@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from ortbridge import _core, collectives
+from ortbridge import _core, collectives, torch_internals
 
 OLDEST_ONNXRUNTIME = (1, 24)
 
@@ -64,12 +64,27 @@ def _default_threads() -> int:
     return max(1, min(torch.get_num_threads(), (os.cpu_count() or 1) // int(ranks)))
 
 
+def _openmp_team_is_ready() -> bool:
+    """Whether PyTorch's threads would take up a kernel's work sooner than our pool does."""
+    if os.environ.get("OMP_WAIT_POLICY", "").lower() == "passive":
+        return False
+    # In a forked child, OpenMP waits for ever on threads that stayed behind in the parent.
+    forked_without_exec = 0x40
+    try:
+        flags = int(Path("/proc/self/stat").read_text().rpartition(")")[2].split()[6])
+    except OSError:
+        return False
+    return not flags & forked_without_exec
+
+
 def start(threads: int | None = None) -> int:
     """Starts the engine unless it runs already, and returns the size of its thread pool."""
     global _pool_size
     if not _pool_size:
         _connect_torch()
         _pool_size = _core.start_engine(str(library_path()), threads or _default_threads())
+        if _openmp_team_is_ready():
+            _core.borrow_openmp_team(torch_internals.extension_path())
         if (
             threading.current_thread() is threading.main_thread()
             and signal.getsignal(signal.SIGINT) is signal.default_int_handler

@@ -147,6 +147,11 @@ def ignored_logger_methods() -> set[Callable[..., Any]]:
     return config.ignore_logger_methods
 
 
+def extension_path() -> str:
+    """PyTorch's extension module, which links to its other libraries."""
+    return torch._C.__file__
+
+
 def process_group_named(name: str) -> Any:
     from torch.distributed.distributed_c10d import _resolve_process_group
 

@@ -5,6 +5,7 @@
 
 #include "bindings/bindings.h"
 #include "library/library.h"
+#include "library/openmp_team.h"
 #include "runtime/arena.h"
 #include "runtime/interrupt.h"
 #include "runtime/session.h"
@@ -27,6 +28,7 @@ void bind_engine(nb::module_& m) {
   m.def("connect_torch", [](nb::handle tensor_class) { connect_torch(tensor_class.ptr()); });
   m.def("start_engine", &start_engine, nb::arg("library_path"), nb::arg("threads"));
   m.def("end_runs_on_interrupt", &end_runs_on_interrupt);
+  m.def("borrow_openmp_team", &library::borrow_openmp_team);
   m.def("available_providers", &available_providers);
   m.def("onnxruntime_version", [] { return api_base().GetVersionString(); });
   m.def("simd_target", &library::simd_target_name);

@@ -4,6 +4,7 @@
 #include <exception>
 
 #include "library/library.h"
+#include "library/openmp_team.h"
 #include "types/view_table.h"
 
 namespace ortbridge::library {
@@ -183,7 +184,9 @@ void KernelContext::parallel_for(int64_t tasks, const std::function<void(int64_t
     return;
   }
   ParallelJob job{body, tasks};
-  check(api_, api_.KernelContext_ParallelFor(context_, ParallelJob::work, team, 0, &job));
+  if (!run_on_openmp_team(ParallelJob::work, &job, team)) {
+    check(api_, api_.KernelContext_ParallelFor(context_, ParallelJob::work, team, 0, &job));
+  }
   if (job.error) std::rethrow_exception(job.error);
 }
 
