@@ -92,7 +92,7 @@ def test_sizes_that_depend_on_the_data(dialect):
 def test_an_index_out_of_range_raises(dialect, function, bad):
     compiled = torch.compile(function, backend="ortbridge", options={"strict": True})
     x, good = torch.randn(3, 3), torch.tensor([1])
-    with pytest.raises((IndexError, RuntimeError), match="(?i)out of"):
+    with pytest.raises((IndexError, RuntimeError), match=r"(?i)out of"):
         compiled(x, torch.tensor([bad]))
     torch.testing.assert_close(compiled(x, good), function(x, good))
 
@@ -131,3 +131,11 @@ def test_embedding_bags(dialect):
 
     indices, offsets = torch.tensor([1, 3, 3, 0, 1, 2]), torch.tensor([0, 3, 3, 6])
     check(bags, torch.randn(4, 5), torch.randn(6), indices, offsets, grad=True)
+
+
+def test_a_tied_embedding_adds_into_the_other_gradient():
+    def tied(table, tokens):
+        return F.linear(F.embedding(tokens, table), table)
+
+    record = check(tied, torch.randn(7, 4), torch.tensor([1, 5, 1]), grad=True)
+    assert record.backward_nodes == {"Gemm": 2, "ScatterSlices": 1}

@@ -25,7 +25,16 @@ def test_reductions_and_their_gradients():
 
 def test_reductions_of_changing_shapes():
     def reductions(x):
-        return x.sum(0), x.mean(), x.var(1), x.max(1), x.cumsum(0), x.sort(1), x.softmax(0)
+        return (
+            x.sum(0),
+            x.mean(),
+            x.var(1),
+            x.max(1),
+            x.cumsum(0),
+            x.cummax(1),
+            x.sort(1),
+            x.softmax(0),
+        )
 
     check(reductions, torch.randn(5, 7), dynamic=True, then=[(torch.randn(300, 130),)], atol=1e-4)
 
@@ -85,6 +94,12 @@ def test_scans_sorting_and_softmax_with_gradients():
         )
 
     check(along_axes, torch.randn(5, 19), grad=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int64])
+def test_long_sorts_are_stable(dtype):
+    x = (torch.randn(2, 500) * 9).round().div(3).to(dtype) * 2**33
+    check(lambda x: (x.sort(stable=True), x.sort(stable=True, descending=True)), x)
 
 
 def test_cross_entropy_and_nll_loss():

@@ -85,10 +85,8 @@ Value onnx_sum(Builder& b, Value x, const Integers& axes) {
 }
 
 Value onnx_prod(Builder& b, Value x, const Integers& axes) {
-  if (!is_float(x.dtype()) && reduced_count(x, axes).is_constant()) {
-    return by_scanning(b, x, axes, cumprod, 1);
-  }
-  return onnx_reduce(b, "ReduceProd", b.cast(x, accumulator(x)), axes);
+  return is_float(x.dtype()) ? onnx_reduce(b, "ReduceProd", x, axes)
+                             : by_scanning(b, x, axes, cumprod, 1);
 }
 
 Value onnx_mean(Builder& b, Value x, const Integers& axes) {

@@ -2,6 +2,8 @@
 #include <cmath>
 
 #include "lowering/definition.h"
+#include "lowering/indexing.h"
+#include "lowering/loop.h"
 #include "lowering/reduction.h"
 #include "lowering/registry.h"
 
@@ -32,25 +34,26 @@ Values scan_in_onnx(Builder& b, const Node& node) {
   if (kind == "sum") return {b.onnx("CumSum", {x, b.tensor(-1, DType::int64)}, x.type())};
 
   // ONNX has no other scan. Each round doubles the stretch that an element stands for.
-  const int64_t length = x.size(-1).value();
-  Value index = b.expand(b.iota(length), x.shape());
-  for (int64_t reach = 1; reach < length; reach *= 2) {
-    const auto earlier = [&](Value v) { return b.slice(v, -1, 0, length - reach); };
-    const auto later = [&](Value v) { return b.slice(v, -1, reach, length - reach); };
-    const auto update = [&](Value& v, Value rest) {
-      v = b.concat({b.slice(v, -1, 0, reach), rest}, -1);
-    };
-    const Value first = earlier(x), second = later(x);
-    if (compares) {
-      const Value wins =
-          b.isnan(second) | (kind == "max" ? b.ge(second, first) : b.le(second, first));
-      update(index, b.where(wins, later(index), earlier(index)));
-      update(x, b.where(wins, second, first));
-    } else {
-      update(x, kind == "prod" ? first * second : log_add_exp(b, first, second));
+  const Size length = x.size(-1);
+  const auto round = [&](Builder& in, Value /*number*/, const Values& state) {
+    const Value reach = state[0], later = state[1], place = in.iota(later.size(-1));
+    const Value reaches = in.ge(place, reach), source = in.max(place - reach, 0);
+    const Value earlier = gather_slices(in, later, -1, {source});
+    if (!compares) {
+      const Value joint = kind == "prod" ? earlier * later : log_add_exp(in, earlier, later);
+      return Values{reach * 2, in.where(reaches, joint, later)};
     }
-  }
-  return {x, index};
+    const Value stays = ~reaches | in.isnan(later) |
+                        (kind == "max" ? in.ge(later, earlier) : in.le(later, earlier));
+    return Values{reach * 2, in.where(stays, later, earlier),
+                  in.where(stays, state[2], gather_slices(in, state[2], -1, {source}))};
+  };
+  Size rounds = 0;
+  for (int bit = 0; bit < 40; ++bit) rounds = rounds + less(int64_t{1} << bit, length);
+  Values state{b.tensor(1, DType::int64), x};
+  if (compares) state.push_back(b.expand(b.iota(length), x.shape()));
+  state = repeat(b, rounds, state, round);
+  return {state.begin() + 1, state.end()};
 }
 
 Lower cumulative(const char* kind) {

@@ -32,34 +32,48 @@ Values log_softmax_in_onnx(Builder& b, const Node& node) {
   return {b.onnx("LogSoftmax", node.inputs, node.output().type())};
 }
 
-Values softmax_grad_in_onnx(Builder& b, const Node& node) {
-  const Value dy = node.input(0), y = node.input(1);
-  return {(dy - sum(b, dy * y, {-1}, true)) * y};
+Value gradient_in_steps(Builder& b, Value dy, Value y, int axis, bool is_log) {
+  if (is_log) return dy - b.exp(y) * sum(b, dy, {axis}, true);
+  return (dy - sum(b, dy * y, {axis}, true)) * y;
 }
 
-Values log_softmax_grad_in_onnx(Builder& b, const Node& node) {
-  const Value dy = node.input(0), y = node.input(1);
-  return {dy - b.exp(y) * sum(b, dy, {-1}, true)};
+Expansion gradient_in_onnx(bool is_log) {
+  return [is_log](Builder& b, const Node& node) -> Values {
+    return {gradient_in_steps(b, node.input(0), node.input(1), -1, is_log)};
+  };
+}
+
+// Along the channels of an image, say, the kernels would have to transpose it there and back.
+bool is_across_rows(Builder& b, const Call& call, const char* name, int axis) {
+  const aten::Value& x = call.traced(name);
+  return b.dialect() == Dialect::native && axis + 1 < std::ssize(x.strides) && x.strides[axis] != 1;
 }
 
 Values forward(Builder& b, const Call& call) {
   Value x = call.tensor("self");
   if (call.has("dtype")) x = b.cast(x, call.dtype("dtype"));
   const int axis = call.axis("dim", x.rank());
-  if (call.is("aten._log_softmax")) return {along(b, axis, "LogSoftmax", {x})};
-  return {softmax(b, x, axis, call.is("aten._safe_softmax"))};
+  const bool is_log = call.is("aten._log_softmax"), is_safe = call.is("aten._safe_softmax");
+  if (!is_safe && is_across_rows(b, call, "self", axis) && x.size(axis).at_least(1)) {
+    const Value shifted = x - amax(b, x, {axis}, true), power = b.exp(shifted);
+    const Value total = sum(b, power, {axis}, true);
+    return {is_log ? shifted - b.log(total) : power / total};
+  }
+  return {is_log ? along(b, axis, "LogSoftmax", {x}) : softmax(b, x, axis, is_safe)};
 }
 
 Values backward(Builder& b, const Call& call) {
-  const Value y = call.tensor("output");
-  const char* name = call.is("aten._softmax_backward_data") ? "SoftmaxGrad" : "LogSoftmaxGrad";
-  return {along(b, call.axis("dim", y.rank()), name, {call.tensor("grad_output"), y})};
+  const Value dy = call.tensor("grad_output"), y = call.tensor("output");
+  const int axis = call.axis("dim", y.rank());
+  const bool is_log = call.is("aten._log_softmax_backward_data");
+  if (is_across_rows(b, call, "output", axis)) return {gradient_in_steps(b, dy, y, axis, is_log)};
+  return {along(b, axis, is_log ? "LogSoftmaxGrad" : "SoftmaxGrad", {dy, y})};
 }
 
 const Define kSoftmax("Softmax", {.standard = softmax_in_onnx});
 const Define kLogSoftmax("LogSoftmax", {.standard = log_softmax_in_onnx});
-const Define kSoftmaxGrad("SoftmaxGrad", {.standard = softmax_grad_in_onnx});
-const Define kLogSoftmaxGrad("LogSoftmaxGrad", {.standard = log_softmax_grad_in_onnx});
+const Define kSoftmaxGrad("SoftmaxGrad", {.standard = gradient_in_onnx(false)});
+const Define kLogSoftmaxGrad("LogSoftmaxGrad", {.standard = gradient_in_onnx(true)});
 const Lowering kForward({"aten._softmax", "aten._safe_softmax", "aten._log_softmax"}, forward);
 const Lowering kBackward({"aten._softmax_backward_data", "aten._log_softmax_backward_data"},
                          backward);

@@ -34,6 +34,31 @@ Dims varying_part(const Context& context, int first, const Dims& shape) {
   return varying;
 }
 
+struct Axis {
+  int number;
+  int64_t size, stride, lowest;
+  std::optional<int64_t> skipped;
+  bool is_first;
+};
+
+// `axis` is a copy, so that writing offsets cannot change it.
+template <class Index>
+void add_offsets(const Axis axis, const Index* indices, int64_t step, int64_t count,
+                 int64_t* offsets) {
+  for (int64_t i = 0; i < count; ++i) {
+    const int64_t index = indices[i * step], earlier = axis.is_first ? 0 : offsets[i];
+    if (index == axis.skipped) [[unlikely]] {
+      offsets[i] = Selection::kSkipped;
+      continue;
+    }
+    if (index < axis.lowest || index >= axis.size) {
+      fail("index ", int64_t{index}, " is out of bounds for dimension ", int{axis.number},
+           " with size ", int64_t{axis.size});
+    }
+    offsets[i] = earlier + (index < 0 ? index + axis.size : index) * axis.stride;
+  }
+}
+
 }  // namespace
 
 Addressing::Addressing(Indexing indexing, const Attributes& attributes)
@@ -46,6 +71,7 @@ Selection Addressing::select(Context& context, const Tensor& tensor, int first,
   const int count = context.input_count() - first;
   require(count == 1 || (count > 1 && indexing_ == Indexing::slices), "it cannot take ", count,
           " index tensors");
+  require(count == 1 || !skipped, "only a lone index tensor may have an index to skip");
   require(axis_ >= 0 && axis_ <= tensor.rank() - count, count, " indices from axis ", axis_,
           " on do not fit shape ", tensor.shape);
   const int axis = static_cast<int>(axis_);
@@ -59,24 +85,14 @@ Selection Addressing::select(Context& context, const Tensor& tensor, int first,
     const bool narrow = index.dtype == DType::int32;
     require(narrow || index.dtype == DType::int64, "an index must be int32 or int64, not ",
             index.dtype);
-    const int64_t size = tensor.shape[axis + k], stride = tensor.strides[axis + k];
     const Walk walk(varying, {index.strides});
-    const int64_t step = walk.steps()[0], lowest = wrap_ ? -size : 0;
+    const int64_t size = tensor.shape[axis + k];
+    const Axis along{axis + k, size, tensor.strides[axis + k], wrap_ ? -size : 0, skipped, k == 0};
     context.parallel_ranges(total, 1, [&](int64_t begin, int64_t end, int) {
       walk.runs(begin, end, [&](Walk::Offsets at, int64_t position, int64_t length) {
-        for (int64_t i = 0; i < length; ++i) {
-          const int64_t value = narrow ? index.as<int32_t>()[at[0] + i * step]
-                                       : index.as<int64_t>()[at[0] + i * step];
-          int64_t& offset = offsets[position + i];
-          if (k == 0) offset = 0;
-          if (value == skipped || offset == Selection::kSkipped) {
-            offset = Selection::kSkipped;
-            continue;
-          }
-          require(value >= lowest && value < size, "index ", value,
-                  " is out of bounds for dimension ", axis + k, " with size ", size);
-          offset += (value < 0 ? value + size : value) * stride;
-        }
+        const int64_t step = walk.steps()[0];
+        narrow ? add_offsets(along, index.as<int32_t>() + at[0], step, length, offsets + position)
+               : add_offsets(along, index.as<int64_t>() + at[0], step, length, offsets + position);
       });
     });
   }

@@ -7,21 +7,23 @@
 namespace ortbridge::kernels {
 namespace {
 
+template <class T>
+void gather_run(const T* from, const int64_t* offsets, Walk::Offsets steps, int64_t length, T* to) {
+  if (steps[0] == 1 && steps[1] == 0) {
+    std::memcpy(to, from + *offsets, length * sizeof(T));
+    return;
+  }
+  for (int64_t i = 0; i < length; ++i) to[i] = from[i * steps[0] + offsets[i * steps[1]]];
+}
+
 void gather(Context& context, const Tensor& x, const Selection& selection) {
   const Tensor y = context.output(0, x.dtype, selection.shape);
   const Walk walk(selection.shape, {selection.strides, selection.offset_strides});
-  const int64_t step = walk.steps()[0], offset_step = walk.steps()[1];
   context.parallel_ranges(walk.count(), 1, [&](int64_t begin, int64_t end, int) {
     with_bits_of(x.dtype, [&]<class T>(T) {
       walk.runs(begin, end, [&](Walk::Offsets at, int64_t position, int64_t length) {
-        const T* from = x.as<T>() + at[0];
-        const int64_t* offsets = selection.offsets + at[1];
-        T* to = y.as<T>() + position;
-        if (offset_step == 0 && step == 1) {
-          std::memcpy(to, from + *offsets, length * sizeof(T));
-        } else {
-          for (int64_t i = 0; i < length; ++i) to[i] = from[i * step + offsets[i * offset_step]];
-        }
+        gather_run(x.as<T>() + at[0], selection.offsets + at[1], walk.steps(), length,
+                   y.as<T>() + position);
       });
     });
   });

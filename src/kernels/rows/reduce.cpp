@@ -9,6 +9,7 @@
 #include "kernels/rows/reduce.h"
 
 #include <cmath>
+#include <cstring>
 #include <limits>
 
 #include "kernels/choice.h"
@@ -25,6 +26,16 @@ constexpr std::string_view kKinds[] = {"sum", "prod", "mean",   "squares", "vari
 // The most elements that are widened at a time, and that a float32 column sum spans.
 constexpr int64_t kTile = 128;
 constexpr int64_t kMostLines = 1024;
+
+// The most elements of a contiguous line that are summed to one float32.
+constexpr int64_t kLongestLine = 16384;
+
+bool seeks_largest(Kind kind) { return kind == Kind::max || kind == Kind::argmax; }
+
+Fold fold_of(Kind kind) {
+  if (kind == Kind::sum || kind == Kind::mean) return Fold::sum;
+  return kind == Kind::squares ? Fold::squares : seeks_largest(kind) ? Fold::max : Fold::min;
+}
 
 // A task reduces one chunk of the reduced positions for one band of neighbouring outputs. Both
 // follow from the shape alone, so that results do not depend on the number of threads.
@@ -97,14 +108,14 @@ class Pass {
 
  private:
   bool adds() const { return kind_ == Kind::sum || kind_ == Kind::squares; }
-  bool seeks_largest() const { return kind_ == Kind::max || kind_ == Kind::argmax; }
 
   Wide start() const {
     using Limits = std::numeric_limits<Wide>;
     if (adds() || kind_ == Kind::prod) return kind_ == Kind::prod;
-    if (x_.dtype == DType::boolean) return !seeks_largest();
-    if (Limits::has_infinity) return seeks_largest() ? -Limits::infinity() : Limits::infinity();
-    return seeks_largest() ? Limits::min() : Limits::max();
+    if (x_.dtype == DType::boolean) return !seeks_largest(kind_);
+    if (Limits::has_infinity)
+      return seeks_largest(kind_) ? -Limits::infinity() : Limits::infinity();
+    return seeks_largest(kind_) ? Limits::min() : Limits::max();
   }
 
   // For products and extremes. True if `value` is a new extreme.
@@ -114,7 +125,7 @@ class Pass {
       best = wrapping_mul(best, value);
       return false;
     }
-    const bool wins = seeks_largest() ? !(value <= best) : !(value >= best);
+    const bool wins = seeks_largest(kind_) ? !(value <= best) : !(value >= best);
     if (!wins || is_nan(best)) return false;
     best = value;
     return true;
@@ -139,14 +150,16 @@ class Pass {
     const bool by_vectors =
         x_.dtype == DType::float32 && kind_ != Kind::prod &&
         (step == 1 || (plan_.by_columns && plan_.kept.steps()[0] == 1 && !indices));
-    const int64_t stretch = by_vectors && step == 1 ? 16384 : kTile;
+    const bool by_search =
+        x_.dtype == DType::boolean && step == 1 && (kind_ == Kind::max || kind_ == Kind::min);
+    const int64_t stretch = (by_vectors || by_search) && step == 1 ? kLongestLine : kTile;
     plan_.kept.runs(first, last, [&](Walk::Offsets kept, int64_t output, int64_t width) {
       plan_.reduced.runs(begin, end, [&](Walk::Offsets reduced, int64_t position, int64_t length) {
         for (int64_t i = 0; i < length; i += stretch) {
           const Lines lines{kept[0] + reduced[0] + i * step, width,
                             std::min(stretch, length - i),   output,
                             chunk * outputs + output,        position + i};
-          by_vectors ? fold_vectors(lines) : fold_elements(lines);
+          by_vectors ? fold_vectors(lines) : by_search ? search_flags(lines) : fold_elements(lines);
         }
       });
     });
@@ -157,11 +170,7 @@ class Pass {
                       lines.length, plan_.reduced.steps()[0]};
     alignas(64) float centres[kMostLines], results[kMostLines];
     if (centres_) std::copy_n(centres_ + lines.output, lines.width, centres);
-    const Fold fold = kind_ == Kind::sum       ? Fold::sum
-                      : kind_ == Kind::squares ? Fold::squares
-                      : seeks_largest()        ? Fold::max
-                                               : Fold::min;
-    fold_patch(fold, patch, centres_ ? centres : nullptr, results);
+    fold_patch(fold_of(kind_), patch, centres_ ? centres : nullptr, results);
     if (adds()) {
       for (int64_t i = 0; i < lines.width; ++i) values[lines.slot + i] += results[i];
       return;
@@ -172,6 +181,15 @@ class Pass {
       const auto is_result = [&](float v) { return v == results[i] || is_nan(v); };
       indices[lines.slot + i] =
           lines.position + (std::find_if(line, line + lines.length, is_result) - line);
+    }
+  }
+
+  // `any` looks for a 1 and `all` for a 0.
+  void search_flags(const Lines& lines) {
+    const bool wanted = seeks_largest(kind_);
+    for (int64_t line = 0; line < lines.width; ++line) {
+      const char* flags = x_.as<char>() + lines.offset + line * plan_.kept.steps()[0];
+      if (std::memchr(flags, wanted, lines.length) != nullptr) values[lines.slot + line] = wanted;
     }
   }
 
@@ -210,6 +228,38 @@ void store(const Plan& plan, const Wide* values, const Tensor& to) {
   });
 }
 
+// Where one call of the SIMD code covers all that an output needs, it writes the output itself.
+bool reduce_directly(Context& context, Kind kind, const Tensor& x, const Plan& plan,
+                     const Tensor& y) {
+  const int64_t count = plan.reduced.count(), step = plan.reduced.steps()[0];
+  const int64_t line_stride = plan.kept.steps()[0];
+  const bool fits = step == 1 ? count <= kLongestLine : line_stride == 1 && count <= kTile;
+  if (x.dtype != DType::float32 || !fits || count != plan.reduced.run_length() ||
+      plan.kept.steps()[1] != 1 || kind == Kind::prod || kind == Kind::variance ||
+      kind > Kind::min) {
+    return false;
+  }
+  // Columns are dealt out in whole cache lines.
+  const int64_t unit = step == 1 ? 1 : 256, outputs = plan.kept.count();
+  context.parallel_ranges(
+      (outputs + unit - 1) / unit, unit * count, [&](int64_t begin, int64_t end, int) {
+        plan.kept.runs(begin * unit, std::min(end * unit, outputs),
+                       [&](Walk::Offsets at, int64_t, int64_t width) {
+                         for (int64_t first = 0; first < width; first += kMostLines) {
+                           const Patch patch{x.as<float>() + at[0] + first * line_stride,
+                                             std::min(kMostLines, width - first), line_stride,
+                                             count, step};
+                           float* results = y.as<float>() + at[1] + first;
+                           fold_patch(fold_of(kind), patch, nullptr, results);
+                           if (kind != Kind::mean) continue;
+                           for (float& total : std::span(results, patch.width))
+                             total /= static_cast<float>(count);
+                         }
+                       });
+      });
+  return true;
+}
+
 class Reduce : public Kernel {
  public:
   explicit Reduce(const Attributes& attributes)
@@ -245,6 +295,7 @@ class Reduce : public Kernel {
 
     const Plan plan(walk_in_memory_order(x, kept, y.strides),
                     walk_in_memory_order(x, reduced, x.strides));
+    if (reduce_directly(context, kind_, x, plan, y)) return;
     if (kind_ == Kind::mean) return store(plan, means(context, x, plan, nullptr), y);
     if (kind_ == Kind::variance) return variance(context, x, plan, y, extra);
     with_wide_type(x.dtype, [&]<class Wide>(Wide) {

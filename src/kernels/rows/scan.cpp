@@ -52,22 +52,21 @@ class Scan : public Kernel {
     for (int64_t first = 0; first < x.shape[-1]; first += kTile) {
       const int64_t count = std::min(kTile, x.shape[-1] - first);
       widen(x, from + first * x.strides[-1], x.strides[-1], count, tile);
-      for (int64_t i = 0; i < count; ++i) {
-        const Wide value = tile[i];
-        if (first + i == 0) {
-          running = value;
-        } else if (kind_ == Kind::sum) {
-          running = wrapping_add(running, value);
-        } else if (kind_ == Kind::prod) {
-          running = wrapping_mul(running, value);
-        } else if (kind_ == Kind::logsumexp) {
-          running = log_add_exp(running, value);
-        } else if (is_nan(value) || (kind_ == Kind::max ? value >= running : value <= running)) {
-          running = value;
+      if (first == 0) running = tile[0];
+      // The first element of a row stands as it is.
+      const auto accumulate = [&](auto join) {
+        for (int64_t i = first == 0; i < count; ++i) tile[i] = running = join(running, tile[i]);
+      };
+      if (kind_ == Kind::sum) accumulate([](Wide a, Wide b) { return wrapping_add(a, b); });
+      if (kind_ == Kind::prod) accumulate([](Wide a, Wide b) { return wrapping_mul(a, b); });
+      if (kind_ == Kind::logsumexp) accumulate(log_add_exp);
+      for (int64_t i = 0; indices != nullptr && i < count; ++i) {
+        if (is_nan(tile[i]) || (kind_ == Kind::max ? tile[i] >= running : tile[i] <= running)) {
+          running = tile[i];
           best = first + i;
         }
         tile[i] = running;
-        if (indices) indices[to + first + i] = best;
+        indices[to + first + i] = best;
       }
       narrow(tile, count, y, to + first);
     }

@@ -2,6 +2,7 @@
 //
 // NaN counts as the largest number. Sort is stable. TopK's `sorted` may be 0, for any order.
 #include <bit>
+#include <numeric>
 
 #include "kernels/indexing/addressing.h"
 #include "kernels/rows/rows.h"
@@ -22,13 +23,33 @@ int64_t key_of(double value) {
   return value < 0 ? -magnitude : magnitude;
 }
 
+// A stable sort by one byte at a time, which passes over the bytes that all keys share.
+void radix_sort(std::span<Entry> entries, Entry* spare) {
+  uint64_t differing = 0;
+  for (const Entry& entry : entries) differing |= entry.key ^ entries[0].key;
+  std::span<Entry> from = entries, to(spare, entries.size());
+  for (int shift = 0; shift < 64; shift += 8) {
+    if ((differing >> shift & 255) == 0) continue;
+    const auto digit = [shift](const Entry& entry) {
+      return static_cast<uint64_t>(entry.key ^ INT64_MIN) >> shift & 255;
+    };
+    std::array<int64_t, 256> places{};
+    for (const Entry& entry : from) ++places[digit(entry)];
+    std::exclusive_scan(places.begin(), places.end(), places.begin(), int64_t{0});
+    for (const Entry& entry : from) to[places[digit(entry)]++] = entry;
+    std::swap(from, to);
+  }
+  if (from.data() == spare) std::ranges::copy(from, entries.begin());
+}
+
 class Ordering : public Kernel {
  public:
   explicit Ordering(const Attributes& attributes)
       : descending_(attributes.integer("descending").value_or(0)) {}
 
  protected:
-  // Moves the `count` entries that come first to the front.
+  // Moves the `count` entries that come first to the front. As many entries again, after
+  // these, are free to use.
   virtual void arrange(std::span<Entry> entries, int64_t count) const = 0;
 
   void take_first(Context& context, const Tensor& x, int64_t count) const {
@@ -36,12 +57,12 @@ class Ordering : public Kernel {
     auto* indices = context.output(1, DType::int64, values.shape).as<int64_t>();
     if (values.numel() == 0) return;
     const int64_t length = x.shape[-1], step = x.strides[-1];
-    auto* space = context.scratch<Entry>(Dims{context.workers(), length}.product());
+    auto* space = context.scratch<Entry>(Dims{context.workers(), 2, length}.product());
     const Walk starts = row_starts(x);
     constexpr int64_t kCostOfComparing = 16;
     context.parallel_ranges(
         starts.count(), kCostOfComparing * length, [&](int64_t begin, int64_t end, int worker) {
-          const std::span entries(space + worker * length, length);
+          const std::span entries(space + worker * 2 * length, length);
           for (int64_t row = begin; row < end; ++row) {
             const int64_t start = starts.at(row)[0];
             read_keys(x, start, entries);
@@ -85,6 +106,9 @@ class Sort : public Ordering {
 
  private:
   void arrange(std::span<Entry> entries, int64_t /*count*/) const override {
+    constexpr size_t kWorthCounting = 64;
+    if (entries.size() >= kWorthCounting)
+      return radix_sort(entries, entries.data() + entries.size());
     std::sort(entries.begin(), entries.end(), [](const Entry& a, const Entry& b) {
       return a.key < b.key || (a.key == b.key && a.index < b.index);
     });

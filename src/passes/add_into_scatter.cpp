@@ -1,0 +1,25 @@
+// y + scatter_add(zeros, ...) is scatter_add(y, ...), which spares two passes over a large table
+// where an embedding shares its weight with the output layer.
+#include "passes/pass.h"
+#include "passes/pattern.h"
+
+namespace ortbridge {
+namespace {
+
+bool add_into_scatter(Graph& graph) {
+  const Pattern y;
+  const Pattern sums =
+      (op("ortbridge.ScatterSlices", {0.0}) | op("ortbridge.ScatterElements", {0.0})).used_once();
+  return rewrite(graph, y + sums, [&](Builder& b, const Match& m) {
+    const Node& scatter = m.node(sums);
+    if (scatter.text("reduction") != "add" || m[y].type() != m[sums].type()) return Value();
+    Values inputs = scatter.inputs;
+    inputs[0] = m[y];
+    return b.rebuild(scatter, inputs)[0];
+  });
+}
+
+const Pass kAddIntoScatter("add_into_scatter", Stage::fuse, add_into_scatter);
+
+}  // namespace
+}  // namespace ortbridge
