@@ -25,6 +25,10 @@ def _status_mb(field: str) -> float:
     raise OSError(f"/proc/self/status has no {field}")
 
 
+def resident_mb() -> float:
+    return _status_mb("VmRSS")
+
+
 def _map_libraries() -> None:
     """A forked child maps library pages again as it meets them, which would count as its memory."""
     for line in Path("/proc/self/maps").read_text().splitlines():
@@ -46,7 +50,7 @@ class PeakMemory:
         self._gpu = gpu
         _map_libraries()
         self.restart()
-        self._baseline = _status_mb("VmRSS")
+        self._baseline = resident_mb()
         self._gpu_baseline = _gpu_used_mb() if gpu else 0.0
 
     def restart(self) -> None:
