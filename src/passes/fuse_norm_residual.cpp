@@ -1,6 +1,5 @@
 // Makes one pass over memory of dropout, the residual sum and the norm that follows, and of the
 // same three in the backward graph.
-#include <cstdlib>
 #include "lowering/norm.h"
 #include "passes/pass.h"
 #include "passes/pattern.h"
@@ -69,7 +68,7 @@ bool absorb_dropout(Graph& graph) {
 }
 
 bool fuse_norm_residual(Graph& graph) {
-  const bool sums = !std::getenv("NOSUM") && absorb_sum(graph);
+  const bool sums = absorb_sum(graph);
   const bool addends = absorb_addend(graph);
   return absorb_dropout(graph) || sums || addends;
 }
