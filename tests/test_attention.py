@@ -161,6 +161,28 @@ def test_attention_written_by_hand_is_recognised():
     assert (record.nodes["Attention"], record.nodes["Gemm"]) == (6, 0)
 
 
+def repeated(x):
+    batch, groups, length, width = x.shape
+    return x[:, :, None].expand(-1, -1, 3, -1, -1).reshape(batch, 3 * groups, length, width)
+
+
+def test_repeated_heads_are_not_copied():
+    inputs = heads(2, 6, 5, 8), heads(2, 2, 7, 8), heads(2, 2, 7, 8)
+    record = check(lambda q, k, v: sdpa(q, repeated(k), repeated(v)), *inputs, grad=True, **CLOSE)
+    assert list(record.backward_nodes) == ["AttentionGrad"]
+    record = check(lambda q, k, v: (q @ repeated(k).mT).softmax(-1) @ repeated(v), *inputs, **CLOSE)
+    assert (record.nodes["Attention"], record.nodes["Pointwise"]) == (1, 0)
+
+
+def test_repeated_heads_keep_their_values_from_before_a_write():
+    def attend(q, k, v):
+        keys, values = repeated(k), repeated(v)
+        k.zero_()
+        return sdpa(q, keys, values)
+
+    check(attend, heads(2, 6, 5, 8), heads(2, 2, 7, 8), heads(2, 2, 7, 8), **CLOSE)
+
+
 def test_weights_that_are_returned_are_kept():
     def attend(q, k, v):
         weights = (q @ k.mT).softmax(-1)

@@ -9,6 +9,7 @@ import torch
 from ortbridge import _core, engine, providers, torch_internals
 from ortbridge.capture import activations, saving
 from ortbridge.capture.decompositions import decompositions
+from ortbridge.capture.grouped_heads import share_repeated_heads
 from ortbridge.capture.substitutes import substitutes_in_place
 from ortbridge.compiler import BoxedCall, GraphCompiler
 from ortbridge.options import Options
@@ -31,6 +32,8 @@ def backend(
     dialect = "native" if stays else providers.dialect(providers.choose(parsed.providers, device))
     if not stays and not parsed.torch_ops:
         activations.recognize_gelu(module)
+    if not stays and share_repeated_heads(module.graph):
+        module.recompile()
     stages = _Stages(parsed)
     compile_with_autograd = torch_internals.aot_autograd(
         inference_compiler=stages.inference,

@@ -1,0 +1,60 @@
+"""Gives attention the key and value heads that a model repeats for it, unrepeated.
+
+This comes before autograd, which would save the copies and sum their gradients.
+"""
+
+from typing import Any
+
+import torch
+from torch.fx import Graph, Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+
+def _shape(node: Any) -> Any:
+    example = node.meta.get("example_value") if isinstance(node, Node) else None
+    return example.shape if isinstance(example, torch.Tensor) else ()
+
+
+def _same(first: Any, second: Any) -> bool:
+    return len(first) == len(second) and all(
+        statically_known_true(a == b) for a, b in zip(first, second, strict=True)
+    )
+
+
+def _calls(node: Any, *methods: str) -> bool:
+    return isinstance(node, Node) and node.op == "call_method" and node.target in methods
+
+
+def _unrepeated(node: Any) -> Any:
+    """The [batch, groups, 1, length, width] that `node` repeats to [batch, heads, length, width]."""
+    if not (_calls(node, "reshape", "flatten") and len(node.users) == 1):
+        return None
+    expansion = node.args[0]
+    if not _calls(expansion, "expand") or len(_shape(expansion)) != 5:
+        return None
+    batch, groups, copies, length, width = _shape(expansion)
+    fits = _same(_shape(node), (batch, groups * copies, length, width))
+    source = expansion.args[0]
+    return source if fits and _same(_shape(source), (batch, groups, 1, length, width)) else None
+
+
+def share_repeated_heads(graph: Graph) -> bool:
+    """Rewrites a graph of Dynamo's, and says whether it changed."""
+    changed = False
+    attention = torch.nn.functional.scaled_dot_product_attention
+    for call in graph.find_nodes(op="call_function", target=attention):
+        repeated = call.args[1:3]
+        sources = [_unrepeated(node) for node in repeated]
+        if len(sources) < 2 or None in sources or len(_shape(call.args[0])) != 4:
+            continue
+        heads = [_shape(node)[:2] for node in (*call.args[:2], *sources)]
+        if not (_same(*heads[:2]) and _same(*heads[2:])):
+            continue
+        for node, source in zip(repeated, sources, strict=True):
+            # Like the reshape, the clone is safe from later writes. It costs nothing once lowered.
+            with graph.inserting_before(node):
+                shared = graph.call_method("clone", (graph.call_method("squeeze", (source, 2)),))
+            call.replace_input_with(node, shared)
+        call.update_kwarg("enable_gqa", True)
+        changed = True
+    return changed
