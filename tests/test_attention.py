@@ -170,8 +170,11 @@ def test_repeated_heads_are_not_copied():
     inputs = heads(2, 6, 5, 8), heads(2, 2, 7, 8), heads(2, 2, 7, 8)
     record = check(lambda q, k, v: sdpa(q, repeated(k), repeated(v)), *inputs, grad=True, **CLOSE)
     assert list(record.backward_nodes) == ["AttentionGrad"]
-    record = check(lambda q, k, v: (q @ repeated(k).mT).softmax(-1) @ repeated(v), *inputs, **CLOSE)
-    assert (record.nodes["Attention"], record.nodes["Pointwise"]) == (1, 0)
+
+    def by_position(q, k, v):
+        return ((q @ repeated(k).mT).softmax(-1) @ repeated(v)).transpose(1, 2).contiguous()
+
+    assert check(by_position, *inputs, **CLOSE).nodes == {"Attention": 1}
 
 
 def test_repeated_heads_keep_their_values_from_before_a_write():

@@ -26,7 +26,7 @@ def _calls(node: Any, *methods: str) -> bool:
 
 
 def _unrepeated(node: Any) -> Any:
-    """The [batch, groups, 1, length, width] that `node` repeats to [batch, heads, length, width]."""
+    """The [batch, groups, 1, length, width] whose heads `node` repeats, or None."""
     if not (_calls(node, "reshape", "flatten") and len(node.users) == 1):
         return None
     expansion = node.args[0]
