@@ -53,7 +53,7 @@ ACTIVATIONS = named(
 def awkward(dtype):
     if not dtype.is_floating_point:
         info = torch.iinfo(dtype)
-        values = [0, 1, -1, 2, -2, 3, 7, -7, 10, 64, 2**31, 2**53 + 1, info.max, info.min + 1]
+        values = [0, 1, -1, 2, -2, 3, 7, -7, 10, 64, 2**31 + 5, 2**53 + 1, info.max, info.min + 1]
         return torch.tensor(values).to(dtype)
     values = [0.0, 1e-6, 0.1, 0.5, 1, 1.5, 2.5, 3, 7, 20, 100, 6e4, math.inf]
     return torch.tensor([*values, *(-value for value in values), math.nan], dtype=dtype)

@@ -130,9 +130,9 @@ class Merger {
   std::unordered_map<const Node*, int> places_;
 };
 
-// After the passes that move whole Pointwise nodes into other kernels.
+// Before the passes that move whole Pointwise nodes into other kernels.
 const Pass kMergePointwise(
-    "merge_pointwise", Stage::pointwise, [](Graph& graph) { return Merger(graph).run(); }, 90);
+    "merge_pointwise", Stage::pointwise, [](Graph& graph) { return Merger(graph).run(); }, 40);
 
 }  // namespace
 }  // namespace ortbridge
