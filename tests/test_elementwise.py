@@ -24,7 +24,7 @@ FLOAT_UNARY = named(
 BINARY = named(
     torch, "add sub mul maximum minimum fmax fmin eq ne lt le gt ge logical_xor heaviside"
 ) | {
-    "alpha": lambda x, y: torch.sub(x, y, alpha=2),
+    "alpha": lambda x, y: torch.sub(x, y.clamp(0, 100), alpha=2),
     "clamp": lambda x, y: x.clamp(y, y.abs()),
     "numbers": lambda x, y: (3 - x, x * 0.1, x / 3, x + 0.3, x == 0.1, x < 2.5, y.clamp(1, 7)),
     "where": lambda x, y: (torch.where(x > y, x, 2.5), x.masked_fill(y > 1, 3)),

@@ -15,6 +15,8 @@
 
 #include <limits>
 
+#include "kernels/normal_pieces.h"
+
 HWY_BEFORE_NAMESPACE();
 namespace ortbridge::kernels::HWY_NAMESPACE::math {
 namespace hn = hwy::HWY_NAMESPACE;
@@ -103,6 +105,27 @@ HWY_INLINE V normal_tail(D d, V t) {
   return hn::IfThenZeroElse(hn::Gt(t, hn::Set(d, kEnd)), exp2_in_range(d, log2_tail));
 }
 
+// Where one vector holds a coefficient of every piece, looking them up beats one long polynomial.
+template <class D>
+inline constexpr bool kHoldsPieces = hn::MaxLanes(D()) == Pieces::kCount;
+
+// The function that is `pieces` at -x for x <= 0, and is symmetric about the point (0, 1/2).
+template <class D, class V>
+HWY_INLINE V by_pieces(D d, const Pieces& pieces, V x) {
+  const V place = at_most(d, hn::Mul(hn::Abs(x), hn::Set(d, Pieces::kPerUnit)), Pieces::kCount - 1);
+  const V rounded = hn::Add(place, hn::Set(d, kRounder));
+  const V offset = hn::Sub(place, hn::Sub(rounded, hn::Set(d, kRounder)));
+  const hn::RebindToSigned<D> di;
+  const auto piece =
+      hn::IndicesFromVec(d, hn::And(hn::BitCast(di, rounded), hn::Set(di, Pieces::kCount - 1)));
+  V sum = hn::TableLookupLanes(hn::Load(d, pieces.coefficients[Pieces::kDegree]), piece);
+#pragma GCC unroll 8
+  for (int k = Pieces::kDegree - 1; k >= 0; --k) {
+    sum = hn::MulAdd(sum, offset, hn::TableLookupLanes(hn::Load(d, pieces.coefficients[k]), piece));
+  }
+  return hn::MaskedSubOr(sum, hn::Gt(x, hn::Zero(d)), hn::Set(d, 1.0f), sum);
+}
+
 // 2 sqrt(2 / pi), and that times 0.044715.
 inline constexpr float kGeluLinear = 1.59576912f;
 inline constexpr float kGeluCubic = 0.0713548163f;
@@ -188,6 +211,7 @@ HWY_INLINE V erf(D d, V x) {
 // Within 1e-7, as is (1 + erf) / 2.
 template <class D, class V>
 HWY_INLINE V normal_cdf(D d, V x) {
+  if constexpr (detail::kHoldsPieces<D>) return detail::by_pieces(d, kNormalTail, x);
   const V tail = detail::normal_tail(d, hn::Abs(x));
   return hn::IfThenElse(hn::Gt(x, hn::Zero(d)), hn::Sub(hn::Set(d, 1.0f), tail), tail);
 }
@@ -199,6 +223,10 @@ HWY_INLINE V gelu(D d, V x) {
 
 template <class D, class V>
 HWY_INLINE V gelu_slope(D d, V x) {
+  if constexpr (detail::kHoldsPieces<D>) {
+    // As in eager PyTorch, the slope at infinity is NaN.
+    return hn::MulAdd(x, hn::Zero(d), detail::by_pieces(d, kGeluSlopeTail, x));
+  }
   // The density is 2^(-x^2 log2(e) / 2 - log2(2 pi) / 2).
   const V square = hn::Mul(x, x);
   const V power = hn::MulAdd(detail::at_most(d, square, 160.0f), hn::Set(d, -0.721347520f),

@@ -82,7 +82,8 @@ Values power(Builder& b, const Call& call) {
     unsupported_if(!is_float(base.dtype()) && call.real("exponent") < 0,
                    "a negative power of integers");
     // Eager takes no short cut to a root of float16.
-    const bool is_plain = call.result().dtype == DType::float16 && std::abs(call.real("exponent")) == 0.5;
+    const bool is_plain =
+        call.result().dtype == DType::float16 && std::abs(call.real("exponent")) == 0.5;
     if (is_plain) return {b.pow(base, exponent)};
     if (const Value known = small_power(b, base, *exponent.scalar())) return {known};
   }

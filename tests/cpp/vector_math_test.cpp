@@ -42,6 +42,7 @@ TEST(VectorMath, IsCloseToFloat64) {
                                   {"log1p", 3},
                                   {"sin", 3},
                                   {"cos", 3},
+                                  {"tan", 4},
                                   {"tanh", 4},
                                   {"erf", 2},
                                   {"sigmoid", 3, 3e-39},
@@ -68,6 +69,23 @@ TEST(VectorMath, IsCloseToFloat64) {
         ADD_FAILURE() << bound.name << "(" << given << ") is " << got << ", not " << exact
                       << ": off by " << std::abs(got - exact) / allowed << " times the bound";
         break;
+      }
+    }
+  });
+}
+
+TEST(VectorMath, PowersAreThoseOfTheCLibrary) {
+  const Array x = arguments();
+  on_every_target([&] {
+    for (const float y : {0.0f, 0.3f, 3.0f, -2.5f, 41.0f, 1e30f, INFINITY, NAN}) {
+      const Array out = run_kernel(
+          "Pointwise", {{"program", "input float32; input float32; pow float32 %0 %1; output %2"}},
+          {x, Array::of<float>(DType::float32, {}, {y})})[0];
+      for (int64_t i = 0; i < x.numel(); ++i) {
+        const float exact = std::pow(x.at({i}), y);
+        const float got = out.at({i});
+        ASSERT_TRUE(std::isnan(exact) ? std::isnan(got) : std::nextafter(got, exact) == exact)
+            << x.at({i}) << " ** " << y;
       }
     }
   });

@@ -105,6 +105,30 @@ HWY_INLINE V periodic(D d, V x, V approximation, float (*exact)(float)) {
   return hn::LoadU(d, lanes);
 }
 
+// The logarithm is taken in float64, as the exponent magnifies its error.
+template <class D, class V>
+HWY_INLINE V power(D d, V x, V y) {
+  const hn::Half<D> half;
+  const hn::Repartition<double, D> wide;
+  const auto is_positive = hn::And(hn::Gt(x, hn::Zero(d)), hn::IsFinite(x));
+  const auto is_zero = hn::AndNot(hn::IsNegative(x), hn::And(hn::Eq(x, hn::Zero(d)), hn::Gt(y, x)));
+  if (HWY_UNLIKELY(!hn::AllTrue(d, hn::And(hn::Or(is_positive, is_zero), hn::IsFinite(y))))) {
+    float bases[hn::MaxLanes(D())];
+    float exponents[hn::MaxLanes(D())];
+    hn::StoreU(x, d, bases);
+    hn::StoreU(y, d, exponents);
+    for (size_t i = 0; i < hn::MaxLanes(d); ++i) bases[i] = powf(bases[i], exponents[i]);
+    return hn::LoadU(d, bases);
+  }
+  const auto limit = hn::Set(wide, 200);
+  auto low = hn::Mul(hn::Log(wide, hn::PromoteLowerTo(wide, x)), hn::PromoteLowerTo(wide, y));
+  auto high = hn::Mul(hn::Log(wide, hn::PromoteUpperTo(wide, x)), hn::PromoteUpperTo(wide, y));
+  low = hn::Exp(wide, hn::Clamp(low, hn::Neg(limit), limit));
+  high = hn::Exp(wide, hn::Clamp(high, hn::Neg(limit), limit));
+  return hn::IfThenZeroElse(is_zero,
+                            hn::Combine(d, hn::DemoteTo(half, high), hn::DemoteTo(half, low)));
+}
+
 // Lambdas would not get the target's attributes, so each function is a class.
 #define ORTBRIDGE_FUNCTION(Name, result, ...)                      \
   struct Name {                                                    \
@@ -137,6 +161,8 @@ ORTBRIDGE_UNARY(Gelu, math::gelu(d, x));
 ORTBRIDGE_UNARY(GeluSlope, math::gelu_slope(d, x));
 ORTBRIDGE_UNARY(GeluTanh, math::gelu_tanh(d, x));
 ORTBRIDGE_UNARY(GeluTanhSlope, math::gelu_tanh_slope(d, x));
+ORTBRIDGE_UNARY(Tan, periodic(d, x, hn::Div(hn::Sin(d, x), hn::Cos(d, x)), tanf));
+ORTBRIDGE_BINARY(Pow, power(d, x, y));
 ORTBRIDGE_BINARY(Add, hn::Add(x, y));
 ORTBRIDGE_BINARY(Sub, hn::Sub(x, y));
 ORTBRIDGE_BINARY(Mul, hn::Mul(x, y));
@@ -190,20 +216,30 @@ Step number_step(Primitive primitive) {
   }
 }
 
-Step float_step(Primitive primitive) {
-  using T = float;
+template <class T>
+Step real_step(Primitive primitive) {
   switch (primitive) {
     ORTBRIDGE_CASE(div, Div, T, T, T);
     ORTBRIDGE_CASE(max, Max, T, T, T);
     ORTBRIDGE_CASE(min, Min, T, T, T);
-    ORTBRIDGE_CASE(copysign, Copysign, T, T, T);
     ORTBRIDGE_CASE(neg, Neg, T, T);
     ORTBRIDGE_CASE(abs, Abs, T, T);
+    ORTBRIDGE_CASE(sqrt, Sqrt, T, T);
+    default:
+      return number_step<T>(primitive);
+  }
+}
+
+Step float_step(Primitive primitive) {
+  using T = float;
+  switch (primitive) {
+    ORTBRIDGE_CASE(pow, Pow, T, T, T);
+    ORTBRIDGE_CASE(tan, Tan, T, T);
+    ORTBRIDGE_CASE(copysign, Copysign, T, T, T);
     ORTBRIDGE_CASE(floor, Floor, T, T);
     ORTBRIDGE_CASE(ceil, Ceil, T, T);
     ORTBRIDGE_CASE(round, Round, T, T);
     ORTBRIDGE_CASE(trunc, Trunc, T, T);
-    ORTBRIDGE_CASE(sqrt, Sqrt, T, T);
     ORTBRIDGE_CASE(rsqrt, Rsqrt, T, T);
     ORTBRIDGE_CASE(sin, Sin, T, T);
     ORTBRIDGE_CASE(cos, Cos, T, T);
@@ -219,7 +255,7 @@ Step float_step(Primitive primitive) {
     ORTBRIDGE_CASE(gelu_tanh, GeluTanh, T, T);
     ORTBRIDGE_CASE(gelu_tanh_slope, GeluTanhSlope, T, T);
     default:
-      return number_step<T>(primitive);
+      return real_step<T>(primitive);
   }
 }
 
@@ -256,7 +292,7 @@ Step find_step(Primitive primitive, DType from, DType to) {
     case DType::float32:
       return float_step(primitive);
     case DType::float64:
-      return number_step<double>(primitive);
+      return real_step<double>(primitive);
     case DType::int64:
       return number_step<int64_t>(primitive);
     case DType::boolean:
