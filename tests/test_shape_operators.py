@@ -99,3 +99,11 @@ def test_random_chains_of_views(seed):
         return [functools.reduce(some_view, choices, x).clone() for choices in chains]
 
     check(function, torch.randn(4, 6, 8))
+
+
+@pytest.mark.filterwarnings("ignore::ortbridge.compiler.FallbackWarning")
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int8, torch.float16])
+def test_a_fill_that_the_dtype_cannot_hold_raises(dtype):
+    compiled = torch.compile(lambda x: x + torch.full((2,), 1e6, dtype=dtype), backend="ortbridge")
+    with pytest.raises(RuntimeError, match="overflow"):
+        compiled(torch.ones(2))

@@ -1,4 +1,6 @@
 // Operators that make a tensor from numbers.
+#include <cmath>
+
 #include "lowering/registry.h"
 
 namespace ortbridge {
@@ -22,8 +24,14 @@ Values filled_from(Builder& b, const Call& call, std::string_view name) {
   const DType dtype = call.result().dtype;
   const Operand fill = call.operand(name);
   const Value value = b.tensor(fill, dtype);
-  if (!call.is_tensor(name) && value.scalar() && is_integer(dtype) && dtype != DType::uint8) {
-    unsupported_if(!(std::abs(*value.scalar() - call.real(name)) < 1), "a number out of range");
+  if (!call.is_tensor(name) && value.scalar()) {
+    const double wanted = call.real(name);
+    const double held = *value.scalar();
+    // A negative number wraps into uint8.
+    const bool fits = dtype == DType::uint8 ? std::abs(wanted) <= 255
+                      : is_integer(dtype)   ? std::abs(held - wanted) < 1
+                                            : std::isfinite(held) || !std::isfinite(wanted);
+    unsupported_if(!fits && dtype != DType::boolean, "a number out of range");
   }
   return {value};
 }

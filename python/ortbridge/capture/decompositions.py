@@ -8,6 +8,7 @@ import torch
 from ortbridge import _core, torch_internals
 from ortbridge.capture.crossing import has_lowering, lowers
 from ortbridge.capture.distributions import DISTRIBUTIONS
+from ortbridge.capture.foreach import FOREACH
 from ortbridge.options import Options
 
 aten = torch.ops.aten
@@ -21,7 +22,9 @@ def decompositions(options: Options, dialect: _core.Dialect) -> Table:
     """A fresh table, which later changes to PyTorch's own do not reach."""
     return {
         op: _unless_lowered(op, decompose, dialect) if has_lowering(op) else decompose
-        for op, decompose in (torch_internals.core_decompositions() | DISTRIBUTIONS).items()
+        for op, decompose in (
+            torch_internals.core_decompositions() | DISTRIBUTIONS | FOREACH
+        ).items()
         if op not in _NEVER and not options.leaves_to_torch(op)
     }
 

@@ -1,0 +1,40 @@
+import copy
+
+import pytest
+import torch
+from agreement import check
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [
+        (torch.optim.AdamW, {"foreach": False}),
+        (torch.optim.AdamW, {"foreach": True, "amsgrad": True}),
+        (torch.optim.SGD, {"foreach": True, "momentum": 0.9, "weight_decay": 0.1}),
+    ],
+)
+def test_a_compiled_step(kind, settings):
+    eager = torch.nn.Linear(4, 3)
+    ours = copy.deepcopy(eager)
+    steps = [kind(model.parameters(), lr=0.1, **settings).step for model in (eager, ours)]
+    steps[1] = torch.compile(steps[1], backend="ortbridge", options={"strict": True})
+    for x in torch.randn(3, 2, 4):
+        for model, step in zip((eager, ours), steps, strict=True):
+            model.zero_grad()
+            model(x).square().sum().backward()
+            step()
+    torch.testing.assert_close(ours.state_dict(), eager.state_dict())
+
+
+def test_operators_on_lists():
+    def function(*xs):
+        return [
+            torch._foreach_norm(xs, 1),
+            torch._foreach_pow(2.0, xs),
+            torch._foreach_add(xs, xs, alpha=3),
+            torch._foreach_addcmul(xs, xs, xs, [2, -1]),
+            torch._foreach_mul(xs, xs[0].sum()),
+            torch._foreach_minimum(xs, 0.25),
+        ]
+
+    check(function, torch.randn(3), torch.randn(2, 5))
