@@ -137,6 +137,17 @@ def test_network_by_definitions(portable):
     check(Block(), first, then=[(second,)], dynamic=True, grad=True, **CLOSE)
 
 
+def test_gradients_of_relu_and_of_a_shortcut_join_the_convolution():
+    def block(x, w):
+        x = F.conv2d(x, w, padding=1).relu()
+        return F.conv2d(F.conv2d(x, w, padding=1).relu(), w, padding=1) + x
+
+    x, w = torch.randn(2, 4, 5, 5), torch.randn(4, 4, 3, 3) / 4
+    x = x.contiguous(memory_format=torch.channels_last)
+    # The one Pointwise node adds up the weight's gradients.
+    assert check(block, x, w, grad=True, **CLOSE).backward_nodes["Pointwise"] == 1
+
+
 def test_fused_clamp_passes_nan():
     x = torch.randn(1, 2, 4, 4)
     x[0, 0, 0, 0] = torch.nan

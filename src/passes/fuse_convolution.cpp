@@ -1,5 +1,6 @@
 // Moves the work around a convolution into it: zero padding before it, and a scale, a shift, a
-// residual and a clamp after it. Batch normalization in inference is such a scale and shift.
+// residual, a clamp and ReLU's gradient after it. Batch normalization in inference is such a scale
+// and shift.
 #include <cmath>
 
 #include "lowering/image/convolution.h"
@@ -24,6 +25,15 @@ struct Follower {
   Integers perm;
 };
 
+// For ReLU's gradient, where(gate <= 0, 0, value), the gate.
+Value gate_of(const Node& node, Value value) {
+  const Pattern gate;
+  const auto found =
+      match(op("pointwise.where", {op("pointwise.le", {gate, 0.0}), 0.0}), node.output());
+  return found && node.input(2) == value && (*found)[gate].type() == value.type() ? (*found)[gate]
+                                                                                  : Value();
+}
+
 std::optional<Follower> follower_of(Builder& b, const Node& convolution) {
   Value value = convolution.output();
   Integers perm;
@@ -34,9 +44,10 @@ std::optional<Follower> follower_of(Builder& b, const Node& convolution) {
   }
   if (value.users().size() != 1) return {};
   Node* node = value.users()[0];
-  if (!node->is_primitive() || node->inputs.size() != 2 || node->output().type() != value.type())
-    return {};
-  const Value other = node->input(node->input(0) == value ? 1 : 0);
+  if (!node->is_primitive() || node->output().type() != value.type()) return {};
+  const Value other = node->inputs.size() == 2 ? node->input(node->input(0) == value ? 1 : 0)
+                                               : gate_of(*node, value);
+  if (!other) return {};
   Shape shape = other.shape();
   shape.insert(shape.begin(), value.rank() - other.rank(), 1);
   return Follower{node, b.transpose(b.reshape(other, shape), inverse_permutation(perm)), perm};
@@ -107,11 +118,15 @@ bool absorb_affine(Builder& b, const Node& node, const Follower& next, Draft& dr
 }
 
 bool absorb_epilogue(Builder& b, const Node& node, const Follower& next, Draft& draft) {
-  if (next.node->is("pointwise.add")) {
-    if (!conv::is_linear(node) || next.other.shape() != node.output().shape()) return false;
-    draft.inputs[kResidual] = channels_first(b, next.other);
-    // The kernel would copy a residual of another order.
-    return is_channels_last(draft.inputs[kResidual]);
+  if (node.input(conv::kGate)) return false;
+  const bool gates = next.node->is("pointwise.where");
+  if (gates || (next.node->is("pointwise.add") && conv::is_linear(node))) {
+    if (next.other.shape() != node.output().shape()) return false;
+    if (gates) draft.inputs.resize(conv::kGate + 1);
+    Value& operand = draft.inputs[gates ? conv::kGate : kResidual];
+    operand = channels_first(b, next.other);
+    // The kernel would copy an operand of another order.
+    return is_channels_last(operand);
   }
   const std::optional<double> limit = next.other.scalar();
   const char* name = next.node->is("pointwise.max") ? "low" : "high";

@@ -3,6 +3,7 @@
 #include "lowering/image/windows.h"
 #include "passes/pass.h"
 #include "passes/pattern.h"
+#include "types/depthwise.h"
 
 namespace ortbridge {
 namespace {
@@ -18,10 +19,10 @@ Values pack_filter(Builder& b, Node& node) {
   int64_t columns = weight.size(0).value() / groups;
   int64_t depth = weight.size(1).value();
   if (node.has("transposed")) std::swap(columns, depth);
-  const bool depthwise = columns == 1 && depth == 1;
+  const bool depthwise = is_depthwise(groups, columns, depth);
   Shape shape = image_sizes(weight);
-  shape.insert(shape.begin(),
-               {depthwise ? 1 : groups, ceil_div(depthwise ? groups : columns, kPanelWidth)});
+  shape.insert(shape.begin(), {depthwise ? 1 : groups,
+                               ceil_div(depthwise ? groups * columns : columns, kPanelWidth)});
   shape.insert(shape.end(), {depth, kPanelWidth});
 
   Values inputs = node.inputs;

@@ -99,9 +99,13 @@ void check(const Case& c, const Operands& o) {
   const int64_t taps = c.kernel[0] * c.kernel[1];
   const int64_t outputs = c.groups * c.columns;
   const Array bias = Array::random({outputs}, 4);
+  const Array gate = Array::random(o.dy.shape, 5);
   std::vector<double> fused = reference.y;
   for (size_t i = 0; i < fused.size(); ++i)
-    fused[i] = std::clamp(fused[i] + bias.as<float>()[i % outputs] + o.dy.as<float>()[i], 0.0, 6.0);
+    fused[i] =
+        gate.as<float>()[i] <= 0
+            ? 0
+            : std::clamp(fused[i] + bias.as<float>()[i % outputs] + o.dy.as<float>()[i], 0.0, 6.0);
 
   on_every_target([&] {
     AttributeMap plain = c.attributes();
@@ -112,8 +116,9 @@ void check(const Case& c, const Operands& o) {
     AttributeMap packed = plain;
     packed.insert({{"packed_channels", outputs}, {"low", 0.0F}, {"high", 6.0F}});
     const Array filter = run_kernel("PackFilter", plain, {o.w})[0];
-    expect_close(run_kernel("Conv", packed, {nchw(o.x), filter, bias, nchw(o.dy)})[0], fused,
-                 c.depth * taps);
+    expect_close(
+        run_kernel("Conv", packed, {nchw(o.x), filter, bias, nchw(o.dy), {}, nchw(gate)})[0], fused,
+        c.depth * taps);
 
     plain["transposed"] = int64_t{1};
     expect_close(run_kernel("Conv", plain, {nchw(o.dy), o.w, {}, {}, sizes(c.size)})[0],
@@ -128,9 +133,10 @@ TEST(Convolution, RandomGeometries) {
   const auto pick = [&](int64_t least, int64_t most) {
     return least + static_cast<int64_t>(generator() % (most - least + 1));
   };
-  for (int i = 0; i < 90; ++i) {
+  for (int i = 0; i < 150; ++i) {
     Case c{pick(1, 2), pick(1, 3), pick(1, 20), pick(1, 20)};
     if (i % 3 == 0) c = {pick(1, 2), pick(2, 40), 1, 1};
+    if (i % 3 == 1) c = {1, pick(2, 11), pick(1, 8), 1 << pick(0, 3)};
     for (int a = 0; a < 2; ++a) {
       c.kernel[a] = pick(1, 4);
       c.stride[a] = pick(1, 3);
@@ -147,6 +153,11 @@ TEST(Convolution, OperandsOfSeveralBlocks) {
   check({1, 1, 130, 70, {9, 9}, {3, 3}, {2, 2}});
   check({1, 1, 600, 150, {3, 5}, {1, 1}, {1, 1}, {0, 0}});
   check({2, 1, 3, 20, {40, 40}, {7, 7}, {2, 2}, {3, 3}});
+}
+
+TEST(Convolution, LongRowsOfFewChannels) {
+  check({2, 1, 3, 20, {9, 55}, {7, 7}, {2, 2}, {3, 3}});
+  check({1, 1, 1, 32, {1, 703}, {1, 10}, {1, 5}, {1, 0}});
 }
 
 TEST(Convolution, WinogradWithFewAndManyTiles) {

@@ -77,6 +77,7 @@ def _substitute_for(kind: str) -> None:
         # Only on other devices does autocast change the dtype, and it does so further down.
         if (
             x.dim() != axes + 2
+            or not torch_internals.are_plain_tensors(x)
             or (size is None) == (scales is None)
             or len(given) != axes
             or (x.device.type != "cpu" and torch.is_autocast_enabled(x.device.type))

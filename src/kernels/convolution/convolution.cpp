@@ -1,5 +1,6 @@
 // The convolution operators. Operands have PyTorch's shapes; images come out channels-last.
 #include "kernels/convolution/problem.h"
+#include "types/depthwise.h"
 
 namespace ortbridge::kernels {
 namespace {
@@ -16,6 +17,8 @@ std::vector<std::pair<int64_t, int64_t>> axis_taps(const Convolution& c, int axi
       taps.emplace_back(k, (remainder - offset) / c.window.stride[axis]);
     }
   }
+  // The input is read in the order of memory.
+  if (c.transposed) std::reverse(taps.begin(), taps.end());
   return taps;
 }
 
@@ -48,9 +51,9 @@ class ConvolutionKernel : public Kernel {
  protected:
   // Sets the sizes of the filter from those of one group.
   void size_filter(Convolution& c, int64_t columns, int64_t depth) const {
-    c.depthwise = groups_ > 1 && columns == 1 && depth == 1;
+    c.depthwise = is_depthwise(groups_, columns, depth) ? columns : 0;
     c.filter.groups = c.depthwise ? 1 : groups_;
-    c.filter.columns = c.depthwise ? groups_ : columns;
+    c.filter.columns = c.depthwise ? Dims{groups_, columns}.product() : columns;
     c.filter.depth = depth;
     c.filter.taps = Dims(c.kernel).product();
     require(c.filter.taps > 0, "the kernel must not be empty");
@@ -70,11 +73,18 @@ class ConvolutionKernel : public Kernel {
     const int64_t sizes[2] = {weight.shape[0] / groups_, weight.shape[1]};
     const int column_axis = transposed_ ? 1 : 0;
     size_filter(c, sizes[column_axis], sizes[1 - column_axis]);
-    c.filter.data = weight.as<float>();
-    c.filter.group_stride = sizes[0] * weight.strides[0];
-    c.filter.column_stride = weight.strides[c.depthwise ? 0 : column_axis];
-    c.filter.depth_stride = weight.strides[1 - column_axis];
-    c.filter.tap_stride = weight.strides[-1];
+    Tensor view{weight.data,
+                weight.dtype,
+                {groups_, sizes[column_axis], c.filter.depth, c.filter.taps},
+                {sizes[0] * weight.strides[0], weight.strides[column_axis],
+                 weight.strides[1 - column_axis], weight.strides[-1]}};
+    // The columns of all groups must lie evenly apart.
+    if (c.depthwise > 1) view = context.dense(view);
+    c.filter.data = view.as<float>();
+    c.filter.group_stride = view.strides[0];
+    c.filter.column_stride = view.strides[c.depthwise == 1 ? 0 : 1];
+    c.filter.depth_stride = view.strides[2];
+    c.filter.tap_stride = view.strides[3];
     return c;
   }
 
@@ -103,7 +113,7 @@ class PackFilter : public ConvolutionKernel {
   }
 };
 
-// Conv(x, weight, bias?, residual?, output sizes if transposed), clamped to `low` and `high`.
+// Conv(x, weight, bias?, residual?, output sizes if transposed, gate?), with `low` and `high`.
 // With `packed_channels`, the number of output channels, the weight comes from PackFilter.
 class Conv : public ConvolutionKernel {
  public:
@@ -126,6 +136,7 @@ class Conv : public ConvolutionKernel {
     c.epilogue = epilogue(context, c.output);
     if (c.output.pixels() == 0 || channels == 0) return;
     if (c.depthwise) return convolve_depthwise(context, c);
+    if (suits_long_rows(c)) return convolve_long_rows(context, c);
     if (suits_winograd(c) && convolve_by_winograd(context, c)) return;
     convolve_directly(context, c);
   }
@@ -153,12 +164,15 @@ class Conv : public ConvolutionKernel {
               " values, not ", bias.shape[0]);
       result.bias = bias.as<float>();
     }
-    if (context.has_input(3)) {
-      const Image residual = input_image(context, 3, window_.axes);
-      require(residual.has_shape_of(output), "the residual must have the output's sizes, not ",
-              context.input(3).shape);
-      result.residual = residual.data;
-    }
+    const auto like_output = [&](int index) -> const float* {
+      if (!context.has_input(index)) return nullptr;
+      const Image image = input_image(context, index, window_.axes);
+      require(image.has_shape_of(output), "input ", index, " must have the output's sizes, not ",
+              context.input(index).shape);
+      return image.data;
+    };
+    result.residual = like_output(3);
+    result.gate = like_output(5);
     return result;
   }
 
@@ -187,6 +201,8 @@ class ConvWeightGrad : public ConvolutionKernel {
       std::fill_n(gradient, shape.product(), 0.0F);
     } else if (c.depthwise) {
       weight_gradient_depthwise(context, c, gradient);
+    } else if (suits_long_rows(c)) {
+      weight_gradient_of_long_rows(context, c, gradient);
     } else if (!suits_winograd(c) || !weight_gradient_by_winograd(context, c, gradient)) {
       weight_gradient_directly(context, c, gradient);
     }

@@ -1,4 +1,7 @@
-// Convolution in which each channel has a filter of its own. A vector holds adjacent channels.
+// Convolution whose groups have one channel each, or a few. A vector holds adjacent output
+// channels. With a few, each of a group's input channels counts as one more tap.
+#include <bit>
+
 #include "kernels/convolution/problem.h"
 #include "kernels/convolution/worker_buffers.h"
 #include "kernels/simd.h"
@@ -7,7 +10,7 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "kernels/image/lanes-inl.h"
+#include "kernels/convolution/epilogue-inl.h"
 
 #ifndef ORTBRIDGE_DEPTHWISE_ROWS
 #define ORTBRIDGE_DEPTHWISE_ROWS
@@ -19,6 +22,7 @@ struct RowTap {
   int64_t input;   // From the input's start, for point 0 of the row.
   int64_t weight;  // From the panel's start.
   Range inside;    // The points at which it lies inside the image.
+  int64_t member;  // Which input channel of each group it reads.
 };
 
 // Some points of one row of a phase.
@@ -50,8 +54,11 @@ void for_each_row(const Convolution& c, const Phase& phase, Range points,
     for (size_t t = 0; t < phase.taps.size(); ++t) {
       const Axes at = phase.input_at(point.at, phase.taps[t].offset);
       if (!c.input.contains(0, at[0]) || !c.input.contains(1, at[1])) continue;
-      row.taps.push_back(
-          {c.input.offset(point.sample, at), phase.taps[t].index * kPanelWidth, inside[t]});
+      for (int64_t member = 0; member < c.filter.depth; ++member) {
+        row.taps.push_back({c.input.offset(point.sample, at),
+                            (phase.taps[t].index * c.filter.depth + member) * kPanelWidth,
+                            inside[t], member});
+      }
     }
     visit(row);
   }
@@ -69,37 +76,68 @@ using namespace lanes;
 
 constexpr int kPoints = 7;
 
-HWY_INLINE int64_t lane_offset(int64_t channel, int64_t taps) {
-  return channel / kPanelWidth * taps * kPanelWidth + channel % kPanelWidth;
-}
+// Loads the inputs that the output channels from `channel` on read at a tap.
+template <bool Single>
+class Inputs {
+ public:
+  Inputs(const Convolution& c, int64_t channel)
+      : first_(Single ? channel : channel / c.depthwise * c.filter.depth),
+        data_(c.input.data + first_),
+        channels_(c.input.channels) {
+    if (Single) return;
+    const auto group =
+        hn::ShiftRightSame(hn::Iota(Indices(), 0), std::countr_zero<uint64_t>(c.depthwise));
+    groups_ = hn::Mul(group, hn::Set(Indices(), c.filter.depth));
+  }
+
+  HWY_INLINE auto at(const RowTap& tap) const {
+    const int64_t skip = Single ? 0 : tap.member & -kLanes;
+    const auto order =
+        hn::IndicesFromVec(Tag(), hn::Add(groups_, hn::Set(Indices(), tap.member - skip)));
+    return [order, data = data_ + skip, start = tap.input,
+            left = Single ? kLanes : channels_ - first_ - skip](int64_t offset) HWY_ATTR {
+      const Vector loaded = load(data + (start + offset), left);
+      return Single ? loaded : hn::TableLookupLanes(loaded, order);
+    };
+  }
+
+ private:
+  using Indices = hn::RebindToSigned<Tag>;
+  int64_t first_;
+  const float* data_;
+  int64_t channels_;
+  hn::Vec<Indices> groups_ = hn::Zero(Indices());
+};
 
 // kPoints points from `first`, of which those past the row's end are not written.
-template <bool Whole>
+// `Single` says that the vector is full and that each group has one channel.
+template <bool Single>
 HWY_INLINE void convolve_points(const Convolution& c, const Row& row, int64_t first,
                                 int64_t channel) {
-  const int64_t left = Whole ? kLanes : c.input.channels - channel;
+  const int64_t left = Single ? kLanes : c.output.channels - channel;
   const int64_t step = row.input_step;
   const ConvEpilogue epilogue = c.epilogue;
-  const float* weights = c.filter.data + lane_offset(channel, c.filter.taps);
-  const float* input = c.input.data + channel;
+  const float* weights = c.filter.data +
+                         c.filter.block_size(channel / kPanelWidth * kPanelWidth, c.filter.depth) +
+                         channel % kPanelWidth;
+  const Inputs<Single> inputs(c, channel);
   Vector sums[kPoints];
 #pragma GCC unroll 7
   for (Vector& sum : sums) sum = epilogue.bias ? load(epilogue.bias + channel, left) : splat(0);
   for (const RowTap& tap : row.taps) {
     const Vector weight = load(weights + tap.weight);
-    const int64_t at = tap.input + first * step;
+    const auto input = inputs.at(tap);
     const int64_t begin = tap.inside.first - first;
     const int64_t end = tap.inside.end() - first;
     if (begin <= 0 && end >= kPoints) {
 #pragma GCC unroll 7
       for (int p = 0; p < kPoints; ++p)
-        sums[p] = hn::MulAdd(load(input + (at + p * step), left), weight, sums[p]);
+        sums[p] = hn::MulAdd(input((first + p) * step), weight, sums[p]);
       continue;
     }
 #pragma GCC unroll 7
     for (int p = 0; p < kPoints; ++p) {
-      if (p >= begin && p < end)
-        sums[p] = hn::MulAdd(load(input + (at + p * step), left), weight, sums[p]);
+      if (p >= begin && p < end) sums[p] = hn::MulAdd(input((first + p) * step), weight, sums[p]);
     }
   }
   const int64_t count = row.points.end() - first;
@@ -109,9 +147,35 @@ HWY_INLINE void convolve_points(const Convolution& c, const Row& row, int64_t fi
 #pragma GCC unroll 7
   for (int p = 0; p < kPoints; ++p, at += output_step) {
     if (p >= count) break;
-    if (epilogue.residual) sums[p] = hn::Add(sums[p], load(epilogue.residual + at, left));
-    store(clamp(sums[p], splat(epilogue.low), splat(epilogue.high)), output + at, left);
+    store(finish(epilogue, sums[p], at, left), output + at, left);
   }
+}
+
+template <bool Single>
+HWY_INLINE void sum_points(const Convolution& c, const Row& row, int64_t channel, float* sums) {
+  const int64_t channels = c.output.channels;
+  const int64_t left = Single ? kLanes : channels - channel;
+  const int64_t step = row.input_step;
+  const float* dy = c.output.data + row.output + channel;
+  const Inputs<Single> inputs(c, channel);
+  for (const RowTap& tap : row.taps) {
+    const auto input = inputs.at(tap);
+    const int64_t end = std::min(row.points.end(), tap.inside.end());
+    const auto add = [&](int64_t p, Vector sum) HWY_ATTR {
+      return hn::MulAdd(input(p * step), load(dy + p * channels, left), sum);
+    };
+    Vector even = splat(0);
+    Vector odd = splat(0);
+    int64_t p = std::max(row.points.first, tap.inside.first);
+    for (; p + 1 < end; p += 2) even = add(p, even), odd = add(p + 1, odd);
+    if (p < end) even = add(p, even);
+    float* to = sums + tap.weight * ceil_div(channels, kPanelWidth) + channel;
+    store(hn::Add(load(to), hn::Add(even, odd)), to);
+  }
+}
+
+HWY_INLINE int64_t single_channels(const Convolution& c) {
+  return c.depthwise == 1 ? c.output.channels / kLanes * kLanes : 0;
 }
 
 }  // namespace
@@ -119,36 +183,18 @@ HWY_INLINE void convolve_points(const Convolution& c, const Row& row, int64_t fi
 void convolve_row(const Convolution& c, const Row& row) {
   for (int64_t first = row.points.first; first < row.points.end(); first += kPoints) {
     int64_t channel = 0;
-    for (; channel + kLanes <= c.input.channels; channel += kLanes)
+    for (; channel < single_channels(c); channel += kLanes)
       convolve_points<true>(c, row, first, channel);
-    if (channel < c.input.channels) convolve_points<false>(c, row, first, channel);
+    for (; channel < c.output.channels; channel += kLanes)
+      convolve_points<false>(c, row, first, channel);
   }
 }
 
-// Adds to `sums`, which is [tap, channels rounded up to 16].
+// Adds to `sums`, which is [tap, member, channels rounded up to 16].
 void sum_row(const Convolution& c, const Row& row, float* sums) {
-  const int64_t channels = c.input.channels;
-  const int64_t panels = ceil_div(channels, kPanelWidth);
-  const int64_t step = row.input_step;
-  for (int64_t channel = 0; channel < channels; channel += kLanes) {
-    const int64_t left = channels - channel;
-    const float* x = c.input.data + channel;
-    const float* dy = c.output.data + row.output + channel;
-    for (const RowTap& tap : row.taps) {
-      const int64_t end = std::min(row.points.end(), tap.inside.end());
-      const auto add = [&](int64_t p, Vector sum) HWY_ATTR {
-        return hn::MulAdd(load(x + (tap.input + p * step), left), load(dy + p * channels, left),
-                          sum);
-      };
-      Vector even = splat(0);
-      Vector odd = splat(0);
-      int64_t p = std::max(row.points.first, tap.inside.first);
-      for (; p + 1 < end; p += 2) even = add(p, even), odd = add(p + 1, odd);
-      if (p < end) even = add(p, even);
-      float* to = sums + tap.weight * panels + channel;
-      store(hn::Add(load(to), hn::Add(even, odd)), to);
-    }
-  }
+  int64_t channel = 0;
+  for (; channel < single_channels(c); channel += kLanes) sum_points<true>(c, row, channel, sums);
+  for (; channel < c.output.channels; channel += kLanes) sum_points<false>(c, row, channel, sums);
 }
 
 }  // namespace ortbridge::kernels::HWY_NAMESPACE
@@ -161,7 +207,7 @@ void convolve_depthwise(Context& context, const Convolution& problem) {
   Convolution c = problem;
   c.filter = problem.filter.pack(context);
   for (const Phase& phase : c.phases()) {
-    const int64_t cost = c.input.channels * (1 + phase.taps.size() / 4);
+    const int64_t cost = c.output.channels * (1 + phase.taps.size() * c.filter.depth / 4);
     context.parallel_ranges(
         c.output.batch * volume(phase.count), cost, [&](int64_t begin, int64_t end, int) {
           for_each_row(c, phase, {begin, end - begin},
@@ -173,8 +219,8 @@ void convolve_depthwise(Context& context, const Convolution& problem) {
 void weight_gradient_depthwise(Context& context, const Convolution& c, float* gradient) {
   constexpr int64_t kLeastPoints = 32;
   const Phase phase = c.phases()[0];
-  const int64_t taps = c.filter.taps;
-  const int64_t width = round_up(c.input.channels, kPanelWidth);
+  const int64_t taps = c.filter.taps * c.filter.depth;
+  const int64_t width = round_up(c.output.channels, kPanelWidth);
   const Range pixels{0, c.output.pixels()};
   const int64_t step = std::max(kLeastPoints, ceil_div(pixels.count, wanted_tasks(context)));
   const int64_t parts = ceil_div(pixels.count, step);
@@ -186,7 +232,8 @@ void weight_gradient_depthwise(Context& context, const Convolution& c, float* gr
                  [&](const Row& row) { ORTBRIDGE_DISPATCH(sum_row)(c, row, mine); });
   });
   add_parts(sums, taps * width, parts, taps * width);
-  unpack_filter({sums, width, 0}, c.input.channels, 1, taps, gradient, taps);
+  unpack_filter({sums, c.filter.depth * width, width}, c.output.channels, c.filter.depth,
+                c.filter.taps, gradient, taps);
 }
 
 }  // namespace ortbridge::kernels

@@ -133,12 +133,20 @@ class DirectConvolution {
                             .addend = i == 0 ? bias : sums + j,
                             .addend_stride = i == 0 ? 0 : stride,
                             .segments = segments};
-        if (last && epilogue.residual && !scattered()) {
-          product.upcoming = {epilogue.residual + (sums + j - c_.output.data), points.count,
-                              some.count, stride};
+
+        const float* operand = epilogue.residual ? epilogue.residual : epilogue.gate;
+        if (last && operand && !scattered()) {
+          product.upcoming = {operand + (sums + j - c_.output.data), points.count, some.count,
+                              stride};
+        } else if (j + kTileColumns < columns.count) {
+          product.upcoming =
+              filter_.memory(group, columns.piece(j / kTileColumns + 1, kTileColumns), channels);
+        } else if (!last) {
+          product.upcoming =
+              filter_.memory(group, columns.piece(0, kTileColumns), depth.piece(i + 1, step));
         }
         multiply(product);
-        if (last && (scattered() || epilogue.residual || epilogue.clamps())) {
+        if (last && (scattered() || !epilogue.is_only_bias())) {
           finish_points(epilogue, c_.output, phase, points, {first_output + j, some.count},
                         {sums + j, stride});
         }
@@ -211,12 +219,13 @@ void weight_gradient_directly(Context& context, const Convolution& c, float* gra
       multiply({.rows = f.taps * channels.count,
                 .columns = round_up(columns.count, kPanelWidth),
                 .depth = points.count,
-                .a = patches.gather(points, channels, rows[worker]).transposed(),
+                .a = patches.copy(points, channels, rows[worker]).transposed(),
                 .b = pack_panels(dy, points.count, columns.count, panels[worker]),
                 .c = sums,
                 .c_stride = column_step,
                 .addend = i == 0 ? nullptr : sums,
-                .addend_stride = column_step});
+                .addend_stride = column_step,
+                .upcoming = patches.memory(part.piece(i + 1, step), channels)});
     }
     if (parts == 1) write(block.at, sums);
   });

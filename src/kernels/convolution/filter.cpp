@@ -127,6 +127,18 @@ FilterBlock Filter::block(int64_t group, Range some, Range channels, float* buff
   return result;
 }
 
+Upcoming Filter::memory(int64_t group, Range some, Range channels) const {
+  if (packed) {
+    return {block(group, some, channels, nullptr).data, ceil_div(some.count, kPanelWidth) * taps,
+            channels.count * kPanelWidth, depth * kPanelWidth};
+  }
+  const float* first =
+      data + group * group_stride + some.first * column_stride + channels.first * depth_stride;
+  if (depth_stride == taps) return {first, some.count, channels.count * taps, column_stride};
+  if (column_stride == taps) return {first, channels.count, some.count * taps, depth_stride};
+  return {};
+}
+
 Filter Filter::pack(Context& context, float* target) const {
   if (packed) return *this;
   const int64_t panels = ceil_div(columns, kPanelWidth);

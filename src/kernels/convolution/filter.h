@@ -51,6 +51,8 @@ struct Filter {
   // Some columns, from a multiple of 16, and some input channels. Unless the filter is packed,
   // they are copied to `buffer`, which holds block_size floats.
   FilterBlock block(int64_t group, Range columns, Range channels, float* buffer) const;
+  // What `block` reads, as runs of floats. It is empty if it has no such simple form.
+  Upcoming memory(int64_t group, Range columns, Range channels) const;
   // Packs all of the filter into `target`, or into scratch memory if that is null.
   Filter pack(Context& context, float* target = nullptr) const;
 };

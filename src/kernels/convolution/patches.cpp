@@ -6,7 +6,7 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "kernels/image/lanes-inl.h"
+#include "kernels/convolution/epilogue-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace ortbridge::kernels::HWY_NAMESPACE {
@@ -27,6 +27,9 @@ void gather_patches(const Patches& patches, Range points, Range channels, float*
   const Phase& phase = patches.phase;
   const int64_t row_size = patches.row_size(channels.count);
   const float* data = image.data + channels.first;
+  // Masked loads are slow. Up to here, whole vectors stay inside the image.
+  const int64_t last_unmasked =
+      image.pixels() * image.channels - image.offset(0, patches.highest) - image.channels - kLanes;
   Cursor point(phase.count, points.first);
   for (int64_t row = 0; row < points.count; ++row, point.advance()) {
     float* to = buffer + row * row_size;
@@ -44,11 +47,16 @@ void gather_patches(const Patches& patches, Range points, Range channels, float*
       continue;
     }
     const int64_t base = image.offset(point.sample, phase.input_at(point.at));
-    if (channels.count == image.channels) {
-      for (const Patches::Run run : patches.runs)
-        to = append(data + (base + run.offset), run.taps * channels.count, to);
+    if (channels.count == image.channels && base <= last_unmasked) {
+      for (const Patches::Run run : patches.runs) {
+        const float* from = data + (base + run.offset);
+        const int64_t count = run.taps * channels.count;
+        for (int64_t i = 0; i < count; i += kLanes) store(load(from + i), to + i);
+        to += count;
+      }
       continue;
     }
+
     for (const Patches::Run run : patches.runs) {
       for (int64_t tap = 0; tap < run.taps; ++tap)
         to = append(data + (base + run.offset + tap * image.channels), channels.count, to);
@@ -58,17 +66,21 @@ void gather_patches(const Patches& patches, Range points, Range channels, float*
 
 void finish_rows(ConvEpilogue epilogue, Image output, const Phase& phase, Range points,
                  Range channels, Matrix sums) {
-  const Vector low = splat(epilogue.low);
-  const Vector high = splat(epilogue.high);
-  Cursor point(phase.count, points.first);
-  for (int64_t row = 0; row < points.count; ++row, point.advance()) {
-    const int64_t pixel = output.offset(point.sample, phase.output_at(point.at)) + channels.first;
-    const float* from = sums.from(row, 0).data;
-    for (int64_t i = 0; i < channels.count; i += kLanes) {
-      const int64_t left = channels.count - i;
-      Vector value = load(from + i, left);
-      if (epilogue.residual) value = hn::Add(value, load(epilogue.residual + pixel + i, left));
-      store(clamp(value, low, high), output.data + pixel + i, left);
+  const int64_t step = phase.step[2] * output.channels;
+  for (int64_t row = 0; row < points.count;) {
+    const Cursor point(phase.count, points.first + row);
+    int64_t pixel = output.offset(point.sample, phase.output_at(point.at)) + channels.first;
+    const int64_t end = phase.step == Axes{1, 1, 1}
+                            ? points.count
+                            : std::min(points.count, row + phase.count[2] - point.at[2]);
+    for (; row < end; ++row, pixel += step) {
+      const float* from = sums.from(row, 0).data;
+      int64_t i = 0;
+      for (; i + kLanes <= channels.count; i += kLanes)
+        store(finish(epilogue, load(from + i), pixel + i, kLanes), output.data + pixel + i);
+      if (const int64_t left = channels.count - i; left > 0)
+        store(finish(epilogue, load(from + i, left), pixel + i, left), output.data + pixel + i,
+              left);
     }
   }
 }
@@ -100,6 +112,26 @@ Patches::Patches(const Image& image, const Phase& phase) : image(image), phase(p
 
 Matrix Patches::gather(Range points, Range channels, float* buffer) const {
   if (in_place_) return Matrix{image.data, image.channels}.from(points.first, channels.first);
+  return copy(points, channels, buffer);
+}
+
+Upcoming Patches::memory(Range points, Range channels) const {
+  if (points.count <= 0) return {};
+  const auto pixel = [&](int64_t index, const Axes& offset) {
+    const Cursor point(phase.count, index);
+    return std::clamp<int64_t>(
+        image.offset(point.sample, phase.input_at(point.at, offset)) / image.channels, 0,
+        image.pixels());
+  };
+  const int64_t first = pixel(points.first, lowest);
+  const int64_t count = pixel(points.end() - 1, highest) - first + 1;
+  // Most of so many pixels would not be read.
+  if (count > points.count * std::ssize(phase.taps)) return {};
+  return {image.data + first * image.channels + channels.first, count, channels.count,
+          image.channels};
+}
+
+Matrix Patches::copy(Range points, Range channels, float* buffer) const {
   ORTBRIDGE_DISPATCH(gather_patches)(*this, points, channels, buffer);
   return {buffer, row_size(channels.count)};
 }

@@ -11,15 +11,17 @@ class Patches {
  public:
   Patches(const Image& image, const Phase& phase);
 
-  // Whether the image is that matrix already, as for a 1x1 filter.
-  bool in_place() const { return in_place_; }
   // The floats that a row of `channels` channels takes in a buffer. It is an odd number of cache
   // lines, so that a walk down a column uses every set of the cache.
   int64_t row_size(int64_t channels) const {
     return (ceil_div(channels * phase.taps.size(), kPanelWidth) | 1) * kPanelWidth;
   }
   // `buffer` holds points.count rows and 16 floats more.
+  Matrix copy(Range points, Range channels, float* buffer) const;
+  // The same, but with no copy if the image is that matrix already, as for a 1x1 filter.
   Matrix gather(Range points, Range channels, float* buffer) const;
+  // Roughly what they read.
+  Upcoming memory(Range points, Range channels) const;
 
   // Taps that are neighbours in memory, `offset` floats from the point.
   struct Run {
@@ -37,7 +39,7 @@ class Patches {
   bool in_place_ = false;
 };
 
-// Applies the residual and the clamp to `sums`, a row for each point, and writes their pixels.
+// Applies the epilogue, but for the bias, to `sums`, a row for each point, and writes their pixels.
 void finish_points(const ConvEpilogue& epilogue, const Image& output, const Phase& phase,
                    Range points, Range channels, const Matrix& sums);
 

@@ -9,14 +9,17 @@
 
 namespace ortbridge::kernels {
 
-// output = clamp(sum + bias + residual, low, high).
+// output = clamp(sum + bias + residual, low, high), or 0 where gate <= 0, as in ReLU's gradient.
 struct ConvEpilogue {
   const float* bias = nullptr;
   const float* residual = nullptr;
+  const float* gate = nullptr;
   float low = -std::numeric_limits<float>::infinity();
   float high = std::numeric_limits<float>::infinity();
 
-  bool clamps() const { return low != ConvEpilogue().low || high != ConvEpilogue().high; }
+  bool is_only_bias() const {
+    return !residual && !gate && low == ConvEpilogue().low && high == ConvEpilogue().high;
+  }
 };
 
 struct Tap {
@@ -50,9 +53,10 @@ struct Convolution {
   Image input;
   // For the weight gradient this is the output's gradient, and `filter` has only sizes.
   Image output;
-  // A depthwise filter is one group of depth 1, with a column for each channel.
+  // A depthwise filter is stored as one group, with a column for each output channel.
   Filter filter;
-  bool depthwise = false;
+  // The output channels of each group if the convolution is depthwise, or else 0.
+  int64_t depthwise = 0;
   ConvEpilogue epilogue;
 
   std::vector<Phase> phases() const;
@@ -60,6 +64,10 @@ struct Convolution {
 
 void convolve_directly(Context& context, const Convolution& problem);
 void weight_gradient_directly(Context& context, const Convolution& problem, float* gradient);
+
+bool suits_long_rows(const Convolution& problem);
+void convolve_long_rows(Context& context, const Convolution& problem);
+void weight_gradient_of_long_rows(Context& context, const Convolution& problem, float* gradient);
 
 void convolve_depthwise(Context& context, const Convolution& problem);
 void weight_gradient_depthwise(Context& context, const Convolution& problem, float* gradient);

@@ -16,9 +16,17 @@ constexpr int64_t kSharedFloats = int64_t{1} << 20;
 
 Range all_tiles(const Convolution& c) { return {0, c.output.batch * volume(tile_grid(c))}; }
 
-// sums[position] (+)= a[position] @ b[position], while the next position's `streamed` is fetched.
+// The share of `memory` that is fetched behind the product at one position.
+Upcoming share(Upcoming memory, int64_t position) {
+  const int64_t first = memory.runs * position / kPositions;
+  memory.data += first * memory.stride;
+  memory.runs = memory.runs * (position + 1) / kPositions - first;
+  return memory;
+}
+
+// sums[position] (+)= a[position] @ b[position].
 void multiply_spectra(const Spectrum& a, const Spectrum& b, const Spectrum& sums, int64_t rows,
-                      int64_t depth, int64_t columns, bool add, const Spectrum& streamed) {
+                      int64_t depth, int64_t columns, bool add, const Upcoming& upcoming) {
   for (int64_t p = 0; p < kPositions; ++p) {
     multiply({.rows = rows,
               .columns = round_up(columns, kPanelWidth),
@@ -30,13 +38,13 @@ void multiply_spectra(const Spectrum& a, const Spectrum& b, const Spectrum& sums
               .addend = add ? sums.at(p) : nullptr,
               .addend_stride = sums.width,
               .scale = scale_at(p),
-              .upcoming = {streamed.at(p + 1), 1, streamed.position_stride, 0}});
+              .upcoming = share(upcoming, p)});
   }
 }
 
 // Many tiles and few weights: a task takes a few tiles from input to output.
 bool convolve_with_shared_filter(Context& context, const Convolution& c) {
-  constexpr int64_t kTiles = 24;
+  constexpr int64_t kTiles = 18;
   constexpr int64_t kChannels = 16;
   const Filter& f = c.filter;
   const Range columns{0, f.columns};
@@ -57,7 +65,7 @@ bool convolve_with_shared_filter(Context& context, const Convolution& c) {
 
   const Range tiles = all_tiles(c);
   const int64_t tasks = round_up(ceil_div(tiles.count, kTiles), context.workers());
-  const int64_t step = ceil_div(tiles.count, tasks);
+  const int64_t step = round_up(ceil_div(tiles.count, tasks), kTileRows);
   const Spectrum input = Spectrum::of(step, f.depth);
   const Spectrum sum = Spectrum::of(step, column_step);
   const WorkerBuffers inputs(context, input.size());
@@ -70,7 +78,8 @@ bool convolve_with_shared_filter(Context& context, const Convolution& c) {
       const Range some = columns.piece(j, column_step);
       const Spectrum b = filter.on(filters + j * filter.size());
       multiply_spectra(input.on(inputs[worker]), b, sum.on(sums[worker]), mine.count, f.depth,
-                       some.count, false, b);
+                       some.count, false,
+                       Upcoming{b.at(1), kPositions, b.position_stride, b.position_stride});
       if (!restore_output(c, mine, some, sum.on(sums[worker]))) finite = false;
     }
   });
@@ -138,9 +147,15 @@ bool convolve_with_shared_input(Context& context, const Convolution& c) {
         const Range channels = inputs.channels(i);
         transform_filter(f.block(0, some, channels, weights[worker]), channels.count, some.count,
                          c.transposed, filter.on(filters[worker]));
+        // After the last block, this worker is likely to take the task that is one round on.
+        const bool last = i + 1 == inputs.blocks();
+        const Range next =
+            last ? Range{0, f.columns}.piece((task + context.workers()) % column_blocks, kColumns)
+                 : some;
+        const Upcoming upcoming = f.memory(0, next, inputs.channels(last ? 0 : i + 1));
         const Spectrum a = inputs.spectrum(i, mine.first - wave.first);
         multiply_spectra(a, filter.on(filters[worker]), sum.on(sums[worker]), mine.count,
-                         channels.count, some.count, i > 0, a);
+                         channels.count, some.count, i > 0, upcoming);
       }
       if (!restore_output(c, mine, some, sum.on(sums[worker]))) finite = false;
     });
@@ -180,16 +195,17 @@ class WeightGradient {
     context_.parallel_for(blocks, [&](int64_t block, int worker) {
       const Spectrum sum = sum_.on(sums + (by_block_ ? worker : block) * sum_.size());
       for (int64_t p = 0; by_block_ && p < kPositions; ++p)
-        add_up(block, p, tiles_.count, false, sum);
+        add_up(block, p, tiles_.count, false, sum, share(target(block), p));
       write(block, sum, taps_[worker]);
     });
     return finite_;
   }
 
  private:
-  static constexpr int64_t kWaveTiles = 128;
+  static constexpr int64_t kWaveTiles = 96;
 
-  void add_up(int64_t block, int64_t position, int64_t tiles, bool add, const Spectrum& sum) const {
+  void add_up(int64_t block, int64_t position, int64_t tiles, bool add, const Spectrum& sum,
+              const Upcoming& upcoming = {}) const {
     const int64_t i = block % inputs_.blocks();
     const int64_t j = block / inputs_.blocks();
     multiply({.rows = inputs_.channels(i).count,
@@ -201,17 +217,24 @@ class WeightGradient {
               .c_stride = sum.width,
               .addend = add ? sum.at(position) : nullptr,
               .addend_stride = sum.width,
-              .scale = scale_at(position)});
+              .scale = scale_at(position),
+              .upcoming = upcoming});
+  }
+
+  // Where a block's gradient goes: a run for each output channel.
+  Upcoming target(int64_t block) const {
+    const Range channels = inputs_.channels(block % inputs_.blocks());
+    const Range columns = gradients_.channels(block / inputs_.blocks());
+    const int64_t stride = c_.filter.depth * kTaps;
+    return {gradient_ + columns.first * stride + channels.first * kTaps, columns.count,
+            channels.count * kTaps, stride};
   }
 
   void write(int64_t block, const Spectrum& sum, float* buffer) {
-    const Range channels = inputs_.channels(block % inputs_.blocks());
-    const Range columns = gradients_.channels(block / inputs_.blocks());
-    const int64_t depth = c_.filter.depth;
+    const Upcoming to = target(block);
     const FilterSums taps{buffer, sum.width, kTaps * sum.width};
-    if (!restore_filter(sum, channels.count, columns.count, taps)) finite_ = false;
-    unpack_filter(taps, columns.count, channels.count, kTaps,
-                  gradient_ + (columns.first * depth + channels.first) * kTaps, depth * kTaps);
+    if (!restore_filter(sum, to.length / kTaps, to.runs, taps)) finite_ = false;
+    unpack_filter(taps, to.runs, to.length / kTaps, kTaps, const_cast<float*>(to.data), to.stride);
   }
 
   Context& context_;

@@ -6,7 +6,7 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "kernels/image/lanes-inl.h"
+#include "kernels/convolution/epilogue-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace ortbridge::kernels::HWY_NAMESPACE {
@@ -183,9 +183,7 @@ bool spectrum_to_output(const Convolution& c, Range tiles, Range channels, const
         for (int i = 0; i < kTile; ++i, at += row_stride) {
           if (i >= rows) break;
           tainted = taint(tainted, column[i]);
-          Vector value = hn::Add(column[i], bias);
-          if (epilogue.residual) value = hn::Add(value, load(epilogue.residual + at, count));
-          store(clamp(value, splat(epilogue.low), splat(epilogue.high)), image.data + at, count);
+          store(finish(epilogue, hn::Add(column[i], bias), at, count), image.data + at, count);
         }
       });
     }

@@ -44,12 +44,6 @@ HWY_INLINE void store(Vector value, float* to, int64_t count) {
 }
 #endif
 
-// NaN passes through.
-HWY_INLINE Vector clamp(Vector value, Vector low, Vector high) {
-  value = hn::IfThenElse(hn::Lt(value, low), low, value);
-  return hn::IfThenElse(hn::Gt(value, high), high, value);
-}
-
 }  // namespace ortbridge::kernels::HWY_NAMESPACE::lanes
 HWY_AFTER_NAMESPACE();
 

@@ -4,12 +4,12 @@
 
 namespace ortbridge::conv {
 
-// The operands of "ortbridge.Conv". It has all of them, though some may be absent.
-enum Operand { kInput, kWeight, kBias, kResidual, kSizes };
+// The operands of "ortbridge.Conv". It has all before the gate, though some may be absent.
+enum Operand { kInput, kWeight, kBias, kResidual, kSizes, kGate };
 
 // Whether nothing has been fused behind the bias yet.
 inline bool is_linear(const Node& node) {
-  return !node.input(kResidual) && !node.has("low") && !node.has("high");
+  return !node.input(kResidual) && !node.input(kGate) && !node.has("low") && !node.has("high");
 }
 
 }  // namespace ortbridge::conv

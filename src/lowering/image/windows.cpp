@@ -8,15 +8,19 @@
 namespace ortbridge {
 
 bool is_channels_last(Value x) {
-  // An elementwise node takes the order of an operand of its own shape.
-  for (const Node* node = x.producer(); node != nullptr && node->is_primitive();) {
-    const auto same =
-        std::ranges::find_if(node->inputs, [&](Value v) { return v.shape() == x.shape(); });
-    if (same == node->inputs.end()) break;
-    x = *same;
-    node = x.producer();
+  // An elementwise node takes the order of its operands.
+  std::vector<Value> sources{x};
+  for (size_t i = 0; i < std::min<size_t>(sources.size(), 32); ++i) {
+    const Node* node = sources[i].producer();
+    if (node == nullptr || !node->is_primitive()) {
+      if (x.size(1) != 1 && window_of(sources[i]).strides[1] == 1) return true;
+      continue;
+    }
+    for (const Value operand : node->inputs) {
+      if (operand.shape() == x.shape()) sources.push_back(operand);
+    }
   }
-  return x.size(1) != 1 && window_of(x).strides[1] == 1;
+  return false;
 }
 
 Shape last_sizes(const Shape& shape, int axes) { return {shape.end() - axes, shape.end()}; }

@@ -1,0 +1,26 @@
+#if defined(ORTBRIDGE_CONV_EPILOGUE_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef ORTBRIDGE_CONV_EPILOGUE_INL_H
+#undef ORTBRIDGE_CONV_EPILOGUE_INL_H
+#else
+#define ORTBRIDGE_CONV_EPILOGUE_INL_H
+#endif
+
+#include "kernels/convolution/problem.h"
+#include "kernels/image/lanes-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace ortbridge::kernels::HWY_NAMESPACE::lanes {
+
+// All of the epilogue after the bias, for `count` outputs from offset `at`. NaN passes through.
+HWY_INLINE Vector finish(const ConvEpilogue& epilogue, Vector value, int64_t at, int64_t count) {
+  if (epilogue.residual) value = hn::Add(value, load(epilogue.residual + at, count));
+  value = hn::IfThenElse(hn::Lt(value, splat(epilogue.low)), splat(epilogue.low), value);
+  value = hn::IfThenElse(hn::Gt(value, splat(epilogue.high)), splat(epilogue.high), value);
+  if (!epilogue.gate) return value;
+  return hn::IfThenZeroElse(hn::Le(load(epilogue.gate + at, count), splat(0)), value);
+}
+
+}  // namespace ortbridge::kernels::HWY_NAMESPACE::lanes
+HWY_AFTER_NAMESPACE();
+
+#endif
