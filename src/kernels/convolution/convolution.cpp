@@ -180,10 +180,13 @@ class Conv : public ConvolutionKernel {
   ConvEpilogue epilogue_;
 };
 
-// ConvWeightGrad(x, the output's gradient, kernel sizes), in PyTorch's order.
+// ConvWeightGrad(x, the output's gradient, kernel sizes). With `channels_last`, the weight's second
+// axis comes out last.
 class ConvWeightGrad : public ConvolutionKernel {
  public:
-  using ConvolutionKernel::ConvolutionKernel;
+  explicit ConvWeightGrad(const Attributes& attributes)
+      : ConvolutionKernel(attributes),
+        channels_last_(attributes.integer("channels_last").value_or(0) != 0) {}
 
   void run(Context& context) const override {
     const int axes = window_.axes;
@@ -194,11 +197,14 @@ class ConvWeightGrad : public ConvolutionKernel {
             "an input of shape ", context.input(0).shape, " and a gradient of shape ",
             context.input(1).shape, " must share a batch and split into ", groups_, " groups");
     size_filter(c, c.output.channels / groups_, c.input.channels / groups_);
-    Dims shape{c.output.channels, c.filter.depth};
+    Dims shape{c.output.channels};
+    if (!channels_last_) shape.push_back(c.filter.depth);
     for (int a = 3 - axes; a < 3; ++a) shape.push_back(c.kernel[a]);
-    auto* gradient = context.output(0, DType::float32, shape).as<float>();
+    if (channels_last_) shape.push_back(c.filter.depth);
+    const FilterGradient gradient{context.output(0, DType::float32, shape).as<float>(),
+                                  c.filter.depth, c.filter.taps, channels_last_};
     if (shape.product() == 0 || c.output.pixels() == 0) {
-      std::fill_n(gradient, shape.product(), 0.0F);
+      std::fill_n(gradient.data, shape.product(), 0.0F);
     } else if (c.depthwise) {
       weight_gradient_depthwise(context, c, gradient);
     } else if (suits_long_rows(c)) {
@@ -207,6 +213,9 @@ class ConvWeightGrad : public ConvolutionKernel {
       weight_gradient_directly(context, c, gradient);
     }
   }
+
+ private:
+  bool channels_last_;
 };
 
 const Register<PackFilter> kPackFilter("PackFilter");

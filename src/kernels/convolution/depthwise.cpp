@@ -216,7 +216,8 @@ void convolve_depthwise(Context& context, const Convolution& problem) {
   }
 }
 
-void weight_gradient_depthwise(Context& context, const Convolution& c, float* gradient) {
+void weight_gradient_depthwise(Context& context, const Convolution& c,
+                               const FilterGradient& gradient) {
   constexpr int64_t kLeastPoints = 32;
   const Phase phase = c.phases()[0];
   const int64_t taps = c.filter.taps * c.filter.depth;
@@ -232,8 +233,8 @@ void weight_gradient_depthwise(Context& context, const Convolution& c, float* gr
                  [&](const Row& row) { ORTBRIDGE_DISPATCH(sum_row)(c, row, mine); });
   });
   add_parts(sums, taps * width, parts, taps * width);
-  unpack_filter({sums, c.filter.depth * width, width}, c.output.channels, c.filter.depth,
-                c.filter.taps, gradient, taps);
+  gradient.write({sums, c.filter.depth * width, width}, {0, c.output.channels},
+                 {0, c.filter.depth});
 }
 
 }  // namespace ortbridge::kernels

@@ -172,7 +172,8 @@ void convolve_directly(Context& context, const Convolution& problem) {
 }
 
 // A task sums one block of weights. If the blocks are few, the pixels are cut into parts too.
-void weight_gradient_directly(Context& context, const Convolution& c, float* gradient) {
+void weight_gradient_directly(Context& context, const Convolution& c,
+                              const FilterGradient& gradient) {
   constexpr int64_t kRows = 320;
   constexpr int64_t kColumns = 128;
   constexpr int64_t kPoints = 128;
@@ -199,11 +200,8 @@ void weight_gradient_directly(Context& context, const Convolution& c, float* gra
     return Range{at[0] * f.depth, f.depth}.piece(at[2], depth_step);
   };
   const auto write = [&](const Axes& at, float* sums) {
-    const Range columns = columns_of(at);
-    const int64_t channels = channels_of(at).count;
-    unpack_filter({sums, channels * column_step, column_step}, columns.count, channels, f.taps,
-                  gradient + (columns.first * f.depth + at[2] * depth_step) * f.taps,
-                  f.depth * f.taps);
+    const Range channels = Range{0, f.depth}.piece(at[2], depth_step);
+    gradient.write({sums, channels.count * column_step, column_step}, columns_of(at), channels);
   };
 
   context.parallel_for(parts * volume(blocks), [&](int64_t task, int worker) {

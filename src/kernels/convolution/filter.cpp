@@ -153,9 +153,22 @@ Filter Filter::pack(Context& context, float* target) const {
   return {target, groups, columns, depth, taps, true};
 }
 
-void unpack_filter(const FilterSums& sums, int64_t columns, int64_t channels, int64_t taps,
-                   float* target, int64_t stride) {
-  ORTBRIDGE_DISPATCH(unpack_sums)(sums, columns, channels, taps, target, stride);
+void FilterGradient::write(const FilterSums& sums, Range columns, Range channels) const {
+  const auto unpack = ORTBRIDGE_DISPATCH(unpack_sums);
+  const int64_t stride = depth * taps;
+  float* first = data + columns.first * stride;
+  if (!channels_last)
+    return unpack(sums, columns.count, channels.count, taps, first + channels.first * taps, stride);
+  for (int64_t tap = 0; tap < taps; ++tap) {
+    unpack({sums.data + tap * sums.tap_stride, 0, sums.channel_stride}, columns.count,
+           channels.count, 1, first + tap * depth + channels.first, stride);
+  }
+}
+
+Upcoming FilterGradient::memory(Range columns, Range channels) const {
+  const float* first = data + columns.first * depth * taps;
+  if (channels_last) return {first + channels.first, columns.count * taps, channels.count, depth};
+  return {first + channels.first * taps, columns.count, channels.count * taps, depth * taps};
 }
 
 void add_parts(float* first, int64_t size, int64_t parts, int64_t stride) {

@@ -64,9 +64,17 @@ struct FilterSums {
   int64_t channel_stride = 0;
 };
 
-// Writes sums to dense weights [column, input channel, tap], whose columns are `stride` apart.
-void unpack_filter(const FilterSums& sums, int64_t columns, int64_t channels, int64_t taps,
-                   float* target, int64_t stride);
+// Dense weights to be written: [column, input channel, tap], or [column, tap, input channel].
+struct FilterGradient {
+  float* data = nullptr;
+  int64_t depth = 0;
+  int64_t taps = 0;
+  bool channels_last = false;
+
+  void write(const FilterSums& sums, Range columns, Range channels) const;
+  // What `write` writes.
+  Upcoming memory(Range columns, Range channels) const;
+};
 
 // Adds `parts` arrays of `size` floats, a multiple of 16, that lie `stride` apart into the first.
 void add_parts(float* first, int64_t size, int64_t parts, int64_t stride);

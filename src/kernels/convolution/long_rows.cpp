@@ -107,7 +107,8 @@ void convolve_long_rows(Context& context, const Convolution& c) {
   });
 }
 
-void weight_gradient_of_long_rows(Context& context, const Convolution& c, float* gradient) {
+void weight_gradient_of_long_rows(Context& context, const Convolution& c,
+                                  const FilterGradient& gradient) {
   const Stretches stretches(context, c);
   const Filter& f = c.filter;
   const int64_t width = round_up(f.columns, kPanelWidth);
@@ -143,8 +144,7 @@ void weight_gradient_of_long_rows(Context& context, const Convolution& c, float*
     }
   });
   add_parts(all_sums, size, parts, size);
-  unpack_filter({all_sums, f.depth * width, width}, f.columns, f.depth, f.taps, gradient,
-                f.depth * f.taps);
+  gradient.write({all_sums, f.depth * width, width}, {0, f.columns}, {0, f.depth});
 }
 
 }  // namespace ortbridge::kernels

@@ -63,19 +63,23 @@ struct Convolution {
 };
 
 void convolve_directly(Context& context, const Convolution& problem);
-void weight_gradient_directly(Context& context, const Convolution& problem, float* gradient);
+void weight_gradient_directly(Context& context, const Convolution& problem,
+                              const FilterGradient& gradient);
 
 bool suits_long_rows(const Convolution& problem);
 void convolve_long_rows(Context& context, const Convolution& problem);
-void weight_gradient_of_long_rows(Context& context, const Convolution& problem, float* gradient);
+void weight_gradient_of_long_rows(Context& context, const Convolution& problem,
+                                  const FilterGradient& gradient);
 
 void convolve_depthwise(Context& context, const Convolution& problem);
-void weight_gradient_depthwise(Context& context, const Convolution& problem, float* gradient);
+void weight_gradient_depthwise(Context& context, const Convolution& problem,
+                               const FilterGradient& gradient);
 
 // Whether Winograd's algorithm applies and saves time.
 bool suits_winograd(const Convolution& problem);
 // These return false if they meet an infinity or a NaN, which they would spread over a whole tile.
 bool convolve_by_winograd(Context& context, const Convolution& problem);
-bool weight_gradient_by_winograd(Context& context, const Convolution& problem, float* gradient);
+bool weight_gradient_by_winograd(Context& context, const Convolution& problem,
+                                 const FilterGradient& gradient);
 
 }  // namespace ortbridge::kernels

@@ -166,7 +166,7 @@ bool convolve_with_shared_input(Context& context, const Convolution& c) {
 // The weight gradient is a sum over tiles of the input's spectrum times the gradient's.
 class WeightGradient {
  public:
-  WeightGradient(Context& context, const Convolution& c, float* gradient)
+  WeightGradient(Context& context, const Convolution& c, const FilterGradient& gradient)
       : context_(context),
         c_(c),
         gradient_(gradient),
@@ -195,7 +195,8 @@ class WeightGradient {
     context_.parallel_for(blocks, [&](int64_t block, int worker) {
       const Spectrum sum = sum_.on(sums + (by_block_ ? worker : block) * sum_.size());
       for (int64_t p = 0; by_block_ && p < kPositions; ++p)
-        add_up(block, p, tiles_.count, false, sum, share(target(block), p));
+        add_up(block, p, tiles_.count, false, sum,
+               share(gradient_.memory(columns(block), channels(block)), p));
       write(block, sum, taps_[worker]);
     });
     return finite_;
@@ -221,25 +222,18 @@ class WeightGradient {
               .upcoming = upcoming});
   }
 
-  // Where a block's gradient goes: a run for each output channel.
-  Upcoming target(int64_t block) const {
-    const Range channels = inputs_.channels(block % inputs_.blocks());
-    const Range columns = gradients_.channels(block / inputs_.blocks());
-    const int64_t stride = c_.filter.depth * kTaps;
-    return {gradient_ + columns.first * stride + channels.first * kTaps, columns.count,
-            channels.count * kTaps, stride};
-  }
+  Range channels(int64_t block) const { return inputs_.channels(block % inputs_.blocks()); }
+  Range columns(int64_t block) const { return gradients_.channels(block / inputs_.blocks()); }
 
   void write(int64_t block, const Spectrum& sum, float* buffer) {
-    const Upcoming to = target(block);
     const FilterSums taps{buffer, sum.width, kTaps * sum.width};
-    if (!restore_filter(sum, to.length / kTaps, to.runs, taps)) finite_ = false;
-    unpack_filter(taps, to.runs, to.length / kTaps, kTaps, const_cast<float*>(to.data), to.stride);
+    if (!restore_filter(sum, channels(block).count, columns(block).count, taps)) finite_ = false;
+    gradient_.write(taps, columns(block), channels(block));
   }
 
   Context& context_;
   const Convolution& c_;
-  float* gradient_;
+  FilterGradient gradient_;
   Range tiles_;
   int64_t wave_step_;
   bool by_block_;
@@ -273,7 +267,8 @@ bool convolve_by_winograd(Context& context, const Convolution& c) {
              : convolve_with_shared_input(context, c);
 }
 
-bool weight_gradient_by_winograd(Context& context, const Convolution& c, float* gradient) {
+bool weight_gradient_by_winograd(Context& context, const Convolution& c,
+                                 const FilterGradient& gradient) {
   return WeightGradient(context, c, gradient).run();
 }
 

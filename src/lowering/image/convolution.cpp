@@ -76,10 +76,16 @@ Values convolution_backward(Builder& b, const Call& call) {
     for (int d = 2; d < x.rank(); ++d) gradients[0] = b.slice(gradients[0], d, 0, x.size(d));
   }
   if (call.has_result(1)) {
+    // Our kernel writes whichever order PyTorch gives the gradient.
+    const bool last = b.dialect() == Dialect::native && dy.dtype() == DType::float32 &&
+                      call.traced_result(1).strides[1] == 1;
+    Attributes attributes = forward.attributes();
+    attributes["channels_last"] = last;
     gradients[1] = b.fused(
         "ConvWeightGrad",
         {forward.transposed ? dy : x, forward.transposed ? x : dy, b.sizes(image_sizes(weight))},
-        {{dy.dtype(), weight.shape()}}, forward.attributes())[0];
+        {{dy.dtype(), (last ? channels_last(b, weight) : weight).shape()}}, attributes)[0];
+    if (last) gradients[1] = channels_first(b, gradients[1]);
   }
   if (call.has_result(2)) gradients[2] = sum(b, b.widen(dy), all_but_channels(dy.rank()), false);
   return gradients;
