@@ -82,7 +82,7 @@ class Backward {
       pack_panels(p_.keys_of(p_.value, unit).transposed(), p_.value_width, p_.keys_seen,
                   space.values_across);
       for (int64_t index = task % parts; index < blocks; index += parts) {
-        add_block(p_.block_of(unit, index), space, sums);
+        add_block(unit, index, space, sums);
       }
       if (parts == 1) write_sums(unit, sums);
     });
@@ -119,7 +119,12 @@ class Backward {
   }
 
   // `sums` holds the key gradient [keys_seen, D] and then the value gradient [keys_seen, E].
-  void add_block(const Queries& block, const Workspace& space, float* sums) const {
+  void add_block(int64_t unit, int64_t index, const Workspace& space, float* sums) const {
+    const Queries block = p_.block_of(unit, index);
+    const Upcoming next[] = {
+        p_.next_queries(p_.query, unit, index), p_.next_queries(incoming_, unit, index),
+        p_.next_queries(output_, unit, index), p_.next_keys(p_.key, unit, index),
+        p_.next_keys(p_.value, unit, index)};
     const int64_t rows = block.count;
     const Matrix queries = rows_of(p_.query, block);
     const Matrix incoming = rows_of(incoming_, block);
@@ -141,7 +146,8 @@ class Backward {
     for (int64_t begin = seen.begin, end = 0; begin < seen.end; begin = end) {
       end = Problem::block_end(begin, seen);
       const int64_t count = end - begin;
-      const Scores scores{space.weights, kScoreStride, rows, count};
+      const Scores scores{
+          space.weights, kScoreStride, rows, count, {next, end == seen.end ? std::size(next) : 0}};
       multiply({.rows = rows,
                 .columns = round_up(count, kPanelWidth),
                 .depth = p_.width,

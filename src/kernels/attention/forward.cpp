@@ -32,13 +32,15 @@ class Forward {
   void run(Context& context) const {
     const int64_t blocks = p_.group * p_.blocks_a_head();
     run_in_shares(context, team_, p_.batches * p_.key_heads * blocks,
-                  [&](int64_t task, int member) {
-                    attend(task / blocks, p_.block_of(task / blocks, task % blocks), member);
-                  });
+                  [&](int64_t task, int member) { attend(task / blocks, task % blocks, member); });
   }
 
  private:
-  void attend(int64_t unit, const Queries& block, int member) const {
+  void attend(int64_t unit, int64_t index, int member) const {
+    const Queries block = p_.block_of(unit, index);
+    const Upcoming next[] = {p_.next_queries(p_.query, unit, index),
+                             p_.next_keys(p_.key, unit, index),
+                             p_.next_keys(p_.value, unit, index)};
     const Matrix keys = p_.keys_of(p_.key, unit).transposed();
     const Matrix values = p_.keys_of(p_.value, unit);
     float* memory = scratch_ + member * member_floats_;
@@ -59,7 +61,11 @@ class Forward {
     const Span seen = p_.keys_for(block);
     for (int64_t begin = seen.begin, end = 0; begin < seen.end; begin = end) {
       end = Problem::block_end(begin, seen);
-      const Scores scores{memory, kScoreStride, block.count, end - begin};
+      const Scores scores{memory,
+                          kScoreStride,
+                          block.count,
+                          end - begin,
+                          {next, end == seen.end ? std::size(next) : 0}};
       TileProduct scoring{.rows = block.count,
                           .columns = scores.columns,
                           .depth = p_.width,

@@ -168,6 +168,21 @@ Matrix Problem::keys_of(const Tensor& key_or_value, int64_t unit) const {
   return rows_of(key_or_value, {unit / key_heads, unit % key_heads, 0, keys});
 }
 
+Upcoming Problem::next_queries(const Tensor& tensor, int64_t unit, int64_t index) const {
+  const bool is_last = index + 1 == group * blocks_a_head();
+  if (tensor.strides[3] != 1 || (is_last && unit + 1 == batches * key_heads)) return {};
+  const Queries block = is_last ? block_of(unit + 1, 0) : block_of(unit, index + 1);
+  return {rows_of(tensor, block).data, block.count, tensor.shape[3], tensor.strides[2]};
+}
+
+Upcoming Problem::next_keys(const Tensor& key_or_value, int64_t unit, int64_t index) const {
+  const int64_t first = index * block_queries;
+  if (key_or_value.strides[3] != 1 || first >= keys_seen || unit + 1 == batches * key_heads)
+    return {};
+  return {keys_of(key_or_value, unit + 1).from(first, 0).data, keys_seen - first,
+          key_or_value.shape[3], key_or_value.strides[2]};
+}
+
 double Problem::multiplications() const {
   // Few queries wait for memory, and an exponential costs as much as many products.
   return static_cast<double>(batches * heads) * static_cast<double>(std::max<int64_t>(queries, 8)) *

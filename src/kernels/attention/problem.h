@@ -62,6 +62,11 @@ class Problem {
     return (block.batch * heads + block.head) * queries + block.first;
   }
   Matrix keys_of(const Tensor& key_or_value, int64_t unit) const;
+  // To fetch during block `index` of `unit`: the next block's rows of a [B, H, L, width] tensor,
+  // and
+  // a share of the next unit's keys or values.
+  Upcoming next_queries(const Tensor& tensor, int64_t unit, int64_t index) const;
+  Upcoming next_keys(const Tensor& key_or_value, int64_t unit, int64_t index) const;
   // Those of the scores and the weighted sum.
   double multiplications() const;
 

@@ -32,6 +32,14 @@ HWY_INLINE Vector shift_for(Vector peak) {
   return hn::IfThenZeroElse(hn::Eq(peak, hn::Set(Tag(), kHidden)), peak);
 }
 
+HWY_INLINE void fetch_row(std::span<const Upcoming> upcoming, int64_t row) {
+  for (const Upcoming& rows : upcoming) {
+    for (int64_t j = 0; row < rows.runs && j < rows.length; j += kPanelWidth) {
+      __builtin_prefetch(rows.data + row * rows.stride + j, 0, 2);
+    }
+  }
+}
+
 // The first element that `wanted` accepts, or `count`.
 template <class D, class Test>
 HWY_INLINE int64_t find_first(D d, const hn::TFromD<D>* data, int64_t count, Test wanted) {
@@ -124,6 +132,7 @@ void weigh(Scores scores, Dropout dropout, float* peak, float* total, float* fad
   }
   for (int64_t r = 0; r < scores.rows; ++r) {
     float* row = scores.data + r * scores.stride;
+    fetch_row(scores.upcoming, r);
     const Vector shift = shift_for(hn::Set(d, peak[r]));
     Vector sum = hn::Zero(d);
     for (int64_t j = 0; j < scores.columns; j += kLanes) {
@@ -149,6 +158,7 @@ void weigh_backward(Scores scores, float* gradients, Dropout dropout, const floa
   const Vector gain = hn::Set(d, dropout.gain());
   for (int64_t r = 0; r < scores.rows; ++r) {
     float* row = scores.data + r * scores.stride;
+    fetch_row(scores.upcoming, r);
     const Vector shift = shift_for(hn::Set(d, statistics[2 * r]));
     const Vector inverse = hn::Set(d, statistics[2 * r + 1]);
     for (int64_t j = 0; j < scores.columns; j += kLanes) {

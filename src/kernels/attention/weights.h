@@ -27,6 +27,9 @@ struct Scores {
   int64_t stride;
   int64_t rows;
   int64_t columns;
+  // Rows of heads that are needed soon. They are too short for the processor to see coming, so one
+  // of each is fetched with each row of scores.
+  std::span<const Upcoming> upcoming;
 };
 
 // At most one of the two is set.
