@@ -1,5 +1,6 @@
 // What our runtime leaves to Python, and an exported model has to do itself: arithmetic on floats
 // that come from sizes or data, and the drawing of seeds.
+#include "lowering/reduction.h"
 #include "lowering/registry.h"
 
 namespace ortbridge {
@@ -38,12 +39,15 @@ const Lowering kArithmetic({"python.arithmetic"}, [](Builder& b, const Call& cal
   return Values{arithmetic(b, call)};
 });
 
+// Dropout is the one random operator that ONNX Runtime has at our opset, so its mask gives the bits.
 Values seed(Builder& b, const Call& /*call*/) {
-  const Value drawn =
-      b.onnx("RandomUniform", {}, {DType::float64, {1}},
-             {{"dtype", static_cast<int64_t>(DType::float64)}, {"shape", Integers{1}}});
-  b.graph().mark_effect(*drawn.producer());
-  return {b.reshape(b.cast(drawn * 0x1p53, DType::int64), {})};
+  constexpr int kBits = 52;
+  const Type bits{DType::float32, {kBits}};
+  const Values operands{b.zeros(bits), b.tensor(0.5, DType::float32), b.tensor(1, DType::boolean)};
+  Node& draw = b.graph().add("Dropout", operands, {bits, {DType::boolean, bits.shape}});
+  b.graph().mark_effect(draw);
+  const Value powers = b.pow(b.tensor(2, DType::float64), b.iota(kBits));
+  return {b.cast(sum(b, powers * draw.output(1), {0}), DType::int64)};
 }
 
 const Lowering kSeed({"ortbridge.seed"}, seed);
