@@ -7,7 +7,7 @@ JOBS := $(shell nproc)
 CXX_FILES := $(shell find src tests examples -name '*.cpp' -o -name '*.h')
 BUILD_FILES := CMakeLists.txt $(wildcard cmake/*)
 
-.PHONY: demo test test-cpp test-python test-slow lint format bench bench-more conformance install clean
+.PHONY: demo test test-cpp test-python test-slow test-oldest test-providers test-gpu test-install lint format bench bench-more conformance install clean
 
 # PyTorch comes first and alone: with an open range, pip would fetch a CUDA build of several GB.
 .venv/ready: requirements-dev.txt
@@ -39,6 +39,34 @@ test-python: install
 test-slow: install
 	pytest --quiet -m slow
 
+# Each package of ONNX Runtime gets a folder of its own, as they all install the same module.
+ENGINES := build/engines
+OLDEST := onnxruntime==1.24.1
+OPENVINO := onnxruntime-openvino==1.24.1
+CUDA := onnxruntime-gpu==1.32.0
+engine = pip install --quiet --disable-pip-version-check --no-deps --upgrade --target $(ENGINES)/$1 $($1)
+
+test-oldest: install
+	$(call engine,OLDEST)
+	PYTHONPATH=$(ENGINES)/OLDEST $(MAKE) test-python
+
+test-providers: install
+	$(call engine,OPENVINO)
+	PYTHONPATH=$(ENGINES)/OPENVINO pytest --quiet tests/providers/test_openvino.py
+	$(call engine,CUDA)
+	PYTHONPATH=$(ENGINES)/CUDA python tests/providers/cuda_stand_in.py $(ENGINES)/stand-in
+	PYTHONPATH=$(ENGINES)/CUDA LD_LIBRARY_PATH=$(ENGINES)/stand-in ORTBRIDGE_CUDA_STAND_IN=1 \
+		pytest --quiet tests/providers/test_cuda_placement.py
+
+test-gpu: install
+	@python -c 'import sys, torch; torch.cuda.is_available() or sys.exit("PyTorch in .venv sees no CUDA device.")'
+	$(call engine,CUDA)
+	PYTHONPATH=$(ENGINES)/CUDA pytest --quiet tests/providers/test_gpu.py
+
+test-install: .venv/ready
+	pip install --quiet --disable-pip-version-check build
+	tests/install/check.sh
+
 lint: install
 	ruff check .
 	ruff format --check .
@@ -61,6 +89,7 @@ bench-more: install
 	python benchmarks/first_call.py
 	python benchmarks/peak_memory.py
 	python benchmarks/autocast.py
+	python benchmarks/exporting.py
 
 conformance: install
 	cd tests && python -m conformance

@@ -39,7 +39,8 @@ const Lowering kArithmetic({"python.arithmetic"}, [](Builder& b, const Call& cal
   return Values{arithmetic(b, call)};
 });
 
-// Dropout is the one random operator that ONNX Runtime has at our opset, so its mask gives the bits.
+// Dropout is the one random operator that ONNX Runtime has at our opset, so its mask gives the
+// bits.
 Values seed(Builder& b, const Call& /*call*/) {
   constexpr int kBits = 52;
   const Type bits{DType::float32, {kBits}};

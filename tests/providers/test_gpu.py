@@ -59,7 +59,9 @@ def test_a_session_keeps_tensors_on_the_device(tmp_path):
 def test_a_collective_over_nccl(tmp_path):
     dist.init_process_group("nccl", f"file://{tmp_path}/store", rank=0, world_size=1)
     try:
-        run = compiled(lambda x: collectives.all_reduce(x * 2, "sum", dist.group.WORLD) + 1, strict=False)
+        run = compiled(
+            lambda x: collectives.all_reduce(x * 2, "sum", dist.group.WORLD) + 1, strict=False
+        )
         assert run(torch.ones(4, device="cuda")).tolist() == [3] * 4
     finally:
         dist.destroy_process_group()

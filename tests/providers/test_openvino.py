@@ -26,7 +26,9 @@ def test_models_match_eager(name, grad):
 def test_frozen_weights_and_other_sizes():
     model, x = small_models.build("bert")
     more = [(torch.randint(50, (3, 11)),)]
-    check(model, x, dynamic=True, then=more, freeze=True, providers=[OPENVINO], rtol=1e-4, atol=1e-4)
+    check(
+        model, x, dynamic=True, then=more, freeze=True, providers=[OPENVINO], rtol=1e-4, atol=1e-4
+    )
 
 
 def test_the_provider_does_the_work(tmp_path):

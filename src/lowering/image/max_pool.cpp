@@ -104,11 +104,31 @@ Values largest_in_windows(Builder& b, Value x, const Values& positions) {
   return {channels_last(b, largest[0]), channels_last(b, largest[1])};
 }
 
+bool is_rectified(Value x) {
+  while (x.producer() != nullptr && x.producer()->is_view()) x = x.producer()->input(0);
+  const Node* relu = x.made_by("pointwise.max");
+  return relu != nullptr && relu->input(1).scalar() >= 0.0;
+}
+
+// For x >= 0: NaN for each window that holds one, and else 0. ONNX Runtime runs this as one node in
+// its blocked layout, where a test of each element would cost a sixth of a ResNet.
+Value nans_in_windows(Builder& b, Value x, const Type& type, Attributes attributes) {
+  Shape filter = shape_of(std::get<Integers>(attributes.at("kernel_shape")));
+  filter.insert(filter.begin(), {x.size(1), 1});
+  attributes.erase("ceil_mode");
+  attributes["group"] = x.size(1).value();
+  return b.max(b.onnx("Conv", {x, b.full(filter, -1, x.dtype())}, type, attributes), 0);
+}
+
 Values max_pool_in_onnx(Builder& b, const Node& node) {
   const Value x = node.input(0);
   const bool wants_indices = node.outputs.size() > 1 && !node.output(1).users().empty();
   if (x.dtype() == DType::float32 && !wants_indices) {
     const Type type = channels_first(b, node.output()).type();
+    if (is_rectified(x) && x.size(1).is_constant() && node.integer("ceil_mode", 0) == 0) {
+      return {channels_last(b, b.onnx("MaxPool", {x}, type, node.attributes) +
+                                   nans_in_windows(b, x, type, node.attributes))};
+    }
     // ONNX Runtime's MaxPool skips NaN and never gives -inf, so a second one finds those.
     const Value marks = b.where(b.isnan(x), 2.0, b.cast(b.gt(x, -kInfinity), x.dtype()));
     const Value mark = b.onnx("MaxPool", {marks}, type, node.attributes);

@@ -16,7 +16,9 @@ def build(name):
     model = {
         "bert": lambda: tf.BertModel(tf.BertConfig(**sizes, **text), add_pooling_layer=False),
         "gpt2": lambda: tf.GPT2Model(tf.GPT2Config(n_embd=32, n_layer=1, n_head=4, **text)),
-        "llama": lambda: tf.LlamaForCausalLM(tf.LlamaConfig(num_key_value_heads=2, **sizes, **text)),
+        "llama": lambda: tf.LlamaForCausalLM(
+            tf.LlamaConfig(num_key_value_heads=2, **sizes, **text)
+        ),
         "vit": lambda: tf.ViTModel(tf.ViTConfig(image_size=32, **sizes), add_pooling_layer=False),
         "resnet": lambda: tf.ResNetModel(tf.ResNetConfig(embedding_size=8, **stages)),
     }[name]()
