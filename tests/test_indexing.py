@@ -71,6 +71,7 @@ def test_sizes_that_depend_on_the_data(dialect):
     def select(x, repeats):
         return (
             (x > 0).nonzero(),
+            x[0, 0].nonzero(),
             x[x > 0],
             x.masked_select(x[0] > 0),
             repeats.repeat_interleave(repeats),
@@ -95,6 +96,22 @@ def test_an_index_out_of_range_raises(dialect, function, bad):
     with pytest.raises((IndexError, RuntimeError), match=r"(?i)out of"):
         compiled(x, torch.tensor([bad]))
     torch.testing.assert_close(compiled(x, good), function(x, good))
+
+
+def test_arguments_that_only_eager_checks_raise():
+    x, mask = torch.zeros(2, 2), torch.ones(2, dtype=torch.uint8)
+    with pytest.raises(RuntimeError, match="source of shape"):
+        torch.compile(lambda: x.index_add(0, torch.arange(2), x[0]), backend="ortbridge")()
+    with pytest.raises(RuntimeError, match="bool"):
+        torch.compile(lambda: x.masked_scatter(mask, x), backend="ortbridge")()
+
+
+def test_embedding_with_a_largest_norm():
+    check(
+        lambda table, i: F.embedding(i, table, max_norm=1.5),
+        torch.randn(5, 4),
+        torch.tensor([3, 0, 3]),
+    )
 
 
 def test_a_cache_is_written_in_place():

@@ -86,3 +86,13 @@ def test_dropout_and_the_residual_sum_join_the_norm(rate):
     if rate:
         assert fused.nodes["Pointwise"] < apart.nodes["Pointwise"]
         assert "Pointwise" not in fused.backward_nodes
+
+
+def test_the_contrib_dialect_takes_the_sum_into_rms_norm(monkeypatch):
+    def block(x, residual, weight):
+        total = x + residual
+        return llama_norm(total, weight), total
+
+    monkeypatch.setattr("ortbridge.providers.dialect", lambda chosen: "contrib")
+    record = check(block, torch.randn(2, 3, 8), torch.randn(2, 3, 8), torch.randn(8))
+    assert record.nodes["SkipSimplifiedLayerNormalization"] == 1

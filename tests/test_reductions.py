@@ -61,15 +61,17 @@ def test_large_integers_are_exact():
     check(lambda x: (x.amax(1), x.amin(0), x.sum(1), x.prod(0), x.argmax(1), x.topk(1)), x)
 
 
-def test_nan_and_infinity():
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_nan_and_infinity(dtype):
     def extremes(x):
         return (
             [x.amax(1), x.min(1), x.argmax(0), x.nansum(1), x.logsumexp(1), x.topk(2).values],
             [x.sort(stable=True), x.cummin(1), x.logcumsumexp(1), x.softmax(1), x.log_softmax(1)],
+            [torch.ops.aten._safe_softmax(x, 1), x.softmax(0)],
         )
 
     rows = [[1, NAN, 3, NAN], [-INF] * 4, [2, INF, 0, -INF], [0.0, -0.0, 5, -INF]]
-    check(extremes, torch.tensor(rows))
+    check(extremes, torch.tensor(rows, dtype=dtype))
 
 
 def test_empty_axes():

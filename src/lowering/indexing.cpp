@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "lowering/reduction.h"
 #include "lowering/registry.h"
 
 namespace ortbridge {
@@ -29,9 +30,20 @@ Values embedding_backward(Builder& b, const Call& call) {
       sum_into_rows(b, grad, index, count, padding < 0 ? std::nullopt : std::optional(padding))};
 }
 
+Values embedding_renorm(Builder& b, const Call& call) {
+  const Value table = call.tensor("self"), index = b.flatten(call.tensor("indices"));
+  const Value rows = gather_slices(b, table, 0, {index}, Negative::wraps);
+  const Value norms = vector_norm(b, rows, call.real("norm_type"), {1}, true);
+  const double limit = call.real("max_norm");
+  const Value scaled = rows * b.where(b.gt(norms, limit), limit / (norms + 1e-7), 1);
+  return {scatter_slices(b, table, 0, {index}, scaled, "none", Negative::wraps)};
+}
+
 Values index_select(Builder& b, const Call& call) {
   const Value x = at_least_1d(b, call.tensor("self"));
-  return {gather_slices(b, x, call.axis("dim", x.rank()), {b.flatten(call.tensor("index"))})};
+  const Value y =
+      gather_slices(b, x, call.axis("dim", x.rank()), {b.flatten(call.tensor("index"))});
+  return {b.reshape(y, call.result().shape)};
 }
 
 Values take(Builder& b, const Call& call) {
@@ -180,8 +192,14 @@ Values index_write(Builder& b, const Call& call) {
   const Value source = at_least_1d(b, call.tensor("source"));
   Shape shape = x.shape();
   shape[axis] = index.numel();
-  unsupported_if(source.shape() != shape && is_constant(shape) && is_constant(source.shape()),
-                 "a source of another shape");
+  // Tracing does not check this.
+  if (source.shape() != shape && is_constant(shape) && is_constant(source.shape())) {
+    b.check(b.tensor(0, DType::boolean), call.op() + " needs a source of shape " +
+                                             to_string(shape) + ", not " +
+                                             to_string(source.shape()));
+    unsupported_if(b.dialect() != Dialect::native, "a source of another shape");
+    return {x};
+  }
   const Write write = [&](Value into, Value values, const std::string& reduction) {
     return scatter_slices(b, into, axis, {index}, values, reduction);
   };
@@ -206,6 +224,7 @@ Values scatter(Builder& b, const Call& call) {
 
 const Lowering kEmbedding({"aten.embedding"}, embedding);
 const Lowering kEmbeddingBackward({"aten.embedding_dense_backward"}, embedding_backward);
+const Lowering kEmbeddingRenorm({"aten.embedding_renorm"}, embedding_renorm);
 const Lowering kIndexSelect({"aten.index_select"}, index_select);
 const Lowering kTake({"aten.take"}, take);
 const Lowering kPut({"aten.put"}, put);

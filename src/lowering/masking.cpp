@@ -21,13 +21,16 @@ Value compacted(Builder& b, Value values, Value mask, const Size& count, const O
 }
 
 Value flat_mask(Builder& b, const Call& call, const Shape& shape) {
+  // Tracing does not check this.
+  b.check(b.tensor(call.tensor("mask").dtype() == DType::boolean, DType::boolean),
+          call.op() + " needs a mask of dtype bool");
   return b.flatten(b.expand(b.cast(call.tensor("mask"), DType::boolean), shape));
 }
 
 Values nonzero(Builder& b, const Call& call) {
   const Value x = call.tensor("self");
-  unsupported_if(x.rank() == 0, "a tensor with no dimensions");
-  return {b.swap_axes(true_coordinates(b, x, call.result().shape[0]), 0, 1)};
+  const Value found = true_coordinates(b, x.rank() == 0 ? b.flatten(x) : x, call.result().shape[0]);
+  return {b.swap_axes(b.slice(found, 0, 0, x.rank()), 0, 1)};
 }
 
 Values nonzero_static(Builder& b, const Call& call) {

@@ -105,6 +105,11 @@ Value onnx_any(Builder& b, Value flags, const Integers& axes) {
   return b.gt(onnx_reduce(b, "ReduceMax", b.cast(flags, DType::int32), axes), 0);
 }
 
+// A sum of magnitudes is NaN only if a term is.
+Value has_nan(Builder& b, Value x, const Integers& axes) {
+  return b.isnan(onnx_reduce(b, "ReduceL1", x, axes));
+}
+
 Value onnx_index(Builder& b, Value x, int axis, bool largest) {
   const auto search = [&](const char* op, Value values) {
     return b.onnx(op, {comparable(b, values)}, {DType::int64, reduced_shape(x, {axis}, true)},
@@ -112,8 +117,7 @@ Value onnx_index(Builder& b, Value x, int axis, bool largest) {
   };
   const Value index = search(largest ? "ArgMax" : "ArgMin", x);
   if (!is_float(x.dtype())) return index;
-  const Value nan = b.isnan(x);
-  return b.where(onnx_any(b, nan, {axis}), search("ArgMax", nan), index);
+  return b.where(has_nan(b, x, {axis}), search("ArgMax", b.isnan(x)), index);
 }
 
 Value onnx_extreme(Builder& b, Value x, const Integers& axes, bool largest) {
@@ -127,7 +131,7 @@ Value onnx_extreme(Builder& b, Value x, const Integers& axes, bool largest) {
   }
   const Value best = onnx_reduce(b, largest ? "ReduceMax" : "ReduceMin", comparable(b, x), axes);
   if (!is_float(x.dtype())) return best;
-  return b.where(onnx_any(b, b.isnan(x), axes), std::numeric_limits<double>::quiet_NaN(), best);
+  return b.where(has_nan(b, x, axes), std::numeric_limits<double>::quiet_NaN(), best);
 }
 
 Values reduce_in_onnx(Builder& b, const Node& node) {

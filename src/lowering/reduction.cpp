@@ -83,16 +83,8 @@ Values spread(Builder& b, const Call& call) {
   return results;
 }
 
-Values vector_norm(Builder& b, const Call& call) {
-  const Value x = b.widen(operand_of(b, call));
-  const Integers axes = axes_of(call);
-  const double order = call.real("ord");
-  const bool keep = keeps(call);
-  if (order == 0) return {count_nonzero(b, x, axes, keep)};
-  if (reduced_count(x, axes) == 1) return {sum(b, b.abs(x), axes, keep)};
-  if (order == 2) return {b.sqrt(sum_of_squares(b, x, axes, keep))};
-  if (std::isinf(order)) return {(order > 0 ? amax : amin)(b, b.abs(x), axes, keep)};
-  return {b.pow(sum(b, b.pow(b.abs(x), order), axes, keep), 1 / order)};
+Values lower_vector_norm(Builder& b, const Call& call) {
+  return {vector_norm(b, operand_of(b, call), call.real("ord"), axes_of(call), keeps(call))};
 }
 
 const Lowering kSum({"aten.sum"}, plain(sum));
@@ -109,7 +101,16 @@ const Lowering kAminmax({"aten.aminmax"}, aminmax);
 const Lowering kExtreme({"aten.max.dim", "aten.min.dim"}, extreme_with_index);
 const Lowering kIndexOfExtreme({"aten.argmax", "aten.argmin"}, index_of_extreme);
 const Lowering kSpread({"aten.var", "aten.var_mean", "aten.std", "aten.std_mean"}, spread);
-const Lowering kVectorNorm({"aten.linalg_vector_norm"}, vector_norm);
+const Lowering kVectorNorm({"aten.linalg_vector_norm"}, lower_vector_norm);
 
 }  // namespace
+
+Value vector_norm(Builder& b, Value x, double order, const Integers& axes, bool keep) {
+  if (order == 0) return count_nonzero(b, x, axes, keep);
+  if (reduced_count(x, axes) == 1) return sum(b, b.abs(x), axes, keep);
+  if (order == 2) return b.sqrt(sum_of_squares(b, x, axes, keep));
+  if (std::isinf(order)) return (order > 0 ? amax : amin)(b, b.abs(x), axes, keep);
+  return b.pow(sum(b, b.pow(b.abs(x), order), axes, keep), 1 / order);
+}
+
 }  // namespace ortbridge

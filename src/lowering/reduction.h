@@ -17,6 +17,7 @@ Value sum(Builder& b, Value x, const Integers& axes, bool keep = false);
 Value prod(Builder& b, Value x, const Integers& axes, bool keep = false);
 Value mean(Builder& b, Value x, const Integers& axes, bool keep = false);
 Value sum_of_squares(Builder& b, Value x, const Integers& axes, bool keep = false);
+Value vector_norm(Builder& b, Value x, double order, const Integers& axes, bool keep = false);
 // These pass NaN on.
 Value amax(Builder& b, Value x, const Integers& axes, bool keep = false);
 Value amin(Builder& b, Value x, const Integers& axes, bool keep = false);

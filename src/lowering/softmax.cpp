@@ -21,15 +21,29 @@ Value along(Builder& b, int axis, const char* name, Values operands, Attributes 
   return is_scalar ? b.reshape(y, {}) : b.move_axis(y, -1, axis);
 }
 
+Value in_steps(Builder& b, Value x, int axis, bool is_log) {
+  const Value shifted = x - amax(b, x, {axis}, true), power = b.exp(shifted);
+  const Value total = sum(b, power, {axis}, true);
+  return is_log ? shifted - b.log(total) : power / total;
+}
+
+Value onnx_softmax(Builder& b, Value x, bool is_log) {
+  // ONNX Runtime's float64 kernels lose NaN.
+  if (x.dtype() == DType::float64 && x.size(-1).at_least(1)) return in_steps(b, x, -1, is_log);
+  return b.onnx(is_log ? "LogSoftmax" : "Softmax", {x}, x.type());
+}
+
 Values softmax_in_onnx(Builder& b, const Node& node) {
   const Value x = node.input(0);
-  const Value y = b.onnx("Softmax", {x}, x.type());
-  if (node.integer("safe", 0) == 0) return {y};
-  return {b.where(all(b, b.eq(x, -HUGE_VAL), {-1}, true), 0, y)};
+  if (node.integer("safe", 0) == 0) return {onnx_softmax(b, x, false)};
+  // Arithmetic is several times faster than Where.
+  const Value masked = b.eq(amax(b, x, {-1}, true), -HUGE_VAL);
+  const Value floor = b.where(masked, 0, b.tensor(-HUGE_VAL, x.dtype()));
+  return {onnx_softmax(b, b.max(x, floor), false) * b.cast(~masked, x.dtype())};
 }
 
 Values log_softmax_in_onnx(Builder& b, const Node& node) {
-  return {b.onnx("LogSoftmax", node.inputs, node.output().type())};
+  return {onnx_softmax(b, node.input(0), true)};
 }
 
 Value gradient_in_steps(Builder& b, Value dy, Value y, int axis, bool is_log) {
@@ -55,9 +69,7 @@ Values forward(Builder& b, const Call& call) {
   const int axis = call.axis("dim", x.rank());
   const bool is_log = call.is("aten._log_softmax"), is_safe = call.is("aten._safe_softmax");
   if (!is_safe && is_across_rows(b, call, "self", axis) && x.size(axis).at_least(1)) {
-    const Value shifted = x - amax(b, x, {axis}, true), power = b.exp(shifted);
-    const Value total = sum(b, power, {axis}, true);
-    return {is_log ? shifted - b.log(total) : power / total};
+    return {in_steps(b, x, axis, is_log)};
   }
   return {is_log ? along(b, axis, "LogSoftmax", {x}) : softmax(b, x, axis, is_safe)};
 }
