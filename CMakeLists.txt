@@ -3,6 +3,7 @@ project(ortbridge LANGUAGES CXX)
 
 option(ORTBRIDGE_TESTS "Build the C++ tests" OFF)
 option(ORTBRIDGE_PYTHON "Build the Python module" ON)
+set(ORTBRIDGE_SANITIZE "" CACHE STRING "Sanitizers for the C++ tests: address,undefined or thread")
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -63,6 +64,14 @@ endif()
 
 if(ORTBRIDGE_TESTS)
   file(GLOB tests CONFIGURE_DEPENDS tests/cpp/*.cpp)
-  add_executable(ortbridge_tests EXCLUDE_FROM_ALL ${tests})
+  add_executable(ortbridge_tests EXCLUDE_FROM_ALL ${tests} src/runtime/arena.cpp)
   target_link_libraries(ortbridge_tests PRIVATE kernels compiler GTest::gtest GTest::gtest_main)
+  if(ORTBRIDGE_SANITIZE)
+    set(sanitize -fsanitize=${ORTBRIDGE_SANITIZE} -fno-sanitize-recover=all -O1 -g1)
+    target_compile_options(kernels PUBLIC ${sanitize})
+    target_link_options(ortbridge_tests PRIVATE ${sanitize})
+    if(NOT ORTBRIDGE_SANITIZE STREQUAL "thread") # The compiler has no threads.
+      target_compile_options(compiler PRIVATE ${sanitize})
+    endif()
+  endif()
 endif()

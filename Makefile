@@ -7,7 +7,7 @@ JOBS := $(shell nproc)
 CXX_FILES := $(shell find src tests examples -name '*.cpp' -o -name '*.h')
 BUILD_FILES := CMakeLists.txt $(wildcard cmake/*)
 
-.PHONY: demo test test-cpp test-python test-slow test-oldest test-providers test-gpu test-install lint format bench bench-more conformance install clean
+.PHONY: demo test test-cpp test-python test-slow test-oldest test-providers test-gpu test-install lint format bench bench-more conformance soak sanitize install clean
 
 # PyTorch comes first and alone: with an open range, pip would fetch a CUDA build of several GB.
 .venv/ready: requirements-dev.txt
@@ -93,6 +93,20 @@ bench-more: install
 
 conformance: install
 	cd tests && python -m conformance
+
+soak: install
+	python benchmarks/soak.py
+
+# Each set of sanitizers has a build of its own. On an abort, the fuzzer prints its case.
+sanitize: .venv/ready
+	set -e; for kinds in address,undefined thread; do \
+		folder=build/sanitize-$${kinds%,*}; \
+		cmake -S . -B $$folder -G Ninja -DORTBRIDGE_PYTHON=OFF -DORTBRIDGE_TESTS=ON \
+			-DORTBRIDGE_SANITIZE=$$kinds; \
+		cmake --build $$folder --target ortbridge_tests --parallel $(JOBS); \
+		ASAN_OPTIONS=abort_on_error=1 UBSAN_OPTIONS=abort_on_error=1:print_stacktrace=1 \
+			TSAN_OPTIONS=abort_on_error=1:halt_on_error=1 $$folder/ortbridge_tests --gtest_brief=1; \
+	done
 
 clean:
 	rm -rf build .venv/installed

@@ -28,6 +28,10 @@ _UNSOUND_OPTIMIZERS = [
 ]
 
 
+# A graph of this size takes minutes to trace, and some passes grow faster than it does.
+MOST_NODES = 100_000
+
+
 class FallbackWarning(UserWarning):
     """Part of a graph runs in PyTorch."""
 
@@ -42,6 +46,11 @@ class GraphCompiler:
         self._observers = list(observers.active)
         self._device = _device_of(module.graph)
         self._refusal = providers.refusal(self._device, options.providers)
+        if len(module.graph.nodes) > MOST_NODES:
+            self._refusal = (
+                f"its graph has more than {MOST_NODES:,} nodes. "
+                "Compile the body of a long loop, and not the loop"
+            )
         self._providers = providers.choose(
             options.providers, torch.device("cpu") if self._refusal else self._device
         )

@@ -70,3 +70,17 @@ def test_a_higher_rank_is_refused_by_name():
         compiled(lambda x: x.sin())(x)
     with pytest.warns(FallbackWarning, match="dimensions"):
         assert torch.equal(compiled(lambda x: x.cos(), strict=False)(x), x.cos())
+
+
+def test_a_larger_graph_is_refused_by_name(monkeypatch):
+    def loop(x):
+        for _ in range(10):
+            x = x.sin()
+        return x
+
+    monkeypatch.setattr("ortbridge.compiler.MOST_NODES", 10)
+    x = torch.randn(3)
+    with pytest.raises(Exception, match="more than 10 nodes"):
+        compiled(loop)(x)
+    with pytest.warns(FallbackWarning, match="body of a long loop"):
+        assert torch.equal(compiled(loop, strict=False)(x), loop(x))
