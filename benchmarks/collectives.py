@@ -9,6 +9,7 @@ import statistics
 import time
 from collections.abc import Callable
 
+import onnx.parser
 import torch
 import torch.distributed as dist
 import torch.distributed._functional_collectives as funcol
@@ -18,35 +19,44 @@ from torch.nn.parallel import DistributedDataParallel
 import ortbridge
 
 Work = Callable[[], object]
+MEGABYTES = [1, 4, 16]
 
 
-def milliseconds(contenders: list[Work], rounds: int) -> list[float]:
+def milliseconds(contenders: list[Work], rounds: int, calls: int = 1) -> list[float]:
     samples: list[list[float]] = [[] for _ in contenders]
     for _ in range(rounds + 2):
         for work, times in zip(contenders, samples, strict=True):
             dist.barrier()
             start = time.perf_counter()
-            work()
-            times.append((time.perf_counter() - start) * 1e3)
+            for _ in range(calls):
+                work()
+            times.append((time.perf_counter() - start) * 1e3 / calls)
     return [statistics.median(times[2:]) for times in samples]
 
 
-def report(name: str, peer: float, ours: float) -> None:
+def report(name: str, peer: float, *ours: float) -> None:
     if dist.get_rank() == 0:
-        print(f"{name:<28}{peer:>10.2f}{ours:>12.2f}{ours / peer:>9.2f}")
+        print(f"{name:<28}{peer:>8.2f}" + "".join(f"{t:>9.2f} ({t / peer:.2f}x)" for t in ours))
+
+
+def session_of(operator: str) -> ortbridge.Session:
+    header = '<ir_version: 10, opset_import: ["": 21, "com.microsoft": 1]>'
+    graph = f"g (float[n] x) => (float[m] y) {{ y = com.microsoft.{operator}(x) }}"
+    return ortbridge.Session(onnx.parser.parse_model(f"{header} {graph}").SerializeToString())
 
 
 def time_collective(name: str, start: Callable[[torch.Tensor], torch.Tensor]) -> None:
     def direct(x: torch.Tensor) -> torch.Tensor:
         return funcol.wait_tensor(start(x))
 
-    for megabytes, rounds in (1, 100), (4, 30), (16, 10):
+    session = session_of(name)
+    for megabytes in MEGABYTES:
         torch.compiler.reset()
         ours = torch.compile(direct, backend="ortbridge", options={"strict": True})
         x = torch.randn(megabytes * 2**18 // dist.get_world_size() * dist.get_world_size())
-        torch.testing.assert_close(ours(x), direct(x))
-        contenders: list[Work] = [functools.partial(f, x) for f in (direct, ours)]
-        report(f"{name}, {megabytes} MB", *milliseconds(contenders, rounds))
+        torch.testing.assert_close((ours(x), *session(x)), (direct(x),) * 2)
+        contenders: list[Work] = [functools.partial(f, x) for f in (direct, ours, session)]
+        report(f"{name}, {megabytes} MB", *milliseconds(contenders, 15, 16 // megabytes))
 
 
 def time_ddp() -> None:
@@ -75,7 +85,8 @@ def main() -> None:
     assert world is not None
     operators, name, count = torch.ops._c10d_functional, world.group_name, world.size()
     if dist.get_rank() == 0:
-        print(f"{f'{count} ranks, milliseconds':<28}{'PyTorch':>10}{'ortbridge':>12}{'ratio':>9}")
+        print("Milliseconds a call. `compiled` includes what torch.compile itself adds to a call.")
+        print(f"{f'{count} ranks':<28}{'PyTorch':>8}{'compiled':>17}{'Session':>17}")
     time_collective("AllReduce", lambda x: operators.all_reduce(x, "sum", name))
     time_collective("AllGather", lambda x: operators.all_gather_into_tensor(x, count, name))
     time_collective(

@@ -271,6 +271,25 @@ def test_a_branch_on_data_leaves_nothing_to_pytorch():
             assert_close(ORTModule(Branch(), strict=True)(x), Branch()(x))
 
 
+class Picky(nn.Module):
+    steps = 0
+
+    def forward(self, x):
+        if x.ndim != 1:
+            raise ValueError("wants a vector")
+        self.steps += 1
+        return x[x > 0].sum()
+
+
+def test_a_models_own_error_passes_and_later_calls_are_compiled(graphs):
+    model, x = ORTModule(Picky(), strict=True), torch.tensor([1.0, -2.0, 3.0])
+    with pytest.raises(ValueError, match="wants a vector"):
+        model(x[None])
+    assert [model(x).item() for _ in range(6)] == [4] * 6
+    assert model.steps == 6
+    assert 1 <= len(graphs) <= 3
+
+
 def test_a_dropped_wrapper_is_freed():
     model = ORTModule(nn.Linear(3, 3), strict=True)
     model(torch.randn(2, 3)).sum().backward()

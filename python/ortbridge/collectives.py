@@ -1,16 +1,18 @@
 """Carries out a running graph's collectives on torch.distributed.
 
 The operators in src/collectives check the shapes. What arrives here is two flat tensors over
-ONNX Runtime's own buffers, which must not be kept.
+ONNX Runtime's own buffers, which must not be kept. The process group is called directly: the
+functions of `torch.distributed` would put the work off inside a coalescing block.
 """
 
+import functools
 from typing import Any
 
 import torch
 import torch.distributed as dist
 
 from ortbridge._core import Collective
-from ortbridge.torch_internals import process_group_named
+from ortbridge.torch_internals import gather_flat, process_group_named, reduce_scatter_flat
 
 _REDUCTIONS = ("sum", "avg", "product", "min", "max", "band", "bor", "bxor")
 # Adding the bytes of two true values would give 2.
@@ -54,22 +56,23 @@ def exchange(
         _gather(group, source, target, rows)
     elif kind == Collective.all_to_all:
         received, sent = ([count * width for count in counts] for counts in (received, sent))
-        dist.all_to_all_single(target, source, received, sent, group)
+        group.alltoall_base(target, source, received, sent).wait()
     else:
         if group.rank() == root:
             target.copy_(source)
-        dist.broadcast(target, group=group, group_src=root)
+        options = dist.BroadcastOptions()
+        options.rootRank = root
+        group.broadcast([target], options).wait()
 
 
 def _gather(group: Any, source: torch.Tensor, target: torch.Tensor, rows: int) -> None:
     if not source.numel():
         return
     if rows == 1:
-        gather = getattr(dist, "all_gather_single", None) or dist.all_gather_into_tensor
-        gather(target, source, group)
+        gather_flat(group, target, source)
     else:
         pieces = target.view(rows, group.size(), -1).unbind(1)
-        dist.all_gather(list(pieces), source.view(rows, -1), group)
+        group.allgather([list(pieces)], [source.view(rows, -1)]).wait()
 
 
 def _reduce(
@@ -84,9 +87,14 @@ def _reduce(
         return
     if source.dtype == torch.bool:
         name = _ON_BOOLS.get(name, name)
-    reduction = getattr(dist.ReduceOp, name.upper())
     if kind == Collective.all_reduce:
-        dist.all_reduce(target.copy_(source), reduction, group)
+        group.allreduce([target.copy_(source)], _reducing(dist.AllreduceOptions, name)).wait()
     else:
-        scatter = getattr(dist, "reduce_scatter_single", None) or dist.reduce_scatter_tensor
-        scatter(target, source, reduction, group)
+        reduce_scatter_flat(group, target, source, _reducing(dist.ReduceScatterOptions, name))
+
+
+@functools.cache
+def _reducing(options_class: Any, name: str) -> Any:
+    options = options_class()
+    options.reduceOp = getattr(dist.ReduceOp, name.upper())
+    return options

@@ -22,6 +22,9 @@ _DYNAMO_CONFIG = {
     "recompile_limit": GRAPHS_PER_MODULE,
     # Otherwise a hook that is added after the first call never fires.
     "skip_nnmodule_hook_guards": False,
+    # Otherwise a module that counts its steps is compiled at each one.
+    "allow_unspec_int_on_nn_module": True,
+    "capture_dynamic_output_shape_ops": True,
 }
 
 # Breaks for the sake of Python alone: the arithmetic on both sides is still compiled.
@@ -61,10 +64,11 @@ class CompiledForward:
     def __init__(self, name: str, options: dict[str, Any]) -> None:
         # Dynamo keeps its graphs, and what it has learnt of varying sizes, with the code object.
         code = _enter.__code__.replace(co_name=f"{name}_{next(_serial)}")
+        self._reporter = _Reporter(name, Options.parse(options).strict)
         self._compiled = compile_watched(
             type(_enter)(code, {"__name__": __name__, "__builtins__": __builtins__}),
             _with_options(options),
-            _Reporter(name, Options.parse(options).strict),
+            self._reporter,
             **_DYNAMO_CONFIG,
             ignore_logger_methods=_advisory_log_methods(),
         )
@@ -72,7 +76,13 @@ class CompiledForward:
     def __call__(self, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_compiling():
             return forward(*args, **kwargs)
-        return self._compiled(forward, args, kwargs)
+        try:
+            result = self._compiled(forward, args, kwargs)
+        finally:
+            expected_to_raise, self._reporter.raising = self._reporter.raising, None
+        if expected_to_raise:
+            self._reporter.report(expected_to_raise)
+        return result
 
 
 class _Reporter:
@@ -80,14 +90,21 @@ class _Reporter:
         self.name = name
         self.strict = strict
         self.has_warned = False
+        # No loss if the call does raise, so the report waits for its end.
+        self.raising: Lapse | None = None
 
     def __call__(self, lapses: list[Lapse]) -> None:
         for lapse in lapses:
             if lapse.skipped and lapse.skipped.co_filename != __file__ and not self.strict:
                 for _, _, line in lapse.skipped.co_lines():
                     _skipped[lapse.skipped.co_filename, line] = lapse
-        lapse = next(filter(None, map(_loss_in, lapses)), None)
-        if lapse is None or self.has_warned:
+        if lapses and lapses[0].raises:
+            self.raising = lapses[0]
+        elif loss := next(filter(None, map(_loss_in, lapses)), None):
+            self.report(loss)
+
+    def report(self, lapse: Lapse) -> None:
+        if self.has_warned:
             return
         message = f"ortbridge: Dynamo leaves part of {self.name} to PyTorch{_describe(lapse)}"
         if self.name.startswith("FSDP"):

@@ -87,6 +87,8 @@ class Lapse:
     reason: str
     stack: list[traceback.FrameSummary]
     skipped: CodeType | None = None
+    # The function seems to raise an exception of its own. It is skipped for this call only.
+    raises: bool = False
 
 
 def _ddp_config() -> dict[str, Any]:
@@ -131,7 +133,14 @@ def compile_watched(
             code = frame.f_code
             reasons = [*(utils.counters["unimplemented"] - known_reasons)] or ["tracing failed"]
             place = traceback.FrameSummary(code.co_filename, code.co_firstlineno, code.co_name)
-            lapses.append(Lapse(reasons[-1], [place], code))
+            if reasons[-1].startswith("Observed exception"):
+                # One bad batch must not send all later ones to PyTorch.
+                skip = type(result.frame_exec_strategy.cur_action).SKIP
+                result.frame_exec_strategy = type(result.frame_exec_strategy)(skip, skip)
+                result.apply_to_code = False
+                lapses = [Lapse(reasons[-1], [place], raises=True)]
+            else:
+                lapses.append(Lapse(reasons[-1], [place], code))
         on_lapses(lapses)
         return result
 
@@ -156,6 +165,16 @@ def process_group_named(name: str) -> Any:
     from torch.distributed.distributed_c10d import _resolve_process_group
 
     return _resolve_process_group(name)  # type: ignore[arg-type]
+
+
+def gather_flat(group: Any, target: torch.Tensor, source: torch.Tensor) -> None:
+    group._allgather_base(target, source).wait()
+
+
+def reduce_scatter_flat(
+    group: Any, target: torch.Tensor, source: torch.Tensor, options: Any
+) -> None:
+    group._reduce_scatter_base(target, source, options).wait()
 
 
 def is_compiled_module(module: torch.nn.Module) -> bool:

@@ -169,7 +169,7 @@ def the_graphs_for_cuda_are_right_on_the_cpu(rank, count):
         in_place_calls_reach_the_caller,
         pytorchs_collectives_are_waited_for,
         shards_move_between_axes,
-        the_graphs_for_cuda_are_right_on_the_cpu,
+        pytest.param(the_graphs_for_cuda_are_right_on_the_cpu, marks=pytest.mark.slow),
     ],
 )
 def test_on_ranks(ranks, scenario):

@@ -121,7 +121,9 @@ def tensor_parallel(rank, count, door):
     assert "_c10d_functional::all_reduce" not in operators
 
 
-@pytest.mark.parametrize("door", [with_backend, with_ortmodule])
+@pytest.mark.parametrize(
+    "door", [pytest.param(with_backend, marks=pytest.mark.slow), with_ortmodule]
+)
 @pytest.mark.parametrize(
     "kind",
     [
