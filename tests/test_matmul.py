@@ -1,3 +1,4 @@
+import importlib
 import math
 
 import pytest
@@ -116,3 +117,28 @@ def test_bfloat16_weights(freeze):
 
 def test_exported():
     check_export(products, *operands(torch.float32), ops="standard")
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_the_experts_of_transformers(dtype):
+    importlib.import_module("transformers.integrations.moe")
+
+    def experts(x, weights, ends):
+        return torch.ops.transformers.grouped_mm_fallback(x, weights.mT, ends)
+
+    x, weights = torch.randn(30, 7, dtype=dtype), torch.randn(4, 19, 7, dtype=dtype)
+    check(experts, x, weights, torch.tensor([2, 2, 21, 28], dtype=torch.int32), grad=True)
+
+
+def test_grouped_products():
+    def grouped(x, weights, ends):
+        return (
+            F.grouped_mm(x, weights, offs=ends),
+            F.grouped_mm(weights.mT, x.T, offs=ends),
+            F.grouped_mm(x.T, x, offs=ends),
+            F.grouped_mm(weights, weights.mT),
+        )
+
+    x, weights = torch.randn(32, 8).bfloat16(), torch.randn(3, 8, 16).bfloat16()
+    ends = torch.tensor([8, 16, 32], dtype=torch.int32)
+    check(grouped, x, weights, ends, grad=True, rtol=0.03, atol=0.3)

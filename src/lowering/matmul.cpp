@@ -53,12 +53,7 @@ Values gemm_in_onnx(Builder& b, const Node& node) {
   return {addend ? product + addend : product};
 }
 
-// A bfloat16 operand comes only from passes/narrow_products.cpp.
-bool has_kernel(const Node& node) {
-  return node.input(0).dtype() == DType::float32 || node.input(0).dtype() == DType::bfloat16;
-}
-
-const Define kGemm("Gemm", {.standard = gemm_in_onnx, .has_kernel = has_kernel});
+const Define kGemm("Gemm", {.standard = gemm_in_onnx, .has_kernel = has_product_kernel});
 
 // A vector stands for a row on the left and a column on the right. The addend has the shape of the
 // result, or broadcasts to it.
@@ -106,6 +101,10 @@ Values integer_product(Builder& b, const Call& call) {
 const Lowering kIntegerProduct({"aten._int_mm"}, integer_product);
 
 }  // namespace
+
+bool has_product_kernel(const Node& node) {
+  return node.input(0).dtype() == DType::float32 || node.input(0).dtype() == DType::bfloat16;
+}
 
 Value matmul(Builder& b, Value left, Value right, Value addend, double scale) {
   const Type type{widened(promote(left.dtype(), right.dtype())), product_shape(left, right)};

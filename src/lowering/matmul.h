@@ -9,4 +9,7 @@ namespace ortbridge {
 // `addend` may be absent. 16-bit floats are widened and stay so.
 Value matmul(Builder& b, Value left, Value right, Value addend = {}, double scale = 1);
 
+// Whether our kernels take the operands of this product.
+bool has_product_kernel(const Node& node);
+
 }  // namespace ortbridge

@@ -138,6 +138,33 @@ TEST(Gemm, RunsAnEpilogueOnEachPart) {
   }
 }
 
+TEST(Gemm, GroupsAreProductsOfTheirOwn) {
+  const std::vector<int64_t> ends{3, 3, 40};
+  const Array offsets = Array::of(DType::int64, {3}, ends);
+  const Array x = Array::random({42, 9}, 1);
+  const Array weights = Array::random({3, 9, 20}, 2);
+  const Array y = Array::random({42, 20}, 3);
+  on_every_target([&] {
+    const Array by_rows = run_kernel("GroupedGemm", {}, {x, weights, offsets})[0];
+    const Array by_depth = run_kernel("GroupedGemm", {}, {x.permuted({1, 0}), y, offsets})[0];
+    std::vector<double> sums(by_depth.numel());
+    for (int64_t i = 0; i < 42; ++i) {
+      const int64_t g = std::ranges::upper_bound(ends, i) - ends.begin();
+      for (int64_t j = 0; j < 20; ++j) {
+        double sum = 0;
+        for (int64_t k = 0; g < 3 && k < 9; ++k) {
+          sum += x.at({i, k}) * weights.at({g, k, j});
+          sums[(g * 9 + k) * 20 + j] += x.at({i, k}) * y.at({i, j});
+        }
+        ASSERT_NEAR(by_rows.at({i, j}), sum, 1e-5);
+      }
+    }
+    for (size_t i = 0; i < sums.size(); ++i) ASSERT_NEAR(by_depth.as<float>()[i], sums[i], 1e-5);
+  });
+  EXPECT_THROW(run_kernel("GroupedGemm", {}, {x.narrowed(0, 0, 39), weights, offsets}),
+               std::invalid_argument);
+}
+
 TEST(Gemm, RefusesOperandsThatDoNotFit) {
   const Array a = Array::random({2, 3, 4}, 1);
   EXPECT_THROW(run_kernel("Gemm", {}, {a, Array::random({5, 6}, 2)}), std::invalid_argument);

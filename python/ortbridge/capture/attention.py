@@ -103,7 +103,9 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> N
     ctx.settings = inputs[5:]
 
 
-def _differentiate(ctx: Any, gradient: Tensor, _: None) -> tuple[Tensor | None, ...]:
+def _differentiate(ctx: Any, gradient: Tensor | None, _: None) -> tuple[Tensor | None, ...]:
+    if gradient is None:
+        return (None,) * 8
     *operands, output, statistics = ctx.saved_tensors
     of_mask = operands[3] is not None and ctx.needs_input_grad[3]
     gradients = torch.ops.ortbridge.attention_backward(

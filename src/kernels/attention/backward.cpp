@@ -123,21 +123,21 @@ class Backward {
     const Queries block = p_.block_of(unit, index);
     const Upcoming next[] = {
         p_.next_queries(p_.query, unit, index), p_.next_queries(incoming_, unit, index),
-        p_.next_queries(output_, unit, index), p_.next_keys(p_.key, unit, index),
-        p_.next_keys(p_.value, unit, index)};
+        p_.next_keys(p_.key, unit, index), p_.next_keys(p_.value, unit, index)};
     const int64_t rows = block.count;
     const Matrix queries = rows_of(p_.query, block);
     const Matrix incoming = rows_of(incoming_, block);
     const Panels packed_queries = pack_panels(queries, rows, p_.width, space.queries);
     const Panels packed_incoming = pack_panels(incoming, rows, p_.value_width, space.incoming);
     float means[kMostQueries];
-    dot_rows(incoming, rows_of(output_, block), rows, p_.value_width, means);
+    const Span seen = p_.keys_for(block);
+    const bool sees_all = seen.end - seen.begin <= kBlockKeys;
+    if (!sees_all) dot_rows(incoming, rows_of(output_, block), rows, p_.value_width, means);
 
     auto* result = const_cast<float*>(rows_of(query_gradient_, block).data);
     const int64_t stride = query_gradient_.strides[2];
     float* kept = score_gradient_ ? score_gradient_ + p_.row_of(block) * p_.keys : nullptr;
     if (kept != nullptr) std::fill_n(kept, rows * p_.keys, 0.0F);
-    const Span seen = p_.keys_for(block);
     for (int64_t r = 0; seen.end == 0 && r < rows; ++r)
       std::fill_n(result + r * stride, p_.width, 0.0F);
 
@@ -165,7 +165,7 @@ class Backward {
                 .c = space.gradients,
                 .c_stride = kScoreStride});
       weigh_gradients(scores, space.gradients, p_.dropout_at(block, begin),
-                      statistics_.as<float>() + 2 * p_.row_of(block), means);
+                      statistics_.as<float>() + 2 * p_.row_of(block), means, sees_all);
       for (int64_t r = 0; kept != nullptr && r < rows; ++r) {
         std::copy_n(gradients.from(r, 0).data, count, kept + r * p_.keys + begin);
       }

@@ -153,7 +153,7 @@ void weigh(Scores scores, Dropout dropout, float* peak, float* total, float* fad
 }
 
 void weigh_backward(Scores scores, float* gradients, Dropout dropout, const float* statistics,
-                    const float* means) {
+                    float* means, bool sees_all) {
   const Tag d;
   const Vector gain = hn::Set(d, dropout.gain());
   for (int64_t r = 0; r < scores.rows; ++r) {
@@ -166,18 +166,33 @@ void weigh_backward(Scores scores, float* gradients, Dropout dropout, const floa
       hn::Store(hn::Mul(weight, inverse), d, row + j);
     }
     float* gradient = gradients + r * scores.stride;
-    const Vector mean = hn::Set(d, means[r]);
     const int64_t index = dropout.index + r * dropout.stride;
+    Vector sum = hn::Zero(d);
     for (int64_t j = 0; j < scores.columns; j += kLanes) {
       const Vector weight = hn::Load(d, row + j);
       Vector incoming = hn::Load(d, gradient + j);
       if (dropout.chance > 0) {
-        const Vector factor =
-            hn::IfThenElseZero(dropout_keeps(d, dropout.stream, dropout.chance, index + j), gain);
-        incoming = hn::Mul(incoming, factor);
-        hn::Store(hn::Mul(weight, factor), d, row + j);
+        const auto keeps = dropout_keeps(d, dropout.stream, dropout.chance, index + j);
+        incoming = hn::IfThenElseZero(keeps, hn::Mul(incoming, gain));
+        hn::Store(incoming, d, gradient + j);
+        // The sign tells the next loop what was dropped.
+        hn::Store(hn::IfThenElse(keeps, weight, hn::Neg(weight)), d, row + j);
       }
-      hn::Store(hn::Mul(weight, hn::Sub(incoming, mean)), d, gradient + j);
+      sum = hn::MulAdd(weight, incoming, sum);
+    }
+    if (sees_all) means[r] = hn::ReduceSum(d, sum);
+  }
+  for (int64_t r = 0; r < scores.rows; ++r) {
+    float* row = scores.data + r * scores.stride;
+    float* gradient = gradients + r * scores.stride;
+    const Vector mean = hn::Set(d, means[r]);
+    for (int64_t j = 0; j < scores.columns; j += kLanes) {
+      const Vector weight = hn::Load(d, row + j);
+      hn::Store(hn::Mul(hn::Abs(weight), hn::Sub(hn::Load(d, gradient + j), mean)), d,
+                gradient + j);
+      if (dropout.chance > 0)
+        hn::Store(hn::IfThenZeroElse(hn::Lt(weight, hn::Zero(d)), hn::Mul(weight, gain)), d,
+                  row + j);
     }
   }
 }
@@ -229,8 +244,9 @@ void weigh_scores(const Scores& scores, const Dropout& dropout, float* peak, flo
 }
 
 void weigh_gradients(const Scores& scores, float* gradients, const Dropout& dropout,
-                     const float* statistics, const float* means) {
-  ORTBRIDGE_DISPATCH(weights::weigh_backward)(scores, gradients, dropout, statistics, means);
+                     const float* statistics, float* means, bool sees_all) {
+  ORTBRIDGE_DISPATCH(weights::weigh_backward)(scores, gradients, dropout, statistics, means,
+                                              sees_all);
 }
 
 void scale_rows(float* data, int64_t stride, int64_t rows, int64_t columns, const float* factors) {

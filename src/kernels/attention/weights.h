@@ -60,9 +60,10 @@ void weigh_scores(const Scores& scores, const Dropout& dropout, float* peak, flo
 
 // Scores become the weights after dropout, and `gradients`, which are those of these weights and
 // are laid out as the scores, become those of the scores. `statistics` holds each row's peak and
-// the inverse of its total; `means` the sum of its weights times their gradients.
+// the inverse of its total; `means` the sum of its weights times their gradients. If the block
+// `sees_all` keys, that is found here, and then cancels exactly where one key has all the weight.
 void weigh_gradients(const Scores& scores, float* gradients, const Dropout& dropout,
-                     const float* statistics, const float* means);
+                     const float* statistics, float* means, bool sees_all);
 
 void scale_rows(float* data, int64_t stride, int64_t rows, int64_t columns, const float* factors);
 // Both have contiguous rows.

@@ -30,6 +30,8 @@ int64_t block_floats() {
   return floats;
 }
 
+int64_t most_depth() { return std::min(kMostDepth, block_floats() / kTileColumns); }
+
 // The size of equal pieces of `count`: a multiple of `step`, and no more than about `most`.
 int64_t even_piece(int64_t count, int64_t most, int64_t step) {
   return round_up(ceil_div(count, ceil_div(count, std::max(most, step))), step);
@@ -98,7 +100,7 @@ Blocking choose_blocking(const ProductSize& size, Reading reading, int team) {
   const bool streams = reading == Reading::rows || (reading == Reading::dots && size.rows <= 24) ||
                        (reading == Reading::packed && size.rows <= kTileRows);
   if (streams) return for_streaming(size, reading, team);
-  return size.depth <= kMostDepth ? for_shallow(size) : for_deep(size, team);
+  return size.depth <= most_depth() ? for_shallow(size) : for_deep(size, team);
 }
 
 }  // namespace ortbridge::kernels

@@ -61,26 +61,6 @@ void suit_few_columns(Context& context, Product& p, Tensor* addend) {
   }
 }
 
-// The float32 panels [P, depth, 16] of panels of pairs, for a processor that cannot multiply those.
-Tensor widened_panels(Context& context, const Tensor& pairs) {
-  const int64_t count = pairs.shape[0];
-  const int64_t depth = pairs.shape[1];
-  const Tensor apart = widened(
-      context, {pairs.data, pairs.dtype, {count * depth, 2, kPanelWidth}, {2 * kPanelWidth, 1, 2}});
-  const Dims shape{count, 2 * depth, kPanelWidth};
-  return {apart.data, apart.dtype, shape, dense_strides(shape)};
-}
-
-void read_bfloat16(Context& context, Product& p) {
-  p.pairs = multiplies_pairs();
-  p.a = p.pairs ? paired(context, p.a, -1) : widened(context, p.a);
-  if (!p.packed) {
-    p.b = p.pairs ? paired(context, p.b, -2) : widened(context, p.b);
-  } else if (!p.pairs) {
-    p.b = widened_panels(context, p.b);
-  }
-}
-
 class Gemm : public Kernel {
  public:
   explicit Gemm(const Attributes& attributes)
@@ -93,8 +73,7 @@ class Gemm : public Kernel {
   }
 
   void run(Context& context) const override {
-    const DType dtype =
-        context.input(0).dtype == DType::bfloat16 ? DType::bfloat16 : DType::float32;
+    const DType dtype = operand_dtype(context);
     Product p{.a = context.input(0, dtype),
               .b = context.input(1, dtype),
               .packed = packed_columns_.has_value(),
@@ -133,7 +112,8 @@ class Gemm : public Kernel {
     join_batches(p, added);
     suit_few_columns(context, p, added);
     p.addend = added;
-    run_product(context, p);
+    std::span<char> workspace;
+    run_product(context, p, workspace);
   }
 
  private:

@@ -14,8 +14,8 @@ class PackWeight : public Kernel {
   explicit PackWeight(const Attributes&) {}
 
   void run(Context& context) const override {
-    const bool pairs = context.input(0).dtype == DType::bfloat16;
-    const Tensor& weight = context.input(0, pairs ? DType::bfloat16 : DType::float32, 2);
+    const Tensor& weight = context.input(0, operand_dtype(context), 2);
+    const bool pairs = weight.dtype == DType::bfloat16;
     const int64_t depth = ceil_div(weight.shape[0], pairs ? 2 : 1);
     const int64_t columns = weight.shape[1];
     const int64_t count = ceil_div(columns, kPanelWidth);

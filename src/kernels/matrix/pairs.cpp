@@ -77,14 +77,39 @@ Tensor paired_rows(Context& context, const Tensor& matrices) {
   return result;
 }
 
-}  // namespace
-
 bool multiplies_pairs() {
 #ifdef __x86_64__
   return simd_target() == Simd::avx512 && __builtin_cpu_supports("avx512bf16");
 #else
   return false;
 #endif
+}
+
+Tensor widened(Context& context, const Tensor& tensor) {
+  const Tensor source = context.dense(tensor);
+  auto* floats = context.scratch<float>(source.numel());
+  context.parallel_ranges(source.numel(), 1, [&](int64_t begin, int64_t end, int) {
+    const auto* halves = source.as<uint16_t>();
+    for (int64_t i = begin; i < end; ++i)
+      floats[i] = std::bit_cast<float>(uint32_t{halves[i]} << 16);
+  });
+  return {floats, DType::float32, source.shape, source.strides};
+}
+
+// The float32 panels [P, depth, 16] of panels of pairs, for a processor that cannot multiply those.
+Tensor widened_panels(Context& context, const Tensor& pairs) {
+  const int64_t count = pairs.shape[0];
+  const int64_t depth = pairs.shape[1];
+  const Tensor apart = widened(
+      context, {pairs.data, pairs.dtype, {count * depth, 2, kPanelWidth}, {2 * kPanelWidth, 1, 2}});
+  const Dims shape{count, 2 * depth, kPanelWidth};
+  return {apart.data, apart.dtype, shape, dense_strides(shape)};
+}
+
+}  // namespace
+
+DType operand_dtype(const Context& context) {
+  return context.input(0).dtype == DType::bfloat16 ? DType::bfloat16 : DType::float32;
 }
 
 Tensor paired(Context& context, const Tensor& matrices, int axis) {
@@ -103,15 +128,14 @@ Tensor paired(Context& context, const Tensor& matrices, int axis) {
   return paired_rows(context, matrices);
 }
 
-Tensor widened(Context& context, const Tensor& tensor) {
-  const Tensor source = context.dense(tensor);
-  auto* floats = context.scratch<float>(source.numel());
-  context.parallel_ranges(source.numel(), 1, [&](int64_t begin, int64_t end, int) {
-    const auto* halves = source.as<uint16_t>();
-    for (int64_t i = begin; i < end; ++i)
-      floats[i] = std::bit_cast<float>(uint32_t{halves[i]} << 16);
-  });
-  return {floats, DType::float32, source.shape, source.strides};
+void read_bfloat16(Context& context, Product& p) {
+  p.pairs = multiplies_pairs();
+  p.a = p.pairs ? paired(context, p.a, -1) : widened(context, p.a);
+  if (!p.packed) {
+    p.b = p.pairs ? paired(context, p.b, -2) : widened(context, p.b);
+  } else if (!p.pairs) {
+    p.b = widened_panels(context, p.b);
+  }
 }
 
 }  // namespace ortbridge::kernels

@@ -2,18 +2,18 @@
 // the processor's dot-product instruction takes. All else treats such a pair as a float32.
 #pragma once
 
-#include "kernels/operator.h"
+#include "kernels/matrix/product.h"
 
 namespace ortbridge::kernels {
 
-// Whether the processor, and the chosen SIMD target, can run TileProduct::pairs.
-bool multiplies_pairs();
+// What a product's operands must be: bfloat16 if input 0 is, or else float32.
+DType operand_dtype(const Context& context);
 
 // `matrices` with pairs along `axis`, which is -1 or -2, padded with a zero if its size is odd. It
 // is copied to scratch memory unless the pairs already lie side by side.
 Tensor paired(Context& context, const Tensor& matrices, int axis);
 
-// A dense float32 copy in scratch memory.
-Tensor widened(Context& context, const Tensor& tensor);
+// Turns bfloat16 operands into pairs, or into float32 where the processor cannot multiply those.
+void read_bfloat16(Context& context, Product& p);
 
 }  // namespace ortbridge::kernels

@@ -49,7 +49,7 @@ struct Block {
 
 class Run {
  public:
-  Run(Context& context, const Product& product, const ProductSize& size)
+  Run(Context& context, const Product& product, const ProductSize& size, std::span<char>& workspace)
       : p_(product),
         size_(size),
         reading_(choose_reading(product, size)),
@@ -70,7 +70,9 @@ class Run {
         panel_floats_ + strip_floats_ + (p_.c.data ? 0 : blocking_.task_rows * blocking_.columns);
     if (floats == 0) return;
     member_bytes_ = sizeof(Holding) + floats * sizeof(float);
-    scratch_ = context.scratch<char>(team_ * member_bytes_);
+    const int64_t bytes = team_ * member_bytes_;
+    if (std::ssize(workspace) < bytes) workspace = std::span(context.scratch<char>(bytes), bytes);
+    scratch_ = workspace.data();
     for (int member = 0; member < team_; ++member) new (holding(member)) Holding;
   }
 
@@ -232,11 +234,11 @@ class Run {
 
 }  // namespace
 
-void run_product(Context& context, const Product& product) {
+void run_product(Context& context, const Product& product, std::span<char>& workspace) {
   const int64_t rows = product.c.shape[-2];
   const int64_t columns = product.c.shape[-1];
   const ProductSize size{product.c.numel() / (rows * columns), rows, columns, product.a.shape[-1]};
-  Run(context, product, size).start(context);
+  Run(context, product, size, workspace).start(context);
 }
 
 }  // namespace ortbridge::kernels

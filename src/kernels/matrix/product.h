@@ -23,6 +23,7 @@ struct Product {
   const Epilogue* epilogue = nullptr;
 };
 
-void run_product(Context& context, const Product& product);
+// `workspace` is scratch memory that products in turn share. It starts empty, and grows.
+void run_product(Context& context, const Product& product, std::span<char>& workspace);
 
 }  // namespace ortbridge::kernels
