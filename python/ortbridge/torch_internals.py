@@ -204,10 +204,10 @@ def core_decompositions() -> dict[Any, Callable[..., Any]]:
     return dict(_core_aten_decompositions_post_autograd())
 
 
-def decomposition_of(op: Any) -> Callable[..., Any] | None:
+def decomposition_of(op: Any) -> Callable[..., Any]:
     from torch._decomp import decomposition_table
 
-    return decomposition_table.get(op)
+    return decomposition_table[op]
 
 
 def _forward_metadata() -> Any:

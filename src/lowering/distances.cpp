@@ -72,6 +72,7 @@ Values cdist(Builder& b, const Call& call) {
 
 Values cdist_backward(Builder& b, const Call& call) {
   const Value lengths = call.tensor("cdist");
+  if (lengths.numel() == 0) return {b.zeros(call.result())};
   return gradient(b, call, operands(b, call, call.tensor("x1"), call.tensor("x2"), lengths.shape()),
                   lengths, call.tensor("grad"));
 }

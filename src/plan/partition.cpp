@@ -19,6 +19,7 @@ class Partitioner {
  public:
   Partitioner(const aten::Graph& graph, Dialect dialect) : graph_(graph), lowerer_(graph) {
     for (int i = 0; i < graph.nodes.size(); ++i) homes_.push_back(home_of(i, dialect));
+    for (const int view : views_placed_by_torch()) homes_[view] = Home::torch;
   }
 
   Plan run() {
@@ -56,6 +57,27 @@ class Partitioner {
       source = graph_.values[graph_.nodes[*source].uses.at(0)].producer;
     }
     return !source || homes_[*source] != Home::runtime;
+  }
+
+  // The views that lead to an output whose place in its base only PyTorch can work out. A copy will
+  // not do: the output has to share the base's memory.
+  std::set<int> views_placed_by_torch() const {
+    std::set<int> found;
+    for (const int output : graph_.outputs) {
+      if (output < 0) continue;
+      std::vector<int> chain;
+      const aten::Value* base = &graph_.values[output];
+      while (base->producer && graph_.nodes[*base->producer].kind == Kind::view) {
+        chain.push_back(*base->producer);
+        base = &graph_.values[graph_.nodes[chain.back()].uses.at(0)];
+      }
+      std::vector<std::string> symbols;
+      (graph_.values[output].offset - base->offset).collect_symbols(symbols);
+      if (std::ranges::any_of(symbols, [&](const auto& s) { return !lowerer_.source_of(s); })) {
+        found.insert(chain.begin(), chain.end());
+      }
+    }
+    return found;
   }
 
   Home home_of(int index, Dialect dialect) {

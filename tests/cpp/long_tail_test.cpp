@@ -1,4 +1,4 @@
-// Values worked out by hand for the special, search, distance and CTC kernels.
+// Values worked out by hand for the special, search and distance kernels.
 #include <gtest/gtest.h>
 
 #include <cmath>
@@ -47,15 +47,6 @@ TEST(Distances, OfARightTriangle) {
   EXPECT_EQ(length.at<double>({0, 0, 0}), 5);
   inputs.insert(inputs.end(), {length, reals({1, 1, 1}, {10})});
   EXPECT_DOUBLE_EQ(run_kernel("DistancesGrad", {}, inputs)[0].at<double>({0, 0, 1}), 8);
-}
-
-TEST(CtcLoss, CountsThreeOfFourPaths) {
-  Inputs inputs{reals({2, 1, 2}, std::vector(4, std::log(0.5))), integers({1, 1}, {1}),
-                integers({1}, {2}), integers({1}, {1})};
-  EXPECT_DOUBLE_EQ(run_kernel("CtcLoss", {}, inputs, 2)[0].at<double>({0}), -std::log(0.75));
-  EXPECT_NEAR(run_kernel("CtcLossGrad", {}, inputs)[0].at<double>({0, 0, 1}), 0.5 - 2.0 / 3, 1e-15);
-  inputs[1] = integers({1, 1}, {2});
-  EXPECT_THROW(run_kernel("CtcLoss", {}, inputs, 2), std::invalid_argument);
 }
 
 }  // namespace

@@ -17,14 +17,28 @@ Table = dict[Any, Callable[..., Any]]
 # Its backward operator is not taken apart with it, and would get a wrong logsumexp.
 _NEVER = {aten._scaled_dot_product_flash_attention_for_cpu.default}
 
+# Outside PyTorch's core table, and exact.
+_ALSO = (aten.dist.default, aten.narrow_copy.default, aten.rrelu_with_noise_backward.default)
+
+
+def _binary_cross_entropy(chance: torch.Tensor, target: torch.Tensor, *more: Any) -> Any:
+    """PyTorch's decomposition leaves out eager's checks."""
+    for name, x in (("input", chance), ("target", target)):
+        message = f"all elements of {name} should be between 0 and 1"
+        aten._assert_async.msg(((x >= 0) & (x <= 1)).all(), message)
+    return torch_internals.decomposition_of(aten.binary_cross_entropy.default)(chance, target, *more)
+
+
+_OURS = {aten.binary_cross_entropy.default: _binary_cross_entropy} | DISTRIBUTIONS | FOREACH
+
 
 def decompositions(options: Options, dialect: _core.Dialect) -> Table:
     """A fresh table, which later changes to PyTorch's own do not reach."""
+    table = torch_internals.core_decompositions()
+    table |= {op: torch_internals.decomposition_of(op) for op in _ALSO}
     return {
         op: _unless_lowered(op, decompose, dialect) if has_lowering(op) else decompose
-        for op, decompose in (
-            torch_internals.core_decompositions() | DISTRIBUTIONS | FOREACH
-        ).items()
+        for op, decompose in (table | _OURS).items()
         if op not in _NEVER and not options.leaves_to_torch(op)
     }
 

@@ -1,0 +1,55 @@
+"""A seeded slice of the OpInfo suite. `make conformance` runs all of it."""
+
+import os
+import pathlib
+import random
+import signal
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from conformance import table
+from conformance.closeness import Disagreement, require_agreement
+from conformance.isolation import Death, run_isolated
+
+TESTS = pathlib.Path(__file__).parent
+
+
+def test_a_slice_of_opinfo_agrees_with_eager():
+    # Importing the database changes PyTorch's global settings, so it gets a process of its own.
+    run = subprocess.run(
+        [sys.executable, "-m", "conformance", "--slice", "16"],
+        cwd=TESTS,
+        capture_output=True,
+        text=True,
+    )
+    assert run.returncode == 0, run.stdout + run.stderr
+    assert " ort" in run.stdout.splitlines()[-1]
+
+
+def double_or_die(number):
+    if number == 2:
+        os.kill(os.getpid(), signal.SIGKILL)
+    return 2 * number
+
+
+def test_a_crash_costs_one_job():
+    results = [result for _, result in run_isolated(double_or_die, [(1,), (2,), (3,)])]
+    assert results == [2, Death("SIGKILL"), 6]
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        torch.ones(2, 3) + 1e-4,
+        torch.ones(3, 2).T,
+        torch.ones(2, 3).double(),
+        torch.ones(1, 3),
+        torch.full((2, 3), torch.nan),
+    ],
+)
+def test_the_judge_notices_a_difference(wrong):
+    with pytest.raises(Disagreement):
+        require_agreement(wrong, torch.ones(2, 3), lambda: torch.ones(2, 3).double())
