@@ -4,10 +4,9 @@ import copy
 
 import pytest
 import torch
-from torch.utils._pytree import tree_leaves
-
 from conformance.architectures import ARCHITECTURES, text
 from conformance.closeness import require_agreement, widened
+from torch.utils._pytree import tree_leaves
 
 QUICK = ("qwen3_moe", "t5")
 

@@ -3,9 +3,8 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from torch import inf, nan, tensor
-
 from conformance.closeness import require_agreement
+from torch import inf, nan, tensor
 
 SMALLEST = torch.iinfo(torch.int64).min
 
@@ -22,7 +21,16 @@ def agree(function, *args):
 def test_large_integers():
     def function(x, one, odd):
         extremes = torch.maximum(x, one), torch.minimum(x, one), x.clamp(1, 2**40), x.sign()
-        return extremes, x.amax(), x.amin(), x.relu(), odd.fmod(10), odd % 10, odd**1, (3 * one) ** 39
+        return (
+            extremes,
+            x.amax(),
+            x.amin(),
+            x.relu(),
+            odd.fmod(10),
+            odd % 10,
+            odd**1,
+            (3 * one) ** 39,
+        )
 
     agree(function, tensor([2**31, 1, -(2**32)]), tensor([1]), tensor([2**53 + 1]))
 
@@ -62,7 +70,9 @@ def test_a_large_mean_does_not_cancel():
         return norms, x.var()
 
     x = tensor([[10000.0, 10001, 10002, 10003]])
-    for ours, exact in zip(*(f(v)[0] for f, v in [(compiled(function), x), (function, x.double())])):
+    for ours, exact in zip(
+        *(f(v)[0] for f, v in [(compiled(function), x), (function, x.double())])
+    ):
         torch.testing.assert_close(ours, exact.float(), atol=1e-3, rtol=0)
 
 
@@ -74,7 +84,9 @@ def test_long_sums_keep_their_digits():
 
 def test_tails_are_accurate_and_bounded():
     x = torch.cat([tensor([-20, 17.844, 8.47554, -80]), torch.linspace(5, 20, 1000)])
-    for ours, eagers in zip(compiled(lambda x: (x.sigmoid(), x.tanh()))(x), (x.sigmoid(), x.tanh())):
+    for ours, eagers in zip(
+        compiled(lambda x: (x.sigmoid(), x.tanh()))(x), (x.sigmoid(), x.tanh())
+    ):
         torch.testing.assert_close(ours, eagers, atol=0, rtol=2e-6)
         assert ours.max() <= 1
 

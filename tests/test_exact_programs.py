@@ -5,10 +5,9 @@ import gc
 import pytest
 import torch
 import torch.nn.functional as F
+from conformance.closeness import require_agreement
 from torch import nn
 from torch.utils.checkpoint import checkpoint
-
-from conformance.closeness import require_agreement
 
 
 @pytest.fixture(autouse=True)

@@ -4,10 +4,9 @@ import copy
 
 import pytest
 import torch
+from conformance.closeness import require_agreement
 from torch import nn
 from torch.utils._pytree import tree_leaves
-
-from conformance.closeness import require_agreement
 
 ACTIVATIONS = """
 CELU ELU GELU GLU Hardshrink Hardsigmoid Hardswish Hardtanh LeakyReLU LogSigmoid Mish PReLU ReLU

@@ -2,9 +2,8 @@
 
 import pytest
 import torch
-from torch import inf, linalg, nan, special
-
 from conformance.closeness import require_agreement
+from torch import inf, linalg, nan, special
 
 
 def compiled(function, dynamic=None):
@@ -66,7 +65,9 @@ def test_special_functions_over_their_whole_range():
 
     sizes = torch.logspace(-12, 2.7, 300, dtype=torch.float64)
     x = torch.cat([sizes, -sizes, 1 - sizes, torch.tensor([0, 1, -1, -2, inf, -inf, nan])])
-    torch.testing.assert_close(compiled(function)(x), function(x), rtol=1e-8, atol=1e-14, equal_nan=True)
+    torch.testing.assert_close(
+        compiled(function)(x), function(x), rtol=1e-8, atol=1e-14, equal_nan=True
+    )
 
 
 def test_special_functions_of_two_arguments():
@@ -75,7 +76,11 @@ def test_special_functions_of_two_arguments():
         gammas = special.gammainc(a, x), special.gammaincc(a, x), special.gammainc(a, near)
         degree, inside = x.clamp(max=90), (a / 3).cos()
         polynomials = special.chebyshev_polynomial_v, special.legendre_polynomial_p
-        return gammas, special.zeta(1 + x.clamp(max=20), a), [p(inside, degree) for p in polynomials]
+        return (
+            gammas,
+            special.zeta(1 + x.clamp(max=20), a),
+            [p(inside, degree) for p in polynomials],
+        )
 
     grid = torch.logspace(-3, 7, 41, dtype=torch.float64)
     require_agreement(compiled(function)(grid[:, None], grid), function(grid[:, None], grid))

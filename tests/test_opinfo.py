@@ -2,15 +2,12 @@
 
 import os
 import pathlib
-import random
 import signal
 import subprocess
 import sys
 
 import pytest
 import torch
-
-from conformance import table
 from conformance.closeness import Disagreement, require_agreement
 from conformance.isolation import Death, run_isolated
 

@@ -1,7 +1,6 @@
 """Random programs against eager, with the passes on and off."""
 
 import pytest
-
 from conformance import programs
 
 

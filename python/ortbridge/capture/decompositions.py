@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from ortbridge import _core, torch_internals
 from ortbridge.capture.crossing import has_lowering, lowers
@@ -21,15 +22,31 @@ _NEVER = {aten._scaled_dot_product_flash_attention_for_cpu.default}
 _ALSO = (aten.dist.default, aten.narrow_copy.default, aten.rrelu_with_noise_backward.default)
 
 
-def _binary_cross_entropy(chance: torch.Tensor, target: torch.Tensor, *more: Any) -> Any:
+def _binary_cross_entropy(chance: Tensor, target: Tensor, *more: Any) -> Any:
     """PyTorch's decomposition leaves out eager's checks."""
     for name, x in (("input", chance), ("target", target)):
         message = f"all elements of {name} should be between 0 and 1"
         aten._assert_async.msg(((x >= 0) & (x <= 1)).all(), message)
-    return torch_internals.decomposition_of(aten.binary_cross_entropy.default)(chance, target, *more)
+    unchecked = torch_internals.decomposition_of(aten.binary_cross_entropy.default)
+    return unchecked(chance, target, *more)
 
 
-_OURS = {aten.binary_cross_entropy.default: _binary_cross_entropy} | DISTRIBUTIONS | FOREACH
+def _weight_norm_backward(
+    grad: Tensor, v: Tensor, g: Tensor, norms: Tensor, dim: int
+) -> tuple[Tensor, Tensor]:
+    wide = torch.promote_types(v.dtype, torch.float32)
+    grad, norms = grad.to(wide), norms.to(wide).reshape(g.shape)
+    direction = v / norms
+    along = (grad * direction).sum_to_size(g.shape)
+    return (g / norms * (grad - along * direction)).to(v.dtype), along.to(g.dtype)
+
+
+_OURS: Table = {
+    aten.binary_cross_entropy.default: _binary_cross_entropy,
+    aten._weight_norm_interface_backward.default: _weight_norm_backward,
+    **DISTRIBUTIONS,
+    **FOREACH,
+}
 
 
 def decompositions(options: Options, dialect: _core.Dialect) -> Table:
