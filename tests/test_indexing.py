@@ -73,6 +73,7 @@ def test_sizes_that_depend_on_the_data(dialect):
             (x > 0).nonzero(),
             x[0, 0].nonzero(),
             x[x > 0],
+            x[x[:, 0] > 0].sort(),
             x.masked_select(x[0] > 0),
             repeats.repeat_interleave(repeats),
         )

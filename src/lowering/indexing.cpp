@@ -80,8 +80,11 @@ struct Subscript {
       } else if (is_mask(index)) {
         const Value coordinates = true_coordinates(b, index, count);
         for (int d = 0; d < index.rank(); ++d) {
-          unsupported_if(next >= tensor.rank() || index.size(d) != tensor.size(next),
-                         "a mask of another shape");
+          unsupported_if(next >= tensor.rank(), "this number of indices");
+          if (index.size(d) != tensor.size(next)) {
+            b.check(b.eq(index.size(d), tensor.size(next)),
+                    "a mask must match the indexed tensor's shape");
+          }
           indices.push_back(b.select(coordinates, 0, d));
           indexed.push_back(next++);
         }

@@ -33,12 +33,17 @@ Values order_in_onnx(Builder& b, const Node& node) {
     const Value finite = b.where(b.eq(key, HUGE_VAL), std::numeric_limits<double>::max(), key);
     key = b.where(b.isnan(key), HUGE_VAL, finite);
   }
-  const Shape& shape = node.output().shape();
-  const Value indices = b.graph()
-                            .add("TopK", {key, b.sizes({shape.back()})},
-                                 {{key.dtype(), shape}, {DType::int64, shape}},
-                                 {{"largest", node.integer("descending")}})
-                            .output(1);
+  // TopK divides by the number of rows, and 0 ends the process.
+  const Size rows = product(Shape(x.shape().begin(), x.shape().end() - 1));
+  const bool may_be_empty = !rows.at_least(1);
+  if (may_be_empty) key = b.pad(b.reshape(key, {rows, x.size(-1)}), 0, 0, 1);
+  Shape shape = key.shape();
+  shape.back() = node.output().size(-1);
+  const Node& top = b.graph().add("TopK", {key, b.sizes({shape.back()})},
+                                  {{key.dtype(), shape}, {DType::int64, shape}},
+                                  {{"largest", node.integer("descending")}});
+  Value indices = top.output(1);
+  if (may_be_empty) indices = b.reshape(b.slice(indices, 0, 0, rows), node.output().shape());
   return {gather_elements(b, x, -1, indices), indices};
 }
 

@@ -1,4 +1,4 @@
-// The SIMD kernels that work along rows, against plain references in double.
+// The kernels that work along rows or by index, against plain references in double.
 #include <gtest/gtest.h>
 
 #include <cmath>
@@ -213,6 +213,50 @@ TEST(Reduce, EmptyAxesAndBadAxes) {
   EXPECT_THROW(reduce("max", x, {1}), std::invalid_argument);
   EXPECT_THROW(reduce("sum", x, {2}), std::invalid_argument);
   EXPECT_THROW(reduce("median", x, {0}), std::invalid_argument);
+}
+
+TEST(Scatter, ThreadsShareColumnsAndRowsAreSummedInOrder) {
+  constexpr int64_t kCount = 300, kWidth = 200, kSkip = 3;
+  const Array values = Array::random({kCount, kWidth}, 1), table = Array::random({5, kWidth}, 2);
+  const Array index = Array::empty(DType::int64, {kCount});
+  for (int64_t i = 0; i < kCount; ++i) index.at<int64_t>({i}) = i * i % 5 == 4 ? kSkip : i % 3;
+  const Array y = run_kernel("ScatterSlices", {{"reduction", "add"}, {"skip", kSkip}},
+                             {table, values, index})[0];
+  for (int64_t j = 0; j < kWidth; ++j) {
+    for (int64_t i = 0; i < kCount; ++i) {
+      if (const int64_t row = index.at<int64_t>({i}); row != kSkip)
+        table.at({row, j}) += values.at({i, j});
+    }
+  }
+  for (int64_t row = 0; row < 5; ++row) EXPECT_EQ(row_of(y, row), row_of(table, row));
+}
+
+TEST(Scatter, UndoesGatherAndWritesNothingAfterABadIndex) {
+  for (const std::string kind : {"Slices", "Elements"}) {
+    const Array x = Array::random({1, 3}, 1), target = Array::random({1, 3}, 2);
+    const Array index =
+        Array::of<int64_t>(DType::int64, kind == "Slices" ? Dims{3} : Dims{1, 3}, {2, 0, 1});
+    const AttributeMap along{{"axis", kOn}};
+    const Array y = run_kernel("Gather" + kind, along, {x, index})[0];
+    EXPECT_EQ(row_of(y, 0), (Row{x.at({0, 2}), x.at({0, 0}), x.at({0, 1})}));
+    EXPECT_EQ(row_of(run_kernel("Scatter" + kind, along, {target, y, index})[0], 0), row_of(x, 0));
+    run_kernel("Scatter" + kind + "InPlace", along, {target, y, index});
+    index.as<int64_t>()[2] = -1;
+    EXPECT_THROW(run_kernel("Scatter" + kind + "InPlace", along, {target, x, index}),
+                 std::invalid_argument);
+    EXPECT_EQ(row_of(target, 0), row_of(x, 0));
+  }
+}
+
+TEST(Sort, AgreesWithTopKAndEndsAtTheRunningMaximum) {
+  const Array x = Array::random({2, 300}, 1), three = Array::of<int64_t>(DType::int64, {}, {3});
+  const Array sorted = run_kernel("Sort", {{"descending", kOn}}, {x}, 2)[0];
+  const Array top = run_kernel("TopK", {{"descending", kOn}}, {x, three}, 2)[0];
+  Row expected = row_of(x, 1);
+  std::ranges::sort(expected, std::greater());
+  EXPECT_EQ(row_of(sorted, 1), expected);
+  EXPECT_EQ(row_of(top, 1), Row(expected.begin(), expected.begin() + 3));
+  EXPECT_EQ(run_kernel("Scan", {{"kind", "max"}}, {x}, 2)[0].at({1, 299}), expected[0]);
 }
 
 }  // namespace

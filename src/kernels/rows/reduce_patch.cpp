@@ -48,32 +48,34 @@ struct Folder {
     }
   }
 
+  // Joins the four rows from x on, or takes just the first.
+  template <class At>
+  static HWY_INLINE Vector group(At at, const float* x, int64_t step, bool four,
+                                 const float* centres) {
+    const Vector centre = centres ? at.load(centres) : splat(0);
+    const Vector first = term(at.load(x), centre);
+    if (!four) return first;
+    return join(join(first, term(at.load(x + step), centre)),
+                join(term(at.load(x + 2 * step), centre), term(at.load(x + 3 * step), centre)));
+  }
+
   // Reads four rows of memory at a time from end to end, which is what prefetchers like.
   static void columns(const Patch& patch, const float* centres, float* results) {
     const int64_t step = patch.step, whole = patch.width / kLanes * kLanes;
     for (int64_t j = 0; j < whole; j += kLanes) Whole{j}.store(splat(kStart), results);
-    for (int64_t i = 0; i < patch.length && whole > 0;) {
+    // The last columns stay in a register: loading what a masked store wrote would stall.
+    const Tail tail{whole, static_cast<size_t>(patch.width - whole)};
+    Vector last = splat(kStart);
+    for (int64_t i = 0; i < patch.length;) {
       const float* x = patch.data + i * step;
       const bool four = i + 4 <= patch.length;
       for (Whole at{0}; at.index < whole; at.index += kLanes) {
-        const Vector centre = centres ? at.load(centres) : splat(0);
-        Vector v = term(at.load(x), centre);
-        if (four) {
-          v = join(join(v, term(at.load(x + step), centre)),
-                   join(term(at.load(x + 2 * step), centre), term(at.load(x + 3 * step), centre)));
-        }
-        at.store(join(at.load(results), v), results);
+        at.store(join(at.load(results), group(at, x, step, four, centres)), results);
       }
+      if (tail.count > 0) last = join(last, group(tail, x, step, four, centres));
       i += four ? 4 : 1;
     }
-    if (whole == patch.width) return;
-    // The last columns stay in a register: loading what a masked store wrote would stall.
-    const Tail at{whole, static_cast<size_t>(patch.width - whole)};
-    const Vector centre = centres ? at.load(centres) : splat(0);
-    Vector v = splat(kStart);
-    for (int64_t i = 0; i < patch.length; ++i)
-      v = join(v, term(at.load(patch.data + i * step), centre));
-    at.store(v, results);
+    if (tail.count > 0) tail.store(last, results);
   }
 
   static void run(const Patch& patch, const float* centres, float* results) {
