@@ -55,6 +55,13 @@ def test_any_sizes_from_one_graph():
     assert len(record.graphs) == 1
 
 
+def test_a_scale_from_a_size_that_varies():
+    def attend(x):
+        return sdpa(x, x, x, scale=x.shape[-1] ** -0.25), sdpa(x, x, x)
+
+    check(attend, heads(2, 3, 5, 8), dynamic=True, then=[(heads(2, 3, 6, 20),)], **CLOSE)
+
+
 def test_ranks_broadcasting_and_strides():
     def attend(x, shared, wide, mask):
         by_length = x.permute(2, 0, 1, 3).contiguous().permute(1, 2, 0, 3)

@@ -17,6 +17,8 @@ namespace {
 // Rows are multiplied, and those of a transposed left operand copied, this many at a time: an odd
 // number of cache lines.
 constexpr int64_t kStripRows = 48;
+// The tiles of this many rows have time to fetch one block.
+constexpr int64_t kFetchingRows = 120;
 
 // Lines this many floats apart compete for a few sets of the cache.
 bool crowds_the_cache(int64_t stride) { return stride > 0 && stride % 256 == 0; }
@@ -122,6 +124,12 @@ class Run {
     return packed_panels(floats(member), wanted.depth);
   }
 
+  static Upcoming memory_of(const Matrix& part, int64_t rows, int64_t columns) {
+    if (part.column_stride == 1) return {part.data, rows, columns, part.row_stride};
+    if (part.row_stride == 1) return {part.data, columns, rows, part.column_stride};
+    return {};
+  }
+
   Upcoming memory_of(const Block& block) const {
     const int64_t depth = depth_of(block);
     const int64_t columns = columns_of(block);
@@ -130,10 +138,7 @@ class Run {
       return {panels.data, ceil_div(columns, kPanelWidth), depth * kPanelWidth,
               panels.panel_stride};
     }
-    const Matrix source = source_of(block);
-    if (source.column_stride == 1) return {source.data, depth, columns, source.row_stride};
-    if (source.row_stride == 1) return {source.data, columns, depth, source.column_stride};
-    return {};
+    return memory_of(source_of(block), depth, columns);
   }
 
   // The part of `whole` that rows [begin, end) out of `rows` fetch.
@@ -202,10 +207,13 @@ class Run {
         } else if (reading_ == Reading::rows) {
           multiply_by_rows(tile, source_of(block));
         } else {
-          tile.upcoming = part_of(next, row, row + tile.rows, band_rows);
-          if (copies_a_ && row + tile.rows < band_rows) {
-            tile.upcoming = {a.from(row + tile.rows, block.k).data, tile.depth, kStripRows,
-                             a.column_stride};
+          // The band's last rows fetch the next block, and the others the rows that follow them.
+          const int64_t lead = std::max<int64_t>(band_rows - kFetchingRows, 0);
+          if (row + tile.rows > lead) {
+            tile.upcoming =
+                part_of(next, std::max(row, lead) - lead, row + tile.rows - lead, band_rows - lead);
+          } else {
+            tile.upcoming = memory_of(a.from(row + tile.rows, block.k), kStripRows, tile.depth);
           }
           multiply(tile);
         }

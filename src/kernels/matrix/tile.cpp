@@ -72,15 +72,7 @@ HWY_INLINE void accumulate(const Matrix& left, const Panels& right, int64_t dept
     if constexpr (Rows > 3) opaque(a[1] += left.column_stride);
     if constexpr (Vectors > 3) opaque(b[1] += right.row_stride);
   };
-  // The next tile's rows of a may be far away, and are too short for the processor's prefetcher to
-  // gain on. They take turns, two at a time.
-  int64_t turn = Rows * a_row;
   for (; depth >= kUnroll; depth -= kUnroll) {
-    if constexpr (Rows > 3) {
-      __builtin_prefetch(at_byte(a[0], turn), 0, 2);
-      __builtin_prefetch(at_byte(a[1], turn), 0, 2);
-      turn = turn == (Rows + 2) * a_row ? Rows * a_row : turn + a_row;
-    }
     // NOLINTNEXTLINE(performance-no-int-to-ptr)
     __builtin_prefetch(reinterpret_cast<const void*>(fetch.address), 0, 2);
     fetch.address += fetch.step;
