@@ -1,11 +1,13 @@
 """Finds ONNX Runtime's library and starts the process's one engine."""
 
+import contextlib
 import importlib.util
 import os
 import re
 import signal
 import threading
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 
 import torch
@@ -77,12 +79,26 @@ def _openmp_team_is_ready() -> bool:
     return not flags & forked_without_exec
 
 
+@contextlib.contextmanager
+def _without_telemetry() -> Iterator[None]:
+    """Its uploader is a thread that a forked child would wait for, for ever, when it exits."""
+    name = "ORT_DISABLE_TELEMETRY"
+    chosen = name in os.environ
+    os.environ.setdefault(name, "1")
+    try:
+        yield
+    finally:
+        if not chosen:
+            os.environ.pop(name, None)
+
+
 def start(threads: int | None = None) -> int:
     """Starts the engine unless it runs already, and returns the size of its thread pool."""
     global _pool_size
     if not _pool_size:
         _connect_torch()
-        _pool_size = _core.start_engine(str(library_path()), threads or _default_threads())
+        with _without_telemetry():
+            _pool_size = _core.start_engine(str(library_path()), threads or _default_threads())
         if _openmp_team_is_ready():
             _core.borrow_openmp_team(torch_internals.extension_path())
         if (

@@ -112,9 +112,9 @@ def test_dataloader_workers_run_a_compiled_transform_while_the_parent_trains():
         model(batch).sum().backward()
 
 
-def test_ctrl_c_in_a_step_and_exit_with_all_of_it_alive():
+def test_ctrl_c_in_a_step_and_exit_of_parent_and_child_with_all_of_it_alive():
     script = """
-import os, signal, threading, torch
+import os, signal, threading, torch, warnings
 signal.signal(signal.SIGINT, signal.default_int_handler)
 model, x = torch.nn.Linear(256, 256), torch.ones(256, 256)
 fast = torch.compile(model, backend="ortbridge", options={"strict": True})
@@ -131,9 +131,14 @@ for delay in (0.01, 0.02, 0.03):
     except KeyboardInterrupt:
         pass
 with_saved_activations = fast(x)
-print(torch.allclose(with_saved_activations, model(x), atol=1e-5))
+print(torch.allclose(with_saved_activations, model(x), atol=1e-5), flush=True)
+warnings.simplefilter("ignore")
+if os.fork() == 0:
+    signal.alarm(100)
+else:
+    print(os.wait()[1])
 """
     result = subprocess.run(
         [sys.executable, "-c", script], capture_output=True, text=True, timeout=300
     )
-    assert (result.returncode, result.stdout, result.stderr) == (0, "True\n", "")
+    assert (result.returncode, result.stdout, result.stderr) == (0, "True\n0\n", "")

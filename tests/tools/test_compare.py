@@ -9,11 +9,11 @@ import time
 from html.parser import HTMLParser
 from pathlib import Path
 
-import onnx
 import openpyxl
 import pytest
 import torch
 
+import onnx
 from ortbridge.cli import main
 from ortbridge.compare.accuracy import judge_gradients, judge_outputs
 from ortbridge.compare.isolation import Processes, Turn
@@ -126,20 +126,25 @@ def test_spreadsheets_get_no_formula(tmp_path):
     assert list(sheet.values)[1:] == [(text, -1.5) for text in expected]
 
 
-def test_every_exporter_takes_an_untidy_model(tmp_path):
+@pytest.mark.parametrize(
+    "names",
+    [["script", "ortbridge-native"], pytest.param(EXPORTERS, marks=pytest.mark.slow)],
+    ids=["two", "all"],
+)
+def test_exporters_take_an_untidy_model(tmp_path, names):
     command = ["compare", "exporters", "--model", f"{MODELS}:untidy", "--out", str(tmp_path)]
-    assert main(command + QUICK) == 0
+    assert main([*command, *QUICK, "--only", "eager", "torch.export", *names]) == 0
     rows = by_name(tmp_path)
     assert {name: row["status"] for name, row in rows.items()} == dict.fromkeys(
-        ["eager", "torch.export", *EXPORTERS], "ok"
+        ["eager", "torch.export", *names], "ok"
     )
-    for name in EXPORTERS:
+    for name in names:
         assert min(float(rows[name][column]) for column in ("export_s", "run_ms", "nodes")) > 0
         assert float(rows[name]["max_abs_error"]) < 1e-5
         for file in ("model.onnx", "optimized-cpu.onnx"):
             assert onnx.load(tmp_path / "models" / name / file).graph.node
     runs = [(row["name"], row["optimizer"]) for row in table(tmp_path / "runs.csv")]
-    assert set(runs) == {(name, state) for name in EXPORTERS for state in ("on", "off")}
+    assert set(runs) == {(name, state) for name in names for state in ("on", "off")}
 
 
 @pytest.mark.slow
@@ -171,6 +176,7 @@ def test_a_contender_that_hangs_is_stopped(tmp_path):
     processes.close()
 
 
+@pytest.mark.slow
 def test_ctrl_c_keeps_what_is_finished(tmp_path):
     command = ["compare", "backends", "--model", f"{MODELS}:small", "--out", tmp_path, *QUICK]
     command += ["--only", "eager", "hangs", "slow"]

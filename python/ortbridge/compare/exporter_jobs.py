@@ -2,13 +2,13 @@
 
 import cProfile
 import functools
-import importlib
 import pstats
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import onnxruntime
 import torch
 
 import onnx
@@ -137,15 +137,12 @@ def _measure(
     return figures | memory.read("run") | judge_outputs(actual, expected, settings.tolerance)
 
 
-def _onnxruntime() -> Any:
-    """Its import starts a thread, so the fork server must not do it."""
-    return importlib.import_module("onnxruntime")
-
-
-def _session(folder: Path, provider: str, options: Any) -> Any:
+def _session(
+    folder: Path, provider: str, options: onnxruntime.SessionOptions
+) -> onnxruntime.InferenceSession:
     if folder.name == "ortbridge-native":
         options.register_custom_ops_library(str(ortbridge.ops_library_path()))
-    session = _onnxruntime().InferenceSession(folder / _MODEL, options, providers=[provider])
+    session = onnxruntime.InferenceSession(folder / _MODEL, options, providers=[provider])
     if provider not in session.get_providers():
         raise RuntimeError(f"{provider} did not load")
     return session
@@ -154,10 +151,10 @@ def _session(folder: Path, provider: str, options: Any) -> Any:
 def run_onnx(settings: Settings, folder: Path, provider: str, optimizer: bool) -> dict[str, Any]:
     inputs, expected = torch.load(folder / _SAMPLE, map_location="cpu")
     arrays = [tensor.contiguous().numpy() for tensor in inputs]
-    options = _onnxruntime().SessionOptions()
+    options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = settings.threads or torch.get_num_threads()
     if not optimizer:
-        options.graph_optimization_level = _onnxruntime().GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
 
     def load() -> Callable[[], Any]:
         session = _session(folder, provider, options)
@@ -175,7 +172,7 @@ def run_onnx(settings: Settings, folder: Path, provider: str, optimizer: bool) -
 def save_optimized(folder: Path, provider: str) -> dict[str, Any]:
     """Writes the graph that ORT runs. It has its own session, because writing adds to load time."""
     file = f"optimized-{provider.removesuffix('ExecutionProvider').lower()}.onnx"
-    options = _onnxruntime().SessionOptions()
+    options = onnxruntime.SessionOptions()
     options.optimized_model_filepath = str(folder / file)
     options.add_session_config_entry(
         "session.optimized_model_external_initializers_file_name", f"{file}.data"

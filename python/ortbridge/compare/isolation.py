@@ -26,6 +26,8 @@ class Processes:
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             start_new_session=True,
+            # Otherwise importing onnxruntime starts a thread, whose locks a child could inherit.
+            env={"ORT_DISABLE_TELEMETRY": "1", **os.environ},
         )
         theirs.close()
         self._connection.send(modules)
