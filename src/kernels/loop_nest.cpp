@@ -1,6 +1,7 @@
 #include "kernels/loop_nest.h"
 
 #include <algorithm>
+#include <bit>
 
 namespace ortbridge::kernels {
 
@@ -65,7 +66,7 @@ int LoopNest::choose_rows(Axis* const* order, int rank) const {
 }
 
 void LoopNest::run(Context& context, int64_t cost, const Body& body) {
-  constexpr int64_t kBlock = 4096;
+  constexpr int64_t kBlock = 8192;
   constexpr int64_t kTransposedSide = 64;
   const int64_t elements = shape_.product();
   if (elements == 0) return;
@@ -79,7 +80,8 @@ void LoopNest::run(Context& context, int64_t cost, const Body& body) {
   for (int i = 0; i < count_; ++i) transposed |= columns.strides[i] > 1 && rows.strides[i] == 1;
   const int64_t least_rows = transposed ? std::min(rows.size, kTransposedSide) : 1;
   const int64_t width = std::min(columns.size, kBlock / least_rows);
-  const int64_t height = std::min(rows.size, kBlock / width);
+  // Kernels take rows in groups of a power of two.
+  const int64_t height = std::min<int64_t>(rows.size, std::bit_floor<uint64_t>(kBlock / width));
   const int64_t across = (columns.size + width - 1) / width;
   const int64_t down = (rows.size + height - 1) / height;
   const int64_t blocks = elements / (rows.size * columns.size) * across * down;

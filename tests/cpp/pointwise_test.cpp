@@ -30,8 +30,8 @@ void for_each_index(const Dims& shape, Visit visit) {
 }
 
 Dims random_shape(std::mt19937& random) {
-  constexpr int64_t kSizes[] = {1, 2, 3, 16, 17, 33, 70};
-  if (random() % 16 == 0) return {2, 4100 + static_cast<int64_t>(random() % 40)};
+  constexpr int64_t kSizes[] = {1, 2, 3, 16, 17, 32, 70};
+  if (random() % 16 == 0) return {2, 8200 + static_cast<int64_t>(random() % 40)};
   Dims shape;
   for (unsigned rank = random() % 5; shape.size() < rank && shape.product() < 300;) {
     shape.push_back(kSizes[random() % std::size(kSizes)]);
@@ -90,6 +90,79 @@ TEST(Pointwise, RunsAChainOverAnyStrides) {
   });
 }
 
+// Steps over six inputs, with the last number and two others as results.
+std::string random_arithmetic(std::mt19937& random) {
+  std::string text =
+      "input float32; input float32; input float32; input float32; input bfloat16; "
+      "input bool; cast float32 %4; constant float32 0.5";
+  std::vector<int> numbers{0, 1, 2, 3, 6, 7};
+  std::vector<int> conditions{5};
+  int count = 8;
+  const auto any = [&](const std::vector<int>& from) {
+    return " %" + std::to_string(random() % 2 == 0 ? from.back() : from[random() % from.size()]);
+  };
+  const auto one_of = [&](std::initializer_list<const char*> names) {
+    return std::string("; ") + names.begin()[random() % names.size()];
+  };
+  for (unsigned step = random() % 16; step-- > 0;) {
+    const unsigned kind = random() % 10;
+    if (kind == 0) text += one_of({"lt", "le"}) + " bool" + any(numbers) + any(numbers);
+    if (kind == 1)
+      text += one_of({"bit_and", "bit_or"}) + " bool" + any(conditions) + any(conditions);
+    if (kind == 2) text += "; where float32" + any(conditions) + any(numbers) + any(numbers);
+    if (kind == 3)
+      text += "; cast bfloat16" + any(numbers) + "; cast float32 %" + std::to_string(count++);
+    if (kind == 4)
+      text += one_of({"neg", "sigmoid", "gelu", "gelu_slope", "gelu_tanh", "gelu_tanh_slope"}) +
+              " float32" + any(numbers);
+    if (kind > 4)
+      text += one_of({"add", "sub", "mul", "div", "max", "min"}) + " float32" + any(numbers) +
+              any(numbers);
+    (kind < 2 ? conditions : numbers).push_back(count++);
+  }
+  return text + "; cast bfloat16" + any(numbers) + "; output" + any(numbers) + "; output" +
+         any(numbers) + "; output %" + std::to_string(count);
+}
+
+TEST(Pointwise, AChainGivesWhatTheStepsGive) {
+  on_every_target([] {
+    std::mt19937 random(3);
+    for (int trial = 0; trial < 300; ++trial) {
+      const int64_t rows = 1 + random() % 18;
+      const int64_t columns = std::array{8, 16, 32, 48, 64, 128, 261}[random() % 7];
+      const Dims shape{rows, columns};
+      const Array x = Array::random(shape, random());
+      x.at({0, 0}) = NAN;
+      const auto narrow = run(
+          "input float32; cast bfloat16 %0; neg float32 %0; lt bool %0 %2; output %1; output %3",
+          {Array::random(shape, random())}, 2);
+      const Inputs inputs{x,
+                          Array::random({columns}, random()),
+                          Array::random({rows, 1}, random()),
+                          Array::random({rows, columns + 3}, random()).narrowed(1, 1, columns),
+                          narrow[0],
+                          narrow[1]};
+      const std::string program = random_arithmetic(random);
+      const auto chained = run(program, inputs, 3);
+      // No chain has integers.
+      const auto stepped = run(program + "; constant int8 0", inputs, 3);
+      for_each_index(shape, [&](const Dims& i, int64_t) {
+        for (int k = 0; k < 2; ++k) {
+          if (!std::isnan(stepped[k].at(i)) || !std::isnan(chained[k].at(i))) {
+            ASSERT_EQ(chained[k].at(i), stepped[k].at(i)) << program;
+          }
+        }
+        const auto unsigned_nan = [](uint16_t bits) {
+          return (bits & 0x7FFF) > 0x7F80 ? 0x7FFF : bits;
+        };
+        ASSERT_EQ(unsigned_nan(chained[2].at<uint16_t>(i)),
+                  unsigned_nan(stepped[2].at<uint16_t>(i)))
+            << program;
+      });
+    }
+  });
+}
+
 TEST(Pointwise, JoinsPartsAndDrawsByPosition) {
   on_every_target([] {
     const Array x = Array::random({5, 3, 21}, 1);
@@ -108,14 +181,14 @@ TEST(Pointwise, JoinsPartsAndDrawsByPosition) {
 }
 
 TEST(Pointwise, AnEpilogueMayOverwriteAnInputThatIsReadLater) {
-  std::vector<float> tile(40, 3);
-  std::vector<float> other(40);
-  const kernels::Window windows[] = {window_at(tile.data(), 20), window_at(tile.data(), 20),
-                                     window_at(other.data(), 20)};
+  std::vector<float> tile(600, 3);
+  std::vector<float> other(600);
+  const kernels::Window windows[] = {window_at(tile.data(), 300), window_at(tile.data(), 300),
+                                     window_at(other.data(), 300)};
   Program("input float32; neg float32 %0; mul float32 %0 %1; output %1; output %2")
-      .run(2, 20, windows);
-  EXPECT_EQ(tile, std::vector<float>(40, -3));
-  EXPECT_EQ(other, std::vector<float>(40, -9));
+      .run(2, 300, windows);
+  EXPECT_EQ(tile, std::vector<float>(600, -3));
+  EXPECT_EQ(other, std::vector<float>(600, -9));
 }
 
 TEST(Pointwise, HoldsAsManyLiveValuesAsAProgramMayHave) {

@@ -114,6 +114,7 @@ class Program::Parser {
     const auto* info = std::ranges::find(kPrimitives, name, &PrimitiveInfo::name);
     expect(info != std::end(kPrimitives), "names no primitive");
     value.kind = Kind::step;
+    value.primitive = info->id;
     value.operand_count = info->operands;
     for (int i = 0; i < info->operands; ++i) value.operands[i] = reference();
     const DType from = dtype_of(value.operands[info->operands - 1]);
@@ -155,6 +156,7 @@ Program::Program(std::string_view text) {
   while (!text.empty()) Parser(*this, take(text, ';')).parse();
   require(!outputs_.empty(), "the program has no output");
   assign_slots();
+  link();
 }
 
 }  // namespace ortbridge::kernels::pointwise

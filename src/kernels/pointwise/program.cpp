@@ -163,6 +163,13 @@ class Program::Runner {
 };
 
 void Program::run(int64_t rows, int64_t columns, std::span<const Window> windows) const {
+  const Chain::Extent done = chain_.run(rows, columns, windows);
+  run_tiles(0, done.columns, done.rows, columns - done.columns, windows);
+  run_tiles(done.rows, 0, rows - done.rows, columns, windows);
+}
+
+void Program::run_tiles(int64_t first_row, int64_t first_column, int64_t rows, int64_t columns,
+                        std::span<const Window> windows) const {
   if (rows <= 0 || columns <= 0) return;
   const bool transposed = rows >= kSplatLanes && std::ranges::any_of(windows, [](const Window& w) {
                             return w.column_stride > 1 && w.row_stride == 1;
@@ -173,7 +180,8 @@ void Program::run(int64_t rows, int64_t columns, std::span<const Window> windows
   Runner runner(*this, windows);
   for (int64_t row = 0; row < rows; row += height) {
     for (int64_t column = 0; column < columns; column += width) {
-      runner.run_tile(row, column, std::min(height, rows - row), std::min(width, columns - column));
+      runner.run_tile(first_row + row, first_column + column, std::min(height, rows - row),
+                      std::min(width, columns - column));
     }
   }
 }

@@ -19,6 +19,7 @@
 #include <string_view>
 #include <vector>
 
+#include "kernels/pointwise/chain.h"
 #include "kernels/pointwise/step.h"
 #include "kernels/window.h"
 #include "types/dtype.h"
@@ -59,6 +60,7 @@ class Program {
   void run(int64_t rows, int64_t columns, std::span<const Window> windows) const;
 
  private:
+  class Linker;
   class Parser;
   class Runner;
 
@@ -67,6 +69,7 @@ class Program {
   struct Value {
     Kind kind;
     DType dtype;
+    Primitive primitive = Primitive::cast;
     int operand_count = 0;
     int operands[3] = {};
     // Which window, for an input or a draw; which entry of constants_, for a constant.
@@ -84,7 +87,11 @@ class Program {
   };
 
   void assign_slots();
+  void link();
+  void run_tiles(int64_t first_row, int64_t first_column, int64_t rows, int64_t columns,
+                 std::span<const Window> windows) const;
 
+  Chain chain_;
   std::vector<Value> values_;
   std::vector<Splat> constants_;
   std::vector<int> stores_;  // The value of each part of each output.
