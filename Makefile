@@ -90,6 +90,7 @@ bench-more: install
 	python benchmarks/peak_memory.py
 	python benchmarks/autocast.py
 	python benchmarks/exporting.py
+	GLOO_SOCKET_IFNAME=lo python -m torch.distributed.run --nproc-per-node 2 benchmarks/collectives.py
 
 conformance: install
 	cd tests && python -m conformance

@@ -71,10 +71,11 @@ def main() -> None:
             line += f"   {name}: loss {loss.item():.3f} in {seconds[name][-1] * 1e3:5.0f} ms"
         print(line)
 
-    plain, ours = (statistics.median(times) * 1e3 for times in seconds.values())
+    # The first step compiles the model, and the next new length compiles it for all lengths.
+    plain, ours = (statistics.median(times[2:] or times) * 1e3 for times in seconds.values())
     print(
-        f"Median step, optimizer included: eager {plain:.0f} ms, ORTModule {ours:.0f} ms "
-        f"({plain / ours:.2f}x)."
+        f"Median step after the first two, optimizer included: eager {plain:.0f} ms, "
+        f"ORTModule {ours:.0f} ms ({plain / ours:.2f}x)."
     )
 
 

@@ -7,6 +7,7 @@ import re
 import traceback
 import warnings
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -66,7 +67,7 @@ class CompiledForward:
         code = _enter.__code__.replace(co_name=f"{name}_{next(_serial)}")
         self._reporter = _Reporter(name, Options.parse(options).strict)
         self._compiled = compile_watched(
-            type(_enter)(code, {"__name__": __name__, "__builtins__": __builtins__}),
+            FunctionType(code, {"__name__": __name__, "__builtins__": __builtins__}),
             _with_options(options),
             self._reporter,
             **_DYNAMO_CONFIG,

@@ -191,4 +191,4 @@ def _wrapper_class(base: Any) -> type:
     elif hasattr(base, "__deepcopy__"):
         namespace["__deepcopy__"] = None  # The model's own would not wrap the copy.
     made = _wrapper_classes[id(base)] = type(base)(base.__name__, (ORTModule, base), namespace)
-    return made  # type: ignore[no-any-return]
+    return made

@@ -147,7 +147,7 @@ def compile_watched(
     # Dynamo follows this chain to tell whose cache entries are whose.
     watched._torchdynamo_orig_backend = convert  # type: ignore[attr-defined]
     context.callback = watched
-    return context(function)  # type: ignore[no-any-return]
+    return context(function)
 
 
 def ignored_logger_methods() -> set[Callable[..., Any]]:
