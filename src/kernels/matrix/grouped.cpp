@@ -20,11 +20,12 @@ Tensor matrix_of(const Tensor& stack, int64_t index) {
           {stack.strides[1], stack.strides[2]}};
 }
 
-void multiply(Context& context, const Tensor& a, const Tensor& b, const Tensor& c) {
+void multiply(Context& context, const Tensor& a, const Tensor& b, const Tensor& c,
+              std::span<char>& workspace) {
   if (c.numel() == 0 || a.numel() == 0) {
     std::fill_n(c.as<float>(), c.numel(), 0);
   } else {
-    run_product(context, {.a = a, .b = b, .c = c});
+    run_product(context, {.a = a, .b = b, .c = c}, workspace);
   }
 }
 
@@ -52,9 +53,10 @@ class GroupedGemm : public Kernel {
     require(weights.shape[0] + 1 == at.size() && weights.shape[1] == x.shape[1], "weights of ",
             weights.shape, " do not fit ", at.size() - 1, " groups of ", x.shape);
     const Tensor out = context.output(0, x.dtype, {x.shape[0], weights.shape[2]});
+    std::span<char> workspace;
     for (int64_t e = 0; e < weights.shape[0]; ++e) {
       multiply(context, rows_of(x, at[e], at[e + 1]), matrix_of(weights, e),
-               rows_of(out, at[e], at[e + 1]));
+               rows_of(out, at[e], at[e + 1]), workspace);
     }
     std::fill(out.as<float>() + at.back() * out.shape[1], out.as<float>() + out.numel(), 0);
   }
@@ -72,11 +74,12 @@ class GroupedGemmGrad : public Kernel {
     const std::vector<int64_t> at = borders(context, x.shape[0]);
     const int64_t groups = context.input(2).shape[0];
     const Tensor out = context.output(0, x.dtype, {groups, x.shape[1], y.shape[1]});
+    std::span<char> workspace;
     for (int64_t e = 0; e < groups; ++e) {
       Tensor turned = rows_of(x, at[e], at[e + 1]);
       std::swap(turned.shape[0], turned.shape[1]);
       std::swap(turned.strides[0], turned.strides[1]);
-      multiply(context, turned, rows_of(y, at[e], at[e + 1]), matrix_of(out, e));
+      multiply(context, turned, rows_of(y, at[e], at[e + 1]), matrix_of(out, e), workspace);
     }
   }
 };
