@@ -62,7 +62,7 @@ def test_inputs_outputs_and_dimensions_have_names(path, ops):
     assert shapes_of(model.graph.input) == {"tokens": both, "mask": both, "unused": [1, 5]}
     assert list(shapes_of(model.graph.output)) == ["scores", "mask_1", "pair_0", "pair_1"]
     assert shapes_of(model.graph.output)["scores"] == both
-    assert model.opset_import[0].version == 22
+    assert model.opset_import[0].version == 21
     tokens, mask = torch.randn(2, 3, 7)
     scores = tokens * mask * 3
     session = session_for(path, ops)
@@ -179,6 +179,13 @@ def test_a_random_operator_draws_anew_at_each_run(path, ops):
     draws = [*run(session, torch.ones(4000)), *run(session, torch.ones(4000))]
     assert len({tuple(draw.tolist()) for draw in draws}) == 4
     assert all(set(draw.tolist()) == {0, 2} and abs(draw.mean() - 1) < 0.1 for draw in draws)
+
+
+def test_a_pool_that_rounds_up_needs_a_later_opset():
+    model = check_export(
+        nn.MaxPool2d(2, 2, 1, ceil_mode=True), torch.randn(1, 2, 5, 5), ops="standard"
+    )
+    assert model.opset_import[0].version == 22
 
 
 def test_an_exported_program_is_taken_as_it_is(path):

@@ -4,6 +4,7 @@ import subprocess
 from pathlib import Path
 
 import models
+import pretrained
 import pytest
 import small_models
 import torch
@@ -65,7 +66,7 @@ def test_benchmark_models(name, ops):
     ],
 )
 def test_pretrained_models(name, kind, ops):
-    model = getattr(tf, kind).from_pretrained(name)
+    model = pretrained.load(getattr(tf, kind), name)
     model.config.use_cache = False
     x = torch.randn(2, 3, 64, 64) if "Image" in kind else torch.randint(1000, (2, 12))
     check_at_other_sizes(models.FirstOutput(model), x, ops)

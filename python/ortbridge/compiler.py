@@ -151,8 +151,7 @@ class GraphCompiler:
         settings.providers = self._providers
         settings.config = dict(self._options.session_options)
         settings.profile_prefix = max((o.profile_prefix for o in self._observers), default="")
-        # A native graph is already as we want it, and ONNX Runtime knows none of its operators.
-        settings.optimizer_level = 0 if self._dialect == _core.Dialect.native else 99
+        settings.optimizer_level = providers.optimizer_level(self._providers)
         settings.disabled_optimizers = _UNSOUND_OPTIMIZERS
         cuda_device = self._device.index or 0 if self._device.type == "cuda" else None
         program = _core.Program(executable, settings, cuda_device, self._kind != "backward")

@@ -98,6 +98,15 @@ def dialect(chosen: Sequence[Provider]) -> str:
     return {CPU: "native", CUDA: "contrib"}.get(chosen[0][0], "standard")
 
 
+def optimizer_level(chosen: Sequence[Provider]) -> int:
+    """How much ONNX Runtime should rewrite our graph for these providers.
+
+    A native graph is already as we want it. OpenVINO has its own optimizer, and cannot read a graph
+    in which ONNX Runtime's has turned an output into a constant.
+    """
+    return 0 if dialect(chosen) == "native" or chosen[0][0] == "OpenVINOExecutionProvider" else 99
+
+
 def in_stream_order(run: Callable[..., Result], device: torch.device) -> Callable[..., Result]:
     """Wraps the call of a session that was just made with `choose`, so that any stream may call it.
 

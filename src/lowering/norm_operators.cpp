@@ -48,7 +48,9 @@ Values norm_in_onnx(Builder& b, const Node& node) {
   // mean is small.
   if (centre) x = x - centre;
   Value y, rstd;
-  if (centre && x.dtype() == DType::float32) {
+  // Some providers, such as OpenVINO, refuse that operator's other outputs.
+  const bool is_whole = !is_read(old.rstd) || b.dialect() == Dialect::contrib;
+  if (centre && x.dtype() == DType::float32 && is_whole) {
     std::vector<Type> types{x.type()};
     if (is_read(old.rstd)) types.resize(3, statistic_of(x));
     const Values inputs = without_nulls({x, weight_or_ones(b, norm), norm.bias});

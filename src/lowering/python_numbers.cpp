@@ -39,7 +39,7 @@ const Lowering kArithmetic({"python.arithmetic"}, [](Builder& b, const Call& cal
   return Values{arithmetic(b, call)};
 });
 
-// Dropout is the one random operator that ONNX Runtime has at our opset, so its mask gives the
+// Dropout is the one random operator that ONNX Runtime has at opset 22, so its mask gives the
 // bits.
 Values seed(Builder& b, const Call& /*call*/) {
   constexpr int kBits = 52;

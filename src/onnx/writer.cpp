@@ -1,6 +1,7 @@
 // Field numbers are those of onnx.proto.
 #include "onnx/writer.h"
 
+#include <algorithm>
 #include <cctype>
 #include <set>
 #include <stdexcept>
@@ -12,6 +13,15 @@ namespace ortbridge::onnx {
 namespace {
 
 constexpr int kIrVersion = 10;
+
+// Before 22, shape inference for a pool with `ceil_mode` is wrong. At 22, the CUDA provider has no
+// MaxPool. The two differ in nothing else that we use.
+int opset_for(const std::vector<Node*>& order) {
+  const auto rounds_up = [](const Node* node) {
+    return !node->is_fused() && node->integer("ceil_mode", 0) != 0;
+  };
+  return std::ranges::any_of(order, rounds_up) ? 22 : 21;
+}
 
 std::string size_name(const Size& size, const WriterSettings& settings) {
   std::string result;
@@ -173,7 +183,7 @@ std::vector<std::string> write_model_in_pieces(const Graph& graph, const std::ve
 
   Message model;
   model.integer(1, kIrVersion).text(2, "ortbridge");
-  model.message(8, Message().text(1, "").integer(2, kOpset));
+  model.message(8, Message().text(1, "").integer(2, opset_for(order)));
   for (const std::string& domain : domains) {
     model.message(8, Message().text(1, domain).integer(2, domain == kDomain ? kDomainVersion : 1));
   }

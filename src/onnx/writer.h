@@ -5,9 +5,6 @@
 
 namespace ortbridge::onnx {
 
-// Before this one, shape inference for a pool with `ceil_mode` is wrong.
-inline constexpr int kOpset = 22;
-
 struct WriterSettings {
   // Without the shapes of inner values, ONNX Runtime frees each as soon as it is dead. With them,
   // it holds a buffer until a value of the same shape comes.

@@ -13,6 +13,7 @@ import torch
 
 from conformance import cases, judge, table
 from conformance.isolation import Death, run_isolated, warm_up
+from ortbridge import providers
 
 PAGE = pathlib.Path(__file__).parents[2] / "docs" / "operators.md"
 
@@ -27,13 +28,14 @@ def parse_arguments():
     add("--samples", type=int, default=judge.Settings.samples, help="at most so many a check")
     add("--seed", type=int, default=0, help="picks the samples")
     add("--dynamic", action="store_true", help="compile with symbolic sizes")
+    add("--dialect", choices=["standard", "contrib"], help="the graphs that other providers get")
     add("--processes", type=int, default=1, help="so many checks run at a time")
     add("--results", type=pathlib.Path, help="file that gets each outcome as a line of JSON")
     add("--again", metavar="VERDICTS", help="run only what --results has as, say, wrong,error")
     add("--resume", action="store_true", help="skip what --results already has")
     add("--table", type=pathlib.Path, help="page to rewrite; docs/operators.md after a full run")
     arguments = parser.parse_args()
-    narrowed = ("names", "slice", "checks", "dtypes", "dynamic", "again")
+    narrowed = ("names", "slice", "checks", "dtypes", "dynamic", "dialect", "again")
     if all(getattr(arguments, name) in (parser.get_default(name), []) for name in narrowed):
         arguments.table = arguments.table or PAGE
     return arguments
@@ -64,6 +66,8 @@ def select_jobs(arguments, results):
 def main():
     arguments = parse_arguments()
     settings = judge.Settings(arguments.samples, arguments.seed, dynamic=arguments.dynamic)
+    if arguments.dialect:
+        providers.dialect = lambda chosen: arguments.dialect
     if arguments.dtypes:
         dtypes = tuple(getattr(torch, name) for name in arguments.dtypes.split(","))
         settings = dataclasses.replace(settings, dtypes=dtypes)

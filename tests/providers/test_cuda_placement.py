@@ -62,4 +62,4 @@ def test_the_provider_works_on_pytorchs_stream(current, given, monkeypatch):
     torch.compiler.reset()
     options = {"strict": True, "providers": chosen}
     torch.compile(lambda x: x @ x, backend="ortbridge", options=options)(torch.ones(2, 2))
-    assert ctypes.c_void_p.in_dll(ctypes.CDLL("libcublasLt.so.13"), "last_stream").value == given
+    assert ctypes.c_void_p.in_dll(ctypes.CDLL("libcublas.so.13"), "last_stream").value == given

@@ -30,7 +30,7 @@ def export(
     `dynamic_shapes` is as `torch.export.export` takes it, and a dimension may also be just a name.
     `ops` says which operators the file may hold:
 
-    - "standard": those of ONNX, at opset 22.
+    - "standard": those of ONNX, at opset 21, or 22 if a pool has `ceil_mode`.
     - "contrib": also ONNX Runtime's `com.microsoft` operators.
     - "native": also ours, which need the library at `ortbridge.ops_library_path()`.
 

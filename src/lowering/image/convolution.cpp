@@ -143,8 +143,11 @@ Value conv_transpose(Builder& b, const Values& operands, const Geometry& geometr
                          (operands[1].size(2 + a) - 1) * sliding.dilations[a] + 1 - sliding.pads[a];
     const Size more = type.shape[2 + a] - natural;
     const int64_t extra = more.is_constant() ? more.value() : sliding.strides[a] - 1;
-    sliding.pads[axes + a] = std::max<int64_t>(-extra, 0);
-    output_padding[a] = std::max<int64_t>(extra, 0);
+    // The CUDA provider takes only pads that are the same at both ends.
+    const int64_t rest = extra + sliding.pads[a];
+    const bool is_even = rest >= 0 && rest < sliding.strides[a];
+    sliding.pads[axes + a] = is_even ? sliding.pads[a] : std::max<int64_t>(-extra, 0);
+    output_padding[a] = extra + sliding.pads[axes + a];
     made.shape[2 + a] = natural + extra;
   }
   Attributes attributes = Geometry{sliding, geometry.groups, true}.attributes();

@@ -66,10 +66,10 @@ Values max_unpool(Builder& b, const Call& call) {
   return unpool(b, call, image_argument(b, call, "self"), image_argument(b, call, "indices"), true);
 }
 
-Value first_largest(Builder& b, Value x, bool last = false) {
+Value first_largest(Builder& b, Value x) {
   Type type{DType::int64, x.shape()};
   type.shape.back() = 1;
-  return b.onnx("ArgMax", {x}, type, {{"axis", -1}, {"select_last_index", last}});
+  return b.onnx("ArgMax", {x}, type, {{"axis", -1}});
 }
 
 Value pick(Builder& b, Value x, Value indices) {
@@ -78,13 +78,13 @@ Value pick(Builder& b, Value x, Value indices) {
 
 // `values` and `indices` are [..., taps], and the index -1 is no tap.
 Values largest_of_taps(Builder& b, Value values, Value indices) {
-  const Value exists = b.cast(b.ge(indices, 0), DType::int32);
+  const Value exists = b.cast(b.ge(indices, 0), DType::float32);
   // Padding is as small as a number can be, so it wins only a tie, in which any tap is as good.
   Value tap = first_largest(b, values);
   tap = b.where(pick(b, exists, tap), tap, first_largest(b, exists));
   if (is_float(values.dtype())) {
-    const Value nans = b.cast(b.isnan(values), DType::int32);
-    const Value last_nan = first_largest(b, nans, true);
+    const Value nans = b.cast(b.isnan(values), DType::float32);
+    const Value last_nan = first_largest(b, nans * (b.iota(nans.size(-1)) + 1));
     tap = b.where(pick(b, nans, last_nan), last_nan, tap);
   }
   return {b.squeeze(pick(b, values, tap), -1), b.squeeze(pick(b, indices, tap), -1)};
