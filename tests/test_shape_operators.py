@@ -77,6 +77,10 @@ def test_views_cost_no_node():
     assert check(lambda x: x.t()[1:], torch.randn(3, 4)).nodes.total() == 0
 
 
+def test_a_reshape_that_must_copy_copies_once():
+    assert check(lambda x: x.t().reshape(2, 6), torch.randn(3, 4)).nodes == {"Pointwise": 1}
+
+
 def some_view(x, choice):
     axis, kind = choice % x.ndim, choice // 7 % 5
     if kind == 0:

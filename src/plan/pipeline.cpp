@@ -53,6 +53,13 @@ std::vector<Window> settle_outputs(Graph& graph, size_t first_free) {
     if (value.producer() != nullptr) graph.set_position(value.producer()->position);
     return is_native(graph) ? dense_copy(b, value) : b.onnx("Identity", {value}, value.type());
   };
+  // A reshape that strides cannot express is a copy anyway, and that copy can be the output.
+  for (size_t i = 0; i < graph.outputs().size(); ++i) {
+    const Value buffer = window_of(graph.outputs()[i]).buffer;
+    if (buffer.producer() != nullptr && buffer.producer()->is_view()) {
+      graph.replace(buffer, copy(buffer));
+    }
+  }
   std::vector<Window> windows;
   Values buffers;
   size_t exact_count = 0;
