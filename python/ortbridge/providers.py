@@ -70,7 +70,12 @@ def choose(requested: Requested, device: torch.device) -> list[Provider]:
     chosen = checked(requested) or [(CUDA if device.type == "cuda" else CPU, {})]
     if any(name in _ON_CUDA for name, _ in chosen):
         _load_cuda_libraries()
-    return [(name, _defaults(name, device) | options) for name, options in chosen]
+    chosen = [(name, _defaults(name, device) | options) for name, options in chosen]
+    for _, options in chosen:
+        # Unlike InferenceSession, the C API ignores a stream unless it is told that there is one.
+        if options.get("user_compute_stream", "0") != "0":
+            options.setdefault("has_user_compute_stream", "1")
+    return chosen
 
 
 def _load_cuda_libraries() -> None:
