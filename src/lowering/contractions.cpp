@@ -73,20 +73,6 @@ Values trilinear(Builder& b, const Call& call) {
   return {b.reshape(result, call.result().shape)};
 }
 
-// The operators through which `transformers` runs a mixture of experts while it is compiled.
-Values grouped_product(Builder& b, const Call& call) {
-  const Value x = call.tensor("input"), weights = call.tensor("weight");
-  unsupported_if(x.dtype() != DType::float32 || weights.dtype() != x.dtype(), "this dtype");
-  const Value ends = b.cast(call.tensor("offs"), DType::int64);
-  if (!call.has("grad_output")) return b.fused("GroupedGemm", {x, weights, ends}, {call.result()});
-  const Value gradient = call.tensor("grad_output");
-  return {b.fused("GroupedGemm", {gradient, b.swap_axes(weights, 1, 2), ends}, {x.type()})[0],
-          b.fused("GroupedGemmGrad", {x, gradient, ends}, {weights.type()})[0]};
-}
-
-const Lowering kGroupedProduct({"transformers.grouped_mm_fallback",
-                                "transformers.grouped_mm_fallback_backward"},
-                               grouped_product);
 const Lowering kAddbmm({"aten.addbmm"}, addbmm);
 const Lowering kTrilinear({"aten._trilinear"}, trilinear);
 

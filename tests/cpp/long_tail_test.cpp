@@ -1,4 +1,4 @@
-// Values worked out by hand for the special, search, distance and grouped kernels.
+// Values worked out by hand for the special, search and distance kernels.
 #include <gtest/gtest.h>
 
 #include <cmath>
@@ -47,18 +47,6 @@ TEST(Distances, OfARightTriangle) {
   EXPECT_EQ(length.at<double>({0, 0, 0}), 5);
   inputs.insert(inputs.end(), {length, reals({1, 1, 1}, {10})});
   EXPECT_DOUBLE_EQ(run_kernel("DistancesGrad", {}, inputs)[0].at<double>({0, 0, 1}), 8);
-}
-
-TEST(GroupedGemm, GivesEachRowItsExpert) {
-  const Array x = Array::of<float>(DType::float32, {4, 1}, {1, 2, 3, 4});
-  const Array weights = Array::of<float>(DType::float32, {3, 1, 1}, {10, 20, 30});
-  const Array ends = integers({3}, {2, 2, 3});
-  const Array y = run_kernel("GroupedGemm", {}, {x, weights, ends})[0];
-  EXPECT_EQ(std::vector(y.as<float>(), y.as<float>() + 4), (std::vector<float>{10, 20, 90, 0}));
-  const Array sums = run_kernel("GroupedGemmGrad", {}, {x, x, ends})[0];
-  EXPECT_EQ(std::vector(sums.as<float>(), sums.as<float>() + 3), (std::vector<float>{5, 0, 9}));
-  EXPECT_THROW(run_kernel("GroupedGemm", {}, {x, weights, integers({3}, {2, 1, 3})}),
-               std::invalid_argument);
 }
 
 }  // namespace
