@@ -98,8 +98,13 @@ Values cross_entropy_grad_in_onnx(Builder& b, const Node& node) {
   return {(chance - b.cast(targets.one_hot(b, logits, -1), logits.dtype())) * grad};
 }
 
-const Define kCrossEntropyDefinition("CrossEntropy", {.standard = cross_entropy_in_onnx});
-const Define kCrossEntropyGrad("CrossEntropyGrad", {.standard = cross_entropy_grad_in_onnx});
+// passes/keep_bfloat16.cpp makes nodes with bfloat16 logits.
+bool has_kernel(const Node& node) { return node.output().dtype() != DType::float64; }
+
+const Define kCrossEntropyDefinition("CrossEntropy",
+                                     {.standard = cross_entropy_in_onnx, .has_kernel = has_kernel});
+const Define kCrossEntropyGrad("CrossEntropyGrad",
+                               {.standard = cross_entropy_grad_in_onnx, .has_kernel = has_kernel});
 const Lowering kCrossEntropy({"ortbridge.cross_entropy"}, cross_entropy);
 const Lowering kCrossEntropyBackward({"ortbridge.cross_entropy_backward"}, cross_entropy_backward);
 const Lowering kNll({"aten.nll_loss_forward", "aten.nll_loss2d_forward"}, nll_loss);

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils.checkpoint import CheckpointPolicy
 
 from ortbridge import torch_internals
 from ortbridge.capture.substitutes import substitute
@@ -75,6 +76,23 @@ torch.library.register_fake("ortbridge::cross_entropy_backward", _backward_shape
 torch.library.register_autograd(
     "ortbridge::cross_entropy", _gradient, setup_context=_save, lib=_library
 )
+
+
+def save_narrow_logits(joint: torch.fx.Graph) -> None:
+    """Where logits were widened for the loss, has the backward pass keep the narrow ones."""
+    aten = torch.ops.aten
+    views = (aten.view.default, aten.permute.default, aten.slice.Tensor, aten.transpose.int)
+    op = torch.ops.ortbridge.cross_entropy.default
+    for loss in joint.find_nodes(op="call_function", target=op):
+        steps = [loss.all_input_nodes[0]]
+        while steps[-1].target in views:
+            steps.append(steps[-1].all_input_nodes[0])
+        cast = steps[-1]
+        if cast.target is not aten._to_copy.default or "recompute" in cast.meta:
+            continue
+        if cast.all_input_nodes[0].meta["val"].itemsize < cast.meta["val"].itemsize:
+            for step in steps:
+                step.meta.update(recompute=CheckpointPolicy.PREFER_RECOMPUTE, ac_graph_id=0)
 
 
 def _is_ordinary(logits: Tensor, target: Tensor, weight: Tensor | None) -> bool:

@@ -6,7 +6,7 @@ import torch
 from torch.utils.checkpoint import CheckpointPolicy
 
 from ortbridge import torch_internals
-from ortbridge.capture import seeds
+from ortbridge.capture import loss, seeds
 from ortbridge.capture.crossing import has_lowering
 from ortbridge.options import Options
 
@@ -17,6 +17,7 @@ def split(
     """A minimum cut, which recomputes views and cheap elementwise steps instead of saving them."""
     for draw in seeds.draws_in(joint.graph):
         draw.meta["recompute"] = CheckpointPolicy.MUST_SAVE
+    loss.save_narrow_logits(joint.graph)
     return torch_internals.min_cut_partition(joint, inputs, **settings)
 
 

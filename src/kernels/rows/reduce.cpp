@@ -1,7 +1,7 @@
 // Reduce (x) -> y, extra?
 //
 // Reduces `axes`, which stay as dimensions of size 1. `kind` is one of
-//   sum, prod        integers and bool give int64
+//   sum, prod        integers and bool give int64; a sum of bfloat16 gives float32
 //   mean, squares    floats only; `squares` is the sum of squares
 //   variance         divides by the count less `correction`; the extra output is the mean
 //   max, min         pass NaN on; for bool they are `any` and `all`
@@ -35,6 +35,20 @@ bool seeks_largest(Kind kind) { return kind == Kind::max || kind == Kind::argmax
 Fold fold_of(Kind kind) {
   if (kind == Kind::sum || kind == Kind::mean) return Fold::sum;
   return kind == Kind::squares ? Fold::squares : seeks_largest(kind) ? Fold::max : Fold::min;
+}
+
+bool has_vectors(const Tensor& x) {
+  return x.dtype == DType::float32 || x.dtype == DType::bfloat16;
+}
+
+Patch patch_of(const Tensor& x, int64_t offset, int64_t width, int64_t line_stride, int64_t length,
+               int64_t step) {
+  return {x.as<char>() + offset * size_of(x.dtype),
+          width,
+          line_stride,
+          length,
+          step,
+          x.dtype == DType::bfloat16};
 }
 
 // A task reduces one chunk of the reduced positions for one band of neighbouring outputs. Both
@@ -148,7 +162,7 @@ class Pass {
 
     const int64_t step = plan_.reduced.steps()[0];
     const bool by_vectors =
-        x_.dtype == DType::float32 && kind_ != Kind::prod &&
+        has_vectors(x_) && kind_ != Kind::prod &&
         (step == 1 || (plan_.by_columns && plan_.kept.steps()[0] == 1 && !indices));
     const bool by_search =
         x_.dtype == DType::boolean && step == 1 && (kind_ == Kind::max || kind_ == Kind::min);
@@ -166,8 +180,8 @@ class Pass {
   }
 
   void fold_vectors(const Lines& lines) {
-    const Patch patch{x_.as<float>() + lines.offset, lines.width, plan_.kept.steps()[0],
-                      lines.length, plan_.reduced.steps()[0]};
+    const Patch patch = patch_of(x_, lines.offset, lines.width, plan_.kept.steps()[0], lines.length,
+                                 plan_.reduced.steps()[0]);
     alignas(64) float centres[kMostLines], results[kMostLines];
     if (centres_) std::copy_n(centres_ + lines.output, lines.width, centres);
     fold_patch(fold_of(kind_), patch, centres_ ? centres : nullptr, results);
@@ -177,7 +191,7 @@ class Pass {
     }
     for (int64_t i = 0; i < lines.width; ++i) {
       if (!merge(lines.slot + i, results[i]) || !indices) continue;
-      const float* line = patch.data + i * patch.line_stride;
+      const float* line = x_.as<float>() + lines.offset + i * patch.line_stride;
       const auto is_result = [&](float v) { return v == results[i] || is_nan(v); };
       indices[lines.slot + i] =
           lines.position + (std::find_if(line, line + lines.length, is_result) - line);
@@ -234,9 +248,8 @@ bool reduce_directly(Context& context, Kind kind, const Tensor& x, const Plan& p
   const int64_t count = plan.reduced.count(), step = plan.reduced.steps()[0];
   const int64_t line_stride = plan.kept.steps()[0];
   const bool fits = step == 1 ? count <= kLongestLine : line_stride == 1 && count <= kTile;
-  if (x.dtype != DType::float32 || !fits || count != plan.reduced.run_length() ||
-      plan.kept.steps()[1] != 1 || kind == Kind::prod || kind == Kind::variance ||
-      kind > Kind::min) {
+  if (!has_vectors(x) || !fits || count != plan.reduced.run_length() || plan.kept.steps()[1] != 1 ||
+      kind == Kind::prod || kind == Kind::variance || kind > Kind::min) {
     return false;
   }
   // Columns are dealt out in whole cache lines.
@@ -246,9 +259,9 @@ bool reduce_directly(Context& context, Kind kind, const Tensor& x, const Plan& p
         plan.kept.runs(begin * unit, std::min(end * unit, outputs),
                        [&](Walk::Offsets at, int64_t, int64_t width) {
                          for (int64_t first = 0; first < width; first += kMostLines) {
-                           const Patch patch{x.as<float>() + at[0] + first * line_stride,
-                                             std::min(kMostLines, width - first), line_stride,
-                                             count, step};
+                           const Patch patch = patch_of(x, at[0] + first * line_stride,
+                                                        std::min(kMostLines, width - first),
+                                                        line_stride, count, step);
                            float* results = y.as<float>() + at[1] + first;
                            fold_patch(fold_of(kind), patch, nullptr, results);
                            if (kind != Kind::mean) continue;
@@ -282,10 +295,13 @@ class Reduce : public Kernel {
     require(reduced.size() == axes_.size(), "the axes must be distinct and in [0, ", x.rank(), ")");
     const bool accumulates = kind_ == Kind::sum || kind_ == Kind::prod;
     const bool compares = kind_ >= Kind::max;
-    require(!is_half(x.dtype) && (is_float(x.dtype) || accumulates || compares),
+    const bool widens = x.dtype == DType::bfloat16 && kind_ == Kind::sum;
+    require(is_half(x.dtype) ? widens : is_float(x.dtype) || accumulates || compares,
             kKinds[static_cast<int>(kind_)], " has no kernel for ", x.dtype);
-    const Tensor y =
-        context.output(0, accumulates && !is_float(x.dtype) ? DType::int64 : x.dtype, shape);
+    const DType result = widens                              ? DType::float32
+                         : accumulates && !is_float(x.dtype) ? DType::int64
+                                                             : x.dtype;
+    const Tensor y = context.output(0, result, shape);
     Tensor extra;
     if (gives_indices()) extra = context.output(1, DType::int64, shape);
     if (kind_ == Kind::variance) extra = context.output(1, x.dtype, shape);

@@ -7,9 +7,11 @@ namespace ortbridge::kernels {
 
 // `width` lines of `length` elements. Each line is reduced to one number.
 struct Patch {
-  const float* data;
+  const void* data;
   int64_t width, line_stride;
   int64_t length, step;
+  // Only Fold::sum takes bfloat16 in the place of float32.
+  bool is_bfloat16 = false;
 };
 
 // `sum` and `squares` add up the distances from a line's centre. `max` and `min` pass NaN on.

@@ -14,7 +14,7 @@ namespace {
 
 using namespace sweep;
 
-template <Fold kFold>
+template <Fold kFold, class T = float>
 struct Folder {
   static constexpr bool kAdds = kFold == Fold::sum || kFold == Fold::squares;
   static constexpr float kStart = kAdds ? 0 : kFold == Fold::max ? -kInfinity : kInfinity;
@@ -30,7 +30,7 @@ struct Folder {
     return hn::IfThenElse(hn::Or(beaten, hn::IsNaN(b)), b, a);
   }
 
-  static HWY_INLINE float row(const float* x, int64_t length, float centre) {
+  static HWY_INLINE float row(const T* x, int64_t length, float centre) {
     if constexpr (kAdds) {
       return sum(length, ORTBRIDGE_LANES(at) { return term(at.load(x), splat(centre)); });
     } else {
@@ -50,8 +50,7 @@ struct Folder {
 
   // Joins the four rows from x on, or takes just the first.
   template <class At>
-  static HWY_INLINE Vector group(At at, const float* x, int64_t step, bool four,
-                                 const float* centres) {
+  static HWY_INLINE Vector group(At at, const T* x, int64_t step, bool four, const float* centres) {
     const Vector centre = centres ? at.load(centres) : splat(0);
     const Vector first = term(at.load(x), centre);
     if (!four) return first;
@@ -67,7 +66,7 @@ struct Folder {
     const Tail tail{whole, static_cast<size_t>(patch.width - whole)};
     Vector last = splat(kStart);
     for (int64_t i = 0; i < patch.length;) {
-      const float* x = patch.data + i * step;
+      const T* x = static_cast<const T*>(patch.data) + i * step;
       const bool four = i + 4 <= patch.length;
       for (Whole at{0}; at.index < whole; at.index += kLanes) {
         at.store(join(at.load(results), group(at, x, step, four, centres)), results);
@@ -81,8 +80,8 @@ struct Folder {
   static void run(const Patch& patch, const float* centres, float* results) {
     if (patch.step != 1) return columns(patch, centres, results);
     for (int64_t line = 0; line < patch.width; ++line) {
-      results[line] =
-          row(patch.data + line * patch.line_stride, patch.length, centres ? centres[line] : 0);
+      results[line] = row(static_cast<const T*>(patch.data) + line * patch.line_stride,
+                          patch.length, centres ? centres[line] : 0);
     }
   }
 };
@@ -92,6 +91,7 @@ struct Folder {
 void fold_lines(Fold fold, const Patch& patch, const float* centres, float* results) {
   switch (fold) {
     case Fold::sum:
+      if (patch.is_bfloat16) return Folder<Fold::sum, Brain>::run(patch, centres, results);
       return Folder<Fold::sum>::run(patch, centres, results);
     case Fold::squares:
       return Folder<Fold::squares>::run(patch, centres, results);

@@ -8,10 +8,10 @@ const Tensor& input_with_rows(Context& context, int i) {
   return tensor;
 }
 
-Rows::Rows(Context& context, int i, const Dims& shape, bool optional)
+Rows::Rows(Context& context, int i, const Dims& shape, bool optional, DType dtype)
     : present_(!optional || context.has_input(i)) {
   if (!present_) return;
-  Tensor tensor = context.input(i, DType::float32).broadcast_to(shape);
+  Tensor tensor = context.input(i, dtype).broadcast_to(shape);
   if (shape[-1] > 1 && tensor.strides[-1] != 1) {
     // Rows that repeat are copied once.
     for (int d = 0; d + 1 < tensor.rank(); ++d) {
@@ -19,7 +19,7 @@ Rows::Rows(Context& context, int i, const Dims& shape, bool optional)
     }
     tensor = context.dense(tensor).broadcast_to(shape);
   }
-  data_ = tensor.as<float>();
+  data_ = tensor.data;
   starts_ = row_starts(tensor);
 }
 

@@ -14,19 +14,24 @@ inline Walk row_starts(const Tensor& tensor) {
   return {all_but_last(tensor.shape), {tensor.strides}};
 }
 
-// A float32 input as contiguous rows. It is copied only if its last axis is not contiguous.
+// An input as contiguous rows. It is copied only if its last axis is not contiguous.
 class Rows {
  public:
   // Input `i` broadcast to `shape`. An absent input is allowed only if it is `optional`.
-  Rows(Context& context, int i, const Dims& shape, bool optional = false);
+  Rows(Context& context, int i, const Dims& shape, bool optional = false,
+       DType dtype = DType::float32);
 
   explicit operator bool() const { return present_; }
-  const float* operator[](int64_t row) const { return data_ + starts_.at(row)[0]; }
+  template <class T>
+  const T* as(int64_t row) const {
+    return static_cast<const T*>(data_) + starts_.at(row)[0];
+  }
+  const float* operator[](int64_t row) const { return as<float>(row); }
   int64_t count() const { return starts_.count(); }
 
  private:
   bool present_;
-  const float* data_ = nullptr;
+  const void* data_ = nullptr;
   Walk starts_{{}, {}};
 };
 

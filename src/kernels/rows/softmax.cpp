@@ -5,7 +5,10 @@
 // CrossEntropy (logits, target) -> loss, totals
 //   gives each row's loss, 0 where the target is `ignore_index`, and its LogSumExp as two numbers.
 // CrossEntropyGrad (dloss, logits, target, totals) -> dlogits
+// The logits may also be bfloat16, and then so is their gradient.
 #include "kernels/rows/softmax.h"
+
+#include <hwy/base.h>
 
 #include <cmath>
 
@@ -17,16 +20,19 @@ namespace {
 // An exponential costs about as much as moving this many elements.
 constexpr int64_t kExpCost = 2;
 
-// Fills output 0, which has the shape of `x`, by calling write(row, that row of the output).
+template <class T>
+constexpr DType kDTypeOf = std::is_same_v<T, float> ? DType::float32 : DType::bfloat16;
+
+// Fills output 0 by calling write(row, that row of the output).
+template <class T = float>
 void write_rows(Context& context, const Dims& shape,
-                const std::function<void(int64_t, float*)>& write) {
-  const Tensor y = context.output(0, DType::float32, shape);
+                const std::type_identity_t<std::function<void(int64_t, T*)>>& write) {
+  const Tensor y = context.output(0, kDTypeOf<T>, shape);
   if (y.numel() == 0) return;
   const int64_t length = shape[-1];
   context.parallel_ranges(y.numel() / length, kExpCost * length,
                           [&](int64_t begin, int64_t end, int) {
-                            for (; begin < end; ++begin)
-                              write(begin, y.as<float>() + begin * length);
+                            for (; begin < end; ++begin) write(begin, y.as<T>() + begin * length);
                           });
 }
 
@@ -77,6 +83,11 @@ class Loss : public Kernel {
     return target.as<int64_t>();
   }
 
+  template <class T>
+  static float log_chance(T logit, LogSumExp total) {
+    return hwy::ConvertScalarTo<float>(logit) - total.largest - total.rest;
+  }
+
   int64_t ignored_;
 };
 
@@ -85,18 +96,25 @@ class CrossEntropy : public Loss {
   using Loss::Loss;
 
   void run(Context& context) const override {
+    context.input(0).dtype == DType::bfloat16 ? run_on<hwy::bfloat16_t>(context)
+                                              : run_on<float>(context);
+  }
+
+ private:
+  template <class T>
+  void run_on(Context& context) const {
     const Dims shape = input_with_rows(context, 0).shape;
-    const Rows logits(context, 0, shape);
+    const Rows logits(context, 0, shape, false, kDTypeOf<T>);
     const int64_t* target = checked_targets(context, 1, shape);
     auto* loss = context.output(0, DType::float32, all_but_last(shape)).as<float>();
     auto* totals = context.output(1, DType::float32, with_last(shape, 2)).as<LogSumExp>();
     context.parallel_ranges(
         logits.count(), kExpCost * shape[-1], [&](int64_t begin, int64_t end, int) {
           for (int64_t row = begin; row < end; ++row) {
+            const T* x = logits.as<T>(row);
             // An ignored row is summed too: a NaN in it reaches PyTorch's gradient.
-            const LogSumExp total = totals[row] = log_sum_exp_row(logits[row], shape[-1]);
-            loss[row] =
-                target[row] == ignored_ ? 0 : total.largest - logits[row][target[row]] + total.rest;
+            const LogSumExp total = totals[row] = log_sum_exp_row(x, shape[-1]);
+            loss[row] = target[row] == ignored_ ? 0 : -log_chance(x[target[row]], total);
           }
         });
   }
@@ -107,20 +125,30 @@ class CrossEntropyGrad : public Loss {
   using Loss::Loss;
 
   void run(Context& context) const override {
+    context.input(1).dtype == DType::bfloat16 ? run_on<hwy::bfloat16_t>(context)
+                                              : run_on<float>(context);
+  }
+
+ private:
+  template <class T>
+  void run_on(Context& context) const {
     const Dims shape = input_with_rows(context, 1).shape;
-    const Rows logits(context, 1, shape);
+    const Rows logits(context, 1, shape, false, kDTypeOf<T>);
     const int64_t* target = checked_targets(context, 2, shape);
     require(context.has_input(0) && context.has_input(3), "it needs four inputs");
     const float* dloss = optional_floats(context, 0, logits.count());
     const float* totals = optional_floats(context, 3, 2 * logits.count());
-    write_rows(context, shape, [&](int64_t row, float* dlogits) {
+    write_rows<T>(context, shape, [&](int64_t row, T* dlogits) {
       const LogSumExp total{totals[2 * row], totals[2 * row + 1]};
       if (target[row] == ignored_) {
-        std::fill_n(dlogits, shape[-1], std::isnan(total.rest) ? total.rest : 0.0f);
+        const float fill = std::isnan(total.rest) ? total.rest : 0.0f;
+        std::fill_n(dlogits, shape[-1], hwy::ConvertScalarTo<T>(fill));
         return;
       }
-      scaled_softmax_row(logits[row], shape[-1], total, dloss[row], dlogits);
-      dlogits[target[row]] -= dloss[row];
+      const T* x = logits.as<T>(row);
+      scaled_softmax_row(x, shape[-1], total, dloss[row], dlogits);
+      dlogits[target[row]] =
+          hwy::ConvertScalarTo<T>(dloss[row] * std::expm1(log_chance(x[target[row]], total)));
     });
   }
 };

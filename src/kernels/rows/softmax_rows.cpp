@@ -33,7 +33,8 @@ void softmax(const float* x, int64_t length, bool safe, float* y) {
   each(length, ORTBRIDGE_LANES(at) { at.store(hn::Mul(at.load(y), scale), y); });
 }
 
-LogSumExp log_sum_exp(const float* x, int64_t length) {
+template <class T>
+LogSumExp log_sum_exp(const T* x, int64_t length) {
   const float top = largest(x, length);
   const double total = sum(
       length,
@@ -63,7 +64,8 @@ void log_softmax_gradient(const float* dy, const float* y, int64_t length, float
       });
 }
 
-void scaled_softmax(const float* x, int64_t length, LogSumExp total, float factor, float* y) {
+template <class T>
+void scaled_softmax(const T* x, int64_t length, LogSumExp total, float factor, T* y) {
   const Vector top = splat(total.largest), scale = splat(factor * std::exp(-total.rest));
   each(
       length, ORTBRIDGE_LANES(at) {
@@ -81,8 +83,9 @@ void softmax_row(const float* x, int64_t length, bool safe, float* y) {
   ORTBRIDGE_DISPATCH(softmax)(x, length, safe, y);
 }
 
-LogSumExp log_sum_exp_row(const float* x, int64_t length) {
-  return ORTBRIDGE_DISPATCH(log_sum_exp)(x, length);
+template <class T>
+LogSumExp log_sum_exp_row(const T* x, int64_t length) {
+  return ORTBRIDGE_DISPATCH(log_sum_exp<T>)(x, length);
 }
 
 void log_softmax_row(const float* x, int64_t length, float* y) {
@@ -97,9 +100,16 @@ void log_softmax_gradient_row(const float* dy, const float* y, int64_t length, f
   ORTBRIDGE_DISPATCH(log_softmax_gradient)(dy, y, length, dx);
 }
 
-void scaled_softmax_row(const float* x, int64_t length, LogSumExp total, float factor, float* y) {
-  ORTBRIDGE_DISPATCH(scaled_softmax)(x, length, total, factor, y);
+template <class T>
+void scaled_softmax_row(const T* x, int64_t length, LogSumExp total, float factor, T* y) {
+  ORTBRIDGE_DISPATCH(scaled_softmax<T>)(x, length, total, factor, y);
 }
+
+template LogSumExp log_sum_exp_row(const float*, int64_t);
+template LogSumExp log_sum_exp_row(const hwy::bfloat16_t*, int64_t);
+template void scaled_softmax_row(const float*, int64_t, LogSumExp, float, float*);
+template void scaled_softmax_row(const hwy::bfloat16_t*, int64_t, LogSumExp, float,
+                                 hwy::bfloat16_t*);
 
 }  // namespace ortbridge::kernels
 #endif

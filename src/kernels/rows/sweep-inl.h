@@ -1,4 +1,5 @@
-// Loops over one contiguous row of float32, a vector at a time. Include after <hwy/highway.h>.
+// Loops over one contiguous row of float32 or bfloat16, a vector at a time. Include after
+// <hwy/highway.h>.
 //
 // A loop's body is a generic lambda of a `Whole` or a `Tail`, which loads and stores its lanes.
 
@@ -23,6 +24,8 @@ namespace hn = hwy::HWY_NAMESPACE;
 
 using Tag = hn::CappedTag<float, 16>;
 using Vector = hn::Vec<Tag>;
+using Brain = hwy::bfloat16_t;
+using BrainTag = hn::Rebind<Brain, Tag>;
 inline constexpr int64_t kLanes = hn::MaxLanes(Tag());
 inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
@@ -32,6 +35,12 @@ struct Whole {
   int64_t index;
   HWY_INLINE Vector load(const float* row) const { return hn::LoadU(Tag(), row + index); }
   HWY_INLINE void store(Vector v, float* row) const { hn::StoreU(v, Tag(), row + index); }
+  HWY_INLINE Vector load(const Brain* row) const {
+    return hn::PromoteTo(Tag(), hn::LoadU(BrainTag(), row + index));
+  }
+  HWY_INLINE void store(Vector v, Brain* row) const {
+    hn::StoreU(hn::DemoteTo(BrainTag(), v), BrainTag(), row + index);
+  }
   HWY_INLINE Vector padded(Vector v, float /*padding*/) const { return v; }
 };
 
@@ -40,6 +49,12 @@ struct Tail {
   size_t count;
   HWY_INLINE Vector load(const float* row) const { return hn::LoadN(Tag(), row + index, count); }
   HWY_INLINE void store(Vector v, float* row) const { hn::StoreN(v, Tag(), row + index, count); }
+  HWY_INLINE Vector load(const Brain* row) const {
+    return hn::PromoteTo(Tag(), hn::LoadN(BrainTag(), row + index, count));
+  }
+  HWY_INLINE void store(Vector v, Brain* row) const {
+    hn::StoreN(hn::DemoteTo(BrainTag(), v), BrainTag(), row + index, count);
+  }
   HWY_INLINE Vector padded(Vector v, float padding) const {
     return hn::IfThenElse(hn::FirstN(Tag(), count), v, splat(padding));
   }
@@ -99,7 +114,8 @@ HWY_INLINE Sums sums(int64_t length, const Term& term) {
 }
 
 // The largest element of a row. A NaN may be passed over.
-HWY_INLINE float largest(const float* row, int64_t length) {
+template <class T>
+HWY_INLINE float largest(const T* row, int64_t length) {
   Vector even = splat(-kInfinity), odd = even;
   int64_t i = 0;
   for (; i + 2 * kLanes <= length; i += 2 * kLanes) {
