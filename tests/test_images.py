@@ -12,6 +12,7 @@ def pools(x):
     return [
         F.max_pool2d(x, 3, 2, 1),
         F.max_pool2d(x[0], (2, 3), (3, 2), 1, (2, 1), ceil_mode=True, return_indices=True),
+        F.max_pool2d(x.relu(), 3, 2, 1, ceil_mode=True),
         F.max_pool1d(x[:, :, 0], 2),
         F.max_pool3d(x[None].contiguous(), 2, ceil_mode=True),
         F.adaptive_max_pool2d(x, (3, 11), return_indices=True),
