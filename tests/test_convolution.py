@@ -123,6 +123,19 @@ def test_frozen_network_is_only_convolutions():
     assert record.prologue_nodes["PackFilter"] == 4
 
 
+def test_bfloat16_network_rounds_inside_its_convolutions():
+    model, x = Block().eval().bfloat16(), torch.randn(2, 3, 14, 14).bfloat16()
+    record = check(model, x, freeze=True, rtol=3e-2, atol=3e-2)
+    # They widen the input and narrow the output.
+    assert record.nodes["Pointwise"] <= 3
+
+
+def test_a_rounding_that_the_program_asks_for_is_kept():
+    x, w = torch.full((1, 1, 2, 2), 1.001), torch.ones(1, 1, 1, 1)
+    check(lambda x, w: (F.conv2d(x, w).bfloat16() - 1).float(), x, w, rtol=0, atol=0)
+    check(lambda x, w: F.conv2d(x, w).float() + 0.001, x.bfloat16(), w.bfloat16())
+
+
 @pytest.mark.parametrize("training", [False, True])
 def test_network_of_changing_sizes(training):
     first, second = torch.randn(2, 3, 14, 18), torch.randn(5, 3, 22, 10)
@@ -140,7 +153,7 @@ def test_network_by_definitions(portable):
 def test_gradients_of_relu_and_of_a_shortcut_join_the_convolution():
     def block(x, w):
         x = F.conv2d(x, w, padding=1).relu()
-        return F.conv2d(F.conv2d(x, w, padding=1).relu(), w, padding=1) + x
+        return F.conv2d(F.hardtanh(F.conv2d(x, w, padding=1)), w, padding=1) + x
 
     x, w = torch.randn(2, 4, 5, 5), torch.randn(4, 4, 3, 3) / 4
     x = x.contiguous(memory_format=torch.channels_last)

@@ -23,34 +23,52 @@ struct Follower {
   Value other;
   // From the convolution's order of axes to the node's.
   Integers perm;
+// Those of a gate, as attributes.
+Attributes limits;
 };
 
-// For ReLU's gradient, where(gate <= 0, 0, value), the gate.
-Value gate_of(const Node& node, Value value) {
-  const Pattern gate;
-  const auto found =
-      match(op("pointwise.where", {op("pointwise.le", {gate, 0.0}), 0.0}), node.output());
-  return found && node.input(2) == value && (*found)[gate].type() == value.type() ? (*found)[gate]
-                                                                                  : Value();
+// The gradient of a clamp: where(gate <= low | gate >= high, 0, value). ReLU's has no `high`.
+void read_gate(Follower& follower, Value value) {
+const Pattern gate;
+const Pattern low = any_number();
+const Pattern high = any_number();
+const Pattern below = op("pointwise.le", {gate, low});
+const Pattern outside = op("pointwise.bit_or", {below, op("pointwise.le", {high, gate})});
+const auto found = match(op("pointwise.where", {below | outside, 0.0}), follower.node->output());
+if (!found || follower.node->input(2) != value || (*found)[gate].type() != value.type()) return;
+follower.other = (*found)[gate];
+follower.limits["gate_low"] = found->number(low);
+if ((*found)[high]) follower.limits["gate_high"] = found->number(high);
 }
+
+// Null unless the value has just one.
+Node* only_user(Value value) { return value.users().size() == 1 ? value.users()[0] : nullptr; }
 
 std::optional<Follower> follower_of(Builder& b, const Node& convolution) {
   Value value = convolution.output();
   Integers perm;
   for (int d = 0; d < value.rank(); ++d) perm.push_back(d);
-  if (value.users().size() == 1 && value.users()[0]->is("view.transpose")) {
-    perm = value.users()[0]->integers("perm");
-    value = value.users()[0]->output();
-  }
-  if (value.users().size() != 1) return {};
-  Node* node = value.users()[0];
-  if (!node->is_primitive() || node->output().type() != value.type()) return {};
-  const Value other = node->inputs.size() == 2 ? node->input(node->input(0) == value ? 1 : 0)
-                                               : gate_of(*node, value);
-  if (!other) return {};
-  Shape shape = other.shape();
-  shape.insert(shape.begin(), value.rank() - other.rank(), 1);
-  return Follower{node, b.transpose(b.reshape(other, shape), inverse_permutation(perm)), perm};
+  if (const Node* turned = only_user(value); turned != nullptr && turned->is("view.transpose")) {
+perm = turned->integers("perm");
+value = turned->output();
+}
+Follower follower{only_user(value), {}, perm};
+const Node* node = follower.node;
+if (node == nullptr || !node->is_primitive()) return {};
+// A rounding to bfloat16 and back counts as one node, with no other operand.
+if (node->is("pointwise.cast") && node->output().dtype() == DType::bfloat16) {
+node = follower.node = only_user(node->output());
+const bool back = node != nullptr && node->is("pointwise.cast") && node->output().type() == value.type();
+return back ? std::optional(follower) : std::nullopt;
+}
+if (node->output().type() != value.type()) return {};
+if (node->inputs.size() == 2) follower.other = node->input(node->input(0) == value ? 1 : 0);
+read_gate(follower, value);
+if (!follower.other) return {};
+Shape shape = follower.other.shape();
+shape.insert(shape.begin(), value.rank() - shape.size(), 1);
+follower.other = b.transpose(b.reshape(follower.other, shape), inverse_permutation(perm));
+return follower;
 }
 
 // A convolution's operands and attributes, as they are being changed.
@@ -60,6 +78,25 @@ struct Draft {
 };
 
 using Absorb = bool (*)(Builder&, const Node&, const Follower&, Draft&);
+
+
+
+// Whether the node's result is next rounded to bfloat16, perhaps after a shift.
+bool is_rounded_next(const Node& node) {
+const Node* next = only_user(node.output());
+if (next != nullptr && next->is("pointwise.add")) next = only_user(next->output());
+return next != nullptr && next->is("pointwise.cast") && next->output().dtype() == DType::bfloat16;
+}
+
+// In bfloat16 PyTorch rounds after each step. We round once, after the last one that is fused.
+bool try_to_absorb(Builder& b, const Node& node, const Follower& next, Absorb absorb, Draft& draft) {
+if (!next.other) {
+draft.attributes["round_to_bfloat16"] = 1;
+return node.has("from_bfloat16");
+}
+const bool rounded = draft.attributes.erase("round_to_bfloat16") != 0;
+return (!rounded || is_rounded_next(*next.node)) && absorb(b, node, next, draft);
+}
 
 bool absorb_followers(Graph& graph, Absorb absorb) {
   bool changed = false;
@@ -72,8 +109,10 @@ bool absorb_followers(Graph& graph, Absorb absorb) {
       const auto follower = follower_of(b, *node);
       Draft draft{node->inputs, node->attributes};
       graph.set_position(follower ? follower->node->position : node->position);
-      const bool absorbed = follower && absorb(b, *node, *follower, draft);
+      const bool absorbed = follower && try_to_absorb(b, *node, *follower, absorb, draft);
+
       if (absorbed) {
+
         node = b.fused("Conv", draft.inputs, node->output_types(), draft.attributes)[0].producer();
         graph.replace(follower->node->output(), b.transpose(node->output(), follower->perm));
         changed = true;
@@ -123,6 +162,7 @@ bool absorb_epilogue(Builder& b, const Node& node, const Follower& next, Draft& 
   if (gates || (next.node->is("pointwise.add") && conv::is_linear(node))) {
     if (next.other.shape() != node.output().shape()) return false;
     if (gates) draft.inputs.resize(conv::kGate + 1);
+draft.attributes.insert(next.limits.begin(), next.limits.end());
     Value& operand = draft.inputs[gates ? conv::kGate : kResidual];
     operand = channels_first(b, next.other);
     // The kernel would copy an operand of another order.

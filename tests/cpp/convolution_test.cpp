@@ -160,6 +160,11 @@ TEST(Convolution, LongRowsOfFewChannels) {
   check({1, 1, 1, 32, {1, 703}, {1, 10}, {1, 5}, {1, 0}});
 }
 
+TEST(Convolution, FewOutputChannels) {
+check({2, 1, 20, 3, {5, 70}, {3, 3}, {1, 1}, {2, 0}, {2, 1}});
+check({2, 1, 3, 20, {9, 8}, {4, 4}, {2, 3}, {1, 1}});
+}
+
 TEST(Convolution, WinogradWithFewAndManyTiles) {
   check({2, 1, 70, 67, {7, 8}});
   check({2, 1, 18, 33, {33, 31}, {3, 3}, {1, 1}, {0, 2}});

@@ -103,7 +103,7 @@ TEST(Resample, AppliesTapsAndTheirTranspose) {
   const Array rows = integers({2, 2}, {2, 0, -1, 1});
   const Array columns = integers({3, 2}, {3, 3, -1, -1, 0, 1});
   const Array weights = Array::random({3, 2}, 3);
-  for (const int64_t channels : {int64_t{1}, kChannels}) {
+  for (const int64_t channels : {int64_t{1}, int64_t{3}, kChannels}) {
     const Array x = Array::random({2, channels, 3, 4}, 1);
     const Array dy = Array::random({2, channels, 2, 3}, 2);
     on_every_target([&] {

@@ -15,10 +15,25 @@ def split(
     joint: torch.fx.GraphModule, inputs: object, **settings: Any
 ) -> tuple[torch.fx.GraphModule, torch.fx.GraphModule]:
     """A minimum cut, which recomputes views and cheap elementwise steps instead of saving them."""
+    _read_clamped_results(joint.graph)
     for draw in seeds.draws_in(joint.graph):
         draw.meta["recompute"] = CheckpointPolicy.MUST_SAVE
     loss.save_narrow_logits(joint.graph)
     return torch_internals.min_cut_partition(joint, inputs, **settings)
+
+
+def _read_clamped_results(graph: torch.fx.Graph) -> None:
+    """A clamp's result shows where it clamped, and the next layer saves that anyway."""
+    aten = torch.ops.aten
+    for gradient in graph.find_nodes(op="call_function", target=aten.hardtanh_backward.default):
+        x, *limits = gradient.args[1:]
+        # Limits that every dtype holds exactly.
+        if not all(isinstance(n, int | float) and abs(n) <= 128 and n % 1 == 0 for n in limits):
+            continue
+        for user in list(x.users):
+            given = (*user.args[1:], *(-1, 1)[len(user.args) - 1 :])
+            if user.target is aten.hardtanh.default and given == tuple(limits):
+                gradient.update_arg(1, user)
 
 
 def takes_any_strides(backward: torch.fx.GraphModule, options: Options) -> bool:

@@ -9,7 +9,8 @@
 
 namespace ortbridge::kernels {
 
-// output = clamp(sum + bias + residual, low, high), or 0 where gate <= 0, as in ReLU's gradient.
+// output = clamp(sum + bias + residual, low, high), or 0 where gate <= gate_low or
+// gate >= gate_high, as in the gradient of a clamp.
 struct ConvEpilogue {
   const float* bias = nullptr;
   const float* residual = nullptr;
@@ -17,8 +18,12 @@ struct ConvEpilogue {
   float low = -std::numeric_limits<float>::infinity();
   float high = std::numeric_limits<float>::infinity();
 
-  bool is_only_bias() const {
-    return !residual && !gate && low == ConvEpilogue().low && high == ConvEpilogue().high;
+  float gate_low = 0;
+float gate_high = std::numeric_limits<float>::quiet_NaN();
+// The result is still stored as float32.
+bool round_to_bfloat16 = false;
+
+bool is_only_bias() const { return !round_to_bfloat16 && !residual && !gate && low == ConvEpilogue().low && high == ConvEpilogue().high;
   }
 };
 
@@ -70,6 +75,10 @@ bool suits_long_rows(const Convolution& problem);
 void convolve_long_rows(Context& context, const Convolution& problem);
 void weight_gradient_of_long_rows(Context& context, const Convolution& problem,
                                   const FilterGradient& gradient);
+
+bool suits_few_columns(const Convolution& problem);
+void convolve_few_columns(Context& context, const Convolution& problem);
+void weight_gradient_of_few_columns(Context& context, const Convolution& problem, const FilterGradient& gradient);
 
 void convolve_depthwise(Context& context, const Convolution& problem);
 void weight_gradient_depthwise(Context& context, const Convolution& problem,
