@@ -126,7 +126,7 @@ def test_frozen_network_is_only_convolutions():
 def test_bfloat16_network_rounds_inside_its_convolutions():
     model, x = Block().eval().bfloat16(), torch.randn(2, 3, 14, 14).bfloat16()
     record = check(model, x, freeze=True, rtol=3e-2, atol=3e-2)
-    # They widen the input and narrow the output.
+    # They convert the input, the pool's result and the output.
     assert record.nodes["Pointwise"] <= 3
 
 

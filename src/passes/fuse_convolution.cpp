@@ -23,22 +23,22 @@ struct Follower {
   Value other;
   // From the convolution's order of axes to the node's.
   Integers perm;
-// Those of a gate, as attributes.
-Attributes limits;
+  // Those of a gate, as attributes.
+  Attributes limits;
 };
 
 // The gradient of a clamp: where(gate <= low | gate >= high, 0, value). ReLU's has no `high`.
 void read_gate(Follower& follower, Value value) {
-const Pattern gate;
-const Pattern low = any_number();
-const Pattern high = any_number();
-const Pattern below = op("pointwise.le", {gate, low});
-const Pattern outside = op("pointwise.bit_or", {below, op("pointwise.le", {high, gate})});
-const auto found = match(op("pointwise.where", {below | outside, 0.0}), follower.node->output());
-if (!found || follower.node->input(2) != value || (*found)[gate].type() != value.type()) return;
-follower.other = (*found)[gate];
-follower.limits["gate_low"] = found->number(low);
-if ((*found)[high]) follower.limits["gate_high"] = found->number(high);
+  const Pattern gate;
+  const Pattern low = any_number();
+  const Pattern high = any_number();
+  const Pattern below = op("pointwise.le", {gate, low});
+  const Pattern outside = op("pointwise.bit_or", {below, op("pointwise.le", {high, gate})});
+  const auto found = match(op("pointwise.where", {below | outside, 0.0}), follower.node->output());
+  if (!found || follower.node->input(2) != value || (*found)[gate].type() != value.type()) return;
+  follower.other = (*found)[gate];
+  follower.limits["gate_low"] = found->number(low);
+  if ((*found)[high]) follower.limits["gate_high"] = found->number(high);
 }
 
 // Null unless the value has just one.
@@ -49,26 +49,27 @@ std::optional<Follower> follower_of(Builder& b, const Node& convolution) {
   Integers perm;
   for (int d = 0; d < value.rank(); ++d) perm.push_back(d);
   if (const Node* turned = only_user(value); turned != nullptr && turned->is("view.transpose")) {
-perm = turned->integers("perm");
-value = turned->output();
-}
-Follower follower{only_user(value), {}, perm};
-const Node* node = follower.node;
-if (node == nullptr || !node->is_primitive()) return {};
-// A rounding to bfloat16 and back counts as one node, with no other operand.
-if (node->is("pointwise.cast") && node->output().dtype() == DType::bfloat16) {
-node = follower.node = only_user(node->output());
-const bool back = node != nullptr && node->is("pointwise.cast") && node->output().type() == value.type();
-return back ? std::optional(follower) : std::nullopt;
-}
-if (node->output().type() != value.type()) return {};
-if (node->inputs.size() == 2) follower.other = node->input(node->input(0) == value ? 1 : 0);
-read_gate(follower, value);
-if (!follower.other) return {};
-Shape shape = follower.other.shape();
-shape.insert(shape.begin(), value.rank() - shape.size(), 1);
-follower.other = b.transpose(b.reshape(follower.other, shape), inverse_permutation(perm));
-return follower;
+    perm = turned->integers("perm");
+    value = turned->output();
+  }
+  Follower follower{only_user(value), {}, perm};
+  const Node* node = follower.node;
+  if (node == nullptr || !node->is_primitive()) return {};
+  // A rounding to bfloat16 and back counts as one node, with no other operand.
+  if (node->is("pointwise.cast") && node->output().dtype() == DType::bfloat16) {
+    node = follower.node = only_user(node->output());
+    const bool back =
+        node != nullptr && node->is("pointwise.cast") && node->output().type() == value.type();
+    return back ? std::optional(follower) : std::nullopt;
+  }
+  if (node->output().type() != value.type()) return {};
+  if (node->inputs.size() == 2) follower.other = node->input(node->input(0) == value ? 1 : 0);
+  read_gate(follower, value);
+  if (!follower.other) return {};
+  Shape shape = follower.other.shape();
+  shape.insert(shape.begin(), value.rank() - shape.size(), 1);
+  follower.other = b.transpose(b.reshape(follower.other, shape), inverse_permutation(perm));
+  return follower;
 }
 
 // A convolution's operands and attributes, as they are being changed.
@@ -79,23 +80,24 @@ struct Draft {
 
 using Absorb = bool (*)(Builder&, const Node&, const Follower&, Draft&);
 
-
-
-// Whether the node's result is next rounded to bfloat16, perhaps after a shift.
+// Whether the node's result is next rounded to bfloat16, perhaps after the second half of an
+// affine map or of a clamp.
 bool is_rounded_next(const Node& node) {
-const Node* next = only_user(node.output());
-if (next != nullptr && next->is("pointwise.add")) next = only_user(next->output());
-return next != nullptr && next->is("pointwise.cast") && next->output().dtype() == DType::bfloat16;
+  const Node* next = only_user(node.output());
+  if (next != nullptr && (next->is("pointwise.add") || next->is("pointwise.min")))
+    next = only_user(next->output());
+  return next != nullptr && next->is("pointwise.cast") && next->output().dtype() == DType::bfloat16;
 }
 
 // In bfloat16 PyTorch rounds after each step. We round once, after the last one that is fused.
-bool try_to_absorb(Builder& b, const Node& node, const Follower& next, Absorb absorb, Draft& draft) {
-if (!next.other) {
-draft.attributes["round_to_bfloat16"] = 1;
-return node.has("from_bfloat16");
-}
-const bool rounded = draft.attributes.erase("round_to_bfloat16") != 0;
-return (!rounded || is_rounded_next(*next.node)) && absorb(b, node, next, draft);
+bool try_to_absorb(Builder& b, const Node& node, const Follower& next, Absorb absorb,
+                   Draft& draft) {
+  if (!next.other) {
+    draft.attributes["round_to_bfloat16"] = 1;
+    return node.has("from_bfloat16");
+  }
+  const bool rounded = draft.attributes.erase("round_to_bfloat16") != 0;
+  return (!rounded || is_rounded_next(*next.node)) && absorb(b, node, next, draft);
 }
 
 bool absorb_followers(Graph& graph, Absorb absorb) {
@@ -112,7 +114,6 @@ bool absorb_followers(Graph& graph, Absorb absorb) {
       const bool absorbed = follower && try_to_absorb(b, *node, *follower, absorb, draft);
 
       if (absorbed) {
-
         node = b.fused("Conv", draft.inputs, node->output_types(), draft.attributes)[0].producer();
         graph.replace(follower->node->output(), b.transpose(node->output(), follower->perm));
         changed = true;
@@ -162,7 +163,7 @@ bool absorb_epilogue(Builder& b, const Node& node, const Follower& next, Draft& 
   if (gates || (next.node->is("pointwise.add") && conv::is_linear(node))) {
     if (next.other.shape() != node.output().shape()) return false;
     if (gates) draft.inputs.resize(conv::kGate + 1);
-draft.attributes.insert(next.limits.begin(), next.limits.end());
+    draft.attributes.insert(next.limits.begin(), next.limits.end());
     Value& operand = draft.inputs[gates ? conv::kGate : kResidual];
     operand = channels_first(b, next.other);
     // The kernel would copy an operand of another order.
@@ -183,7 +184,10 @@ Values absorb_padding(Builder& b, Node& node) {
   if (node.has("transposed")) return {};
   Draft draft{node.inputs, node.attributes};
   Integers pads = node.integers("pads");
-  while (const Node* joined = draft.inputs[kInput].made_by("ortbridge.Concat")) {
+  const Node* widening = node.input(kInput).made_by("pointwise.cast");
+  const Value padded = widening != nullptr ? widening->input(0) : node.input(kInput);
+  Value x = padded;
+  while (const Node* joined = x.made_by("ortbridge.Concat")) {
     const int axis = static_cast<int>(joined->integer("axis"));
     const auto is_padding = [&](Value v) {
       return v.scalar() == 0.0 && v.size(axis).is_constant();
@@ -194,9 +198,10 @@ Values absorb_padding(Builder& b, Node& node) {
     if (axis < 2 || parts.size() != 1 + before + after) break;
     if (before != 0) pads[axis - 2] += parts.front().size(axis).value();
     if (after != 0) pads[pads.size() / 2 + axis - 2] += parts.back().size(axis).value();
-    draft.inputs[kInput] = parts[before];
+    x = parts[before];
   }
-  if (draft.inputs == node.inputs) return {};
+  if (x == padded) return {};
+  draft.inputs[kInput] = b.cast(x, node.input(kInput).dtype());
   draft.attributes["pads"] = pads;
   return b.fused("Conv", draft.inputs, node.output_types(), draft.attributes);
 }

@@ -161,8 +161,8 @@ TEST(Convolution, LongRowsOfFewChannels) {
 }
 
 TEST(Convolution, FewOutputChannels) {
-check({2, 1, 20, 3, {5, 70}, {3, 3}, {1, 1}, {2, 0}, {2, 1}});
-check({2, 1, 3, 20, {9, 8}, {4, 4}, {2, 3}, {1, 1}});
+  check({2, 1, 20, 3, {5, 70}, {3, 3}, {1, 1}, {2, 0}, {2, 1}});
+  check({2, 1, 3, 20, {9, 8}, {4, 4}, {2, 3}, {1, 1}});
 }
 
 TEST(Convolution, WinogradWithFewAndManyTiles) {

@@ -121,9 +121,9 @@ class Conv : public ConvolutionKernel {
       : ConvolutionKernel(attributes), packed_channels_(attributes.integer("packed_channels")) {
     epilogue_.low = attributes.real("low").value_or(epilogue_.low);
     epilogue_.high = attributes.real("high").value_or(epilogue_.high);
-epilogue_.gate_low = attributes.real("gate_low").value_or(epilogue_.gate_low);
-epilogue_.gate_high = attributes.real("gate_high").value_or(epilogue_.gate_high);
-epilogue_.round_to_bfloat16 = attributes.integer("round_to_bfloat16").value_or(0) != 0;
+    epilogue_.gate_low = attributes.real("gate_low").value_or(epilogue_.gate_low);
+    epilogue_.gate_high = attributes.real("gate_high").value_or(epilogue_.gate_high);
+    epilogue_.round_to_bfloat16 = attributes.integer("round_to_bfloat16").value_or(0) != 0;
   }
 
   void run(Context& context) const override {
@@ -140,7 +140,7 @@ epilogue_.round_to_bfloat16 = attributes.integer("round_to_bfloat16").value_or(0
     if (c.output.pixels() == 0 || channels == 0) return;
     if (c.depthwise) return convolve_depthwise(context, c);
     if (suits_few_columns(c)) return convolve_few_columns(context, c);
-if (suits_long_rows(c)) return convolve_long_rows(context, c);
+    if (suits_long_rows(c)) return convolve_long_rows(context, c);
     if (suits_winograd(c) && convolve_by_winograd(context, c)) return;
     convolve_directly(context, c);
   }
@@ -212,8 +212,8 @@ class ConvWeightGrad : public ConvolutionKernel {
     } else if (c.depthwise) {
       weight_gradient_depthwise(context, c, gradient);
     } else if (suits_few_columns(c)) {
-weight_gradient_of_few_columns(context, c, gradient);
-} else if (suits_long_rows(c)) {
+      weight_gradient_of_few_columns(context, c, gradient);
+    } else if (suits_long_rows(c)) {
       weight_gradient_of_long_rows(context, c, gradient);
     } else if (!suits_winograd(c) || !weight_gradient_by_winograd(context, c, gradient)) {
       weight_gradient_directly(context, c, gradient);

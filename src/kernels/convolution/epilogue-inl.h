@@ -16,10 +16,13 @@ HWY_INLINE Vector finish(const ConvEpilogue& epilogue, Vector value, int64_t at,
   if (epilogue.residual) value = hn::Add(value, load(epilogue.residual + at, count));
   value = hn::IfThenElse(hn::Lt(value, splat(epilogue.low)), splat(epilogue.low), value);
   value = hn::IfThenElse(hn::Gt(value, splat(epilogue.high)), splat(epilogue.high), value);
-  if (epilogue.round_to_bfloat16) value = hn::PromoteTo(Tag(), hn::DemoteTo(hn::Rebind<hwy::bfloat16_t, Tag>(), value));
-if (!epilogue.gate) return value;
-const Vector gate = load(epilogue.gate + at, count);
-return hn::IfThenZeroElse(hn::Or(hn::Le(gate, splat(epilogue.gate_low)), hn::Ge(gate, splat(epilogue.gate_high))), value);
+  if (epilogue.round_to_bfloat16)
+    value = hn::PromoteTo(Tag(), hn::DemoteTo(hn::Rebind<hwy::bfloat16_t, Tag>(), value));
+  if (!epilogue.gate) return value;
+  const Vector gate = load(epilogue.gate + at, count);
+  return hn::IfThenZeroElse(
+      hn::Or(hn::Le(gate, splat(epilogue.gate_low)), hn::Ge(gate, splat(epilogue.gate_high))),
+      value);
 }
 
 }  // namespace ortbridge::kernels::HWY_NAMESPACE::lanes

@@ -25,7 +25,8 @@ void add_taps(const Convolution& c, const Image& products, const Phase& phase, R
   const int64_t columns = c.output.channels;
   const Cursor first(phase.count, points.first);
   for (int64_t i = 0; i < points.count; ++i) {
-    for (int64_t k = 0; k < columns; ++k) sums[i * columns + k] = c.epilogue.bias ? c.epilogue.bias[k] : 0;
+    for (int64_t k = 0; k < columns; ++k)
+      sums[i * columns + k] = c.epilogue.bias ? c.epilogue.bias[k] : 0;
   }
   for (const Tap& tap : phase.taps) {
     const Axes at = phase.input_at(first.at, tap.offset);
@@ -52,7 +53,8 @@ bool suits_few_columns(const Convolution& c) {
 }
 
 void convolve_few_columns(Context& context, const Convolution& c) {
-  Convolution spread{c.window, {1, 1, 1}, false, c.input, c.input, taps_as_columns(context, c.filter)};
+  Convolution spread{c.window, {1, 1, 1}, false,
+                     c.input,  c.input,   taps_as_columns(context, c.filter)};
   spread.window.stride = {1, 1, 1};
   spread.window.pad_before = {};
   Image& products = spread.output;
@@ -84,14 +86,16 @@ void convolve_few_columns(Context& context, const Convolution& c) {
 void weight_gradient_of_few_columns(Context& context, const Convolution& c,
                                     const FilterGradient& gradient) {
   const Filter& f = c.filter;
-  const Convolution swapped{c.window, c.kernel, true, c.output, c.input, {nullptr, 1, f.depth, f.columns, f.taps}};
+  const Convolution swapped{c.window, c.kernel, true,
+                            c.output, c.input,  {nullptr, 1, f.depth, f.columns, f.taps}};
   auto* sums = context.scratch<float>(f.depth * f.columns * f.taps);
   weight_gradient_directly(context, swapped, {sums, f.columns, f.taps});
   for (Cursor i({f.depth, f.columns, f.taps}, 0); i.sample == 0; i.advance()) {
     const auto [channel, column, reversed] = i.at;
-// A transposed convolution lists its taps backwards.
-const int64_t tap = f.taps - 1 - reversed;
-    const int64_t within = gradient.channels_last ? tap * f.depth + channel : channel * f.taps + tap;
+    // A transposed convolution lists its taps backwards.
+    const int64_t tap = f.taps - 1 - reversed;
+    const int64_t within =
+        gradient.channels_last ? tap * f.depth + channel : channel * f.taps + tap;
     gradient.data[column * f.depth * f.taps + within] = *sums++;
   }
 }

@@ -19,11 +19,13 @@ struct ConvEpilogue {
   float high = std::numeric_limits<float>::infinity();
 
   float gate_low = 0;
-float gate_high = std::numeric_limits<float>::quiet_NaN();
-// The result is still stored as float32.
-bool round_to_bfloat16 = false;
+  float gate_high = std::numeric_limits<float>::quiet_NaN();
+  // The result is still stored as float32.
+  bool round_to_bfloat16 = false;
 
-bool is_only_bias() const { return !round_to_bfloat16 && !residual && !gate && low == ConvEpilogue().low && high == ConvEpilogue().high;
+  bool is_only_bias() const {
+    return !round_to_bfloat16 && !residual && !gate && low == ConvEpilogue().low &&
+           high == ConvEpilogue().high;
   }
 };
 
@@ -78,7 +80,8 @@ void weight_gradient_of_long_rows(Context& context, const Convolution& problem,
 
 bool suits_few_columns(const Convolution& problem);
 void convolve_few_columns(Context& context, const Convolution& problem);
-void weight_gradient_of_few_columns(Context& context, const Convolution& problem, const FilterGradient& gradient);
+void weight_gradient_of_few_columns(Context& context, const Convolution& problem,
+                                    const FilterGradient& gradient);
 
 void convolve_depthwise(Context& context, const Convolution& problem);
 void weight_gradient_depthwise(Context& context, const Convolution& problem,

@@ -34,43 +34,49 @@ struct AxisMap {
 // With few channels, a vector holds several pixels of an output row. Each step adds one term to
 // as many of its lanes as can be served by one vector of the input row.
 struct Shuffles {
-static constexpr int kMostLanes = 16;
-struct Step {
-int32_t lanes[kMostLanes];  // Negative for a lane that the step leaves alone.
-float weights[kMostLanes];
-int64_t source;
-};
+  static constexpr int kMostLanes = 16;
+  struct Step {
+    int32_t lanes[kMostLanes];  // Negative for a lane that the step leaves alone.
+    float weights[kMostLanes];
+    int64_t source;
+  };
 
-Shuffles(const AxisMap& map, int64_t channels, int64_t width) : starts{0} {
-const int64_t count = (std::ssize(map.starts) - 1) * channels;
-for (int64_t first = 0; first < count; first += width) {
-std::vector<std::span<const Term>> pending;
-for (int64_t i = first; i < std::min(first + width, count); ++i) pending.push_back(map.at(i / channels));
-while (add_step(pending, first, channels, width)) {}
-starts.push_back(std::ssize(steps));
-}
-}
+  Shuffles(const AxisMap& map, int64_t channels, int64_t width) : starts{0} {
+    const int64_t count = (std::ssize(map.starts) - 1) * channels;
+    for (int64_t first = 0; first < count; first += width) {
+      std::vector<std::span<const Term>> pending;
+      for (int64_t i = first; i < std::min(first + width, count); ++i)
+        pending.push_back(map.at(i / channels));
+      while (add_step(pending, first, channels, width)) {
+      }
+      starts.push_back(std::ssize(steps));
+    }
+  }
 
-bool add_step(std::span<std::span<const Term>> pending, int64_t first, int64_t channels, int64_t width) {
-const auto next = [&](size_t lane) {
-return pending[lane].empty() ? INT64_MAX : pending[lane][0].source * channels + (first + static_cast<int64_t>(lane)) % channels;
-};
-Step step{.source = INT64_MAX};
-for (size_t lane = 0; lane < pending.size(); ++lane) step.source = std::min(step.source, next(lane));
-if (step.source == INT64_MAX) return false;
-std::fill_n(step.lanes, kMostLanes, -1);
-for (size_t lane = 0; lane < pending.size(); ++lane) {
-if (next(lane) - step.source >= width) continue;
-step.lanes[lane] = static_cast<int32_t>(next(lane) - step.source);
-step.weights[lane] = pending[lane][0].weight;
-pending[lane] = pending[lane].subspan(1);
-}
-steps.push_back(step);
-return true;
-}
+  bool add_step(std::span<std::span<const Term>> pending, int64_t first, int64_t channels,
+                int64_t width) {
+    const auto next = [&](size_t lane) {
+      return pending[lane].empty() ? INT64_MAX
+                                   : pending[lane][0].source * channels +
+                                         (first + static_cast<int64_t>(lane)) % channels;
+    };
+    Step step{.source = INT64_MAX};
+    for (size_t lane = 0; lane < pending.size(); ++lane)
+      step.source = std::min(step.source, next(lane));
+    if (step.source == INT64_MAX) return false;
+    std::fill_n(step.lanes, kMostLanes, -1);
+    for (size_t lane = 0; lane < pending.size(); ++lane) {
+      if (next(lane) - step.source >= width) continue;
+      step.lanes[lane] = static_cast<int32_t>(next(lane) - step.source);
+      step.weights[lane] = pending[lane][0].weight;
+      pending[lane] = pending[lane].subspan(1);
+    }
+    steps.push_back(step);
+    return true;
+  }
 
-std::vector<int64_t> starts;
-std::vector<Step> steps;
+  std::vector<int64_t> starts;
+  std::vector<Step> steps;
 };
 
 }  // namespace
@@ -98,7 +104,8 @@ HWY_INLINE void blend(const float* from, std::span<const Term> terms, int64_t le
 
 int64_t resample_lanes() { return kLanes; }
 
-void resample_row(const Image& input, const float* sample, std::span<const Term> rows, const AxisMap& columns, const Shuffles* shuffles, float* buffer, float* output) {
+void resample_row(const Image& input, const float* sample, std::span<const Term> rows,
+                  const AxisMap& columns, const Shuffles* shuffles, float* buffer, float* output) {
   const int64_t channels = input.channels;
   const int64_t length = input.size[2] * channels;
   const float* row = buffer;
@@ -113,20 +120,22 @@ void resample_row(const Image& input, const float* sample, std::span<const Term>
     return;
   }
   const hn::RebindToSigned<Tag> di;
-const int64_t* starts = shuffles->starts.data();
-const Shuffles::Step* steps = shuffles->steps.data();
-for (int64_t i = 0; i < count * channels; i += kLanes, ++starts) {
-Vector sum = splat(-0.0F);
-auto touched = hn::MaskFalse(Tag());
-for (const Shuffles::Step& step : std::span(steps + starts[0], steps + starts[1])) {
-const auto order = hn::LoadU(di, step.lanes);
-const auto served = hn::RebindMask(Tag(), hn::Ge(order, hn::Zero(di)));
-const Vector terms = hn::TableLookupLanes(load(row + step.source, length - step.source), hn::IndicesFromVec(Tag(), hn::Max(order, hn::Zero(di))));
-sum = hn::IfThenElse(served, hn::MulAdd(terms, load(step.weights), sum), sum);
-touched = hn::Or(touched, served);
-}
-store(hn::IfThenElseZero(touched, sum), output + i, count * channels - i);
-}
+  const int64_t* starts = shuffles->starts.data();
+  const Shuffles::Step* steps = shuffles->steps.data();
+  for (int64_t i = 0; i < count * channels; i += kLanes, ++starts) {
+    Vector sum = splat(-0.0F);
+    auto touched = hn::MaskFalse(Tag());
+    for (const Shuffles::Step& step : std::span(steps + starts[0], steps + starts[1])) {
+      const auto order = hn::LoadU(di, step.lanes);
+      const auto served = hn::RebindMask(Tag(), hn::Ge(order, hn::Zero(di)));
+      const Vector terms =
+          hn::TableLookupLanes(load(row + step.source, length - step.source),
+                               hn::IndicesFromVec(Tag(), hn::Max(order, hn::Zero(di))));
+      sum = hn::IfThenElse(served, hn::MulAdd(terms, load(step.weights), sum), sum);
+      touched = hn::Or(touched, served);
+    }
+    store(hn::IfThenElseZero(touched, sum), output + i, count * channels - i);
+  }
 }
 
 }  // namespace ortbridge::kernels::HWY_NAMESPACE
@@ -159,9 +168,10 @@ class Resample : public Kernel {
     }
 
     std::optional<Shuffles> shuffles;
-if (input.channels <= 4) shuffles.emplace(maps[2], input.channels, ORTBRIDGE_DISPATCH(resample_lanes)());
+    if (input.channels <= 4)
+      shuffles.emplace(maps[2], input.channels, ORTBRIDGE_DISPATCH(resample_lanes)());
 
-const int64_t input_row = input.size[2] * input.channels;
+    const int64_t input_row = input.size[2] * input.channels;
     const int64_t output_row = output.size[2] * output.channels;
     const int64_t buffer_size = input_row + 16;
     auto* buffers = context.scratch<float>(buffer_size * context.workers());
@@ -178,7 +188,8 @@ const int64_t input_row = input.size[2] * input.channels;
             sources.push_back({z.source * input.size[1] + y.source, z.weight * y.weight});
         }
         ORTBRIDGE_DISPATCH(resample_row)(input, input.data + input.offset(row.sample, {}), sources,
-                                         maps[2], shuffles ? &*shuffles : nullptr, buffers + worker * buffer_size,
+                                         maps[2], shuffles ? &*shuffles : nullptr,
+                                         buffers + worker * buffer_size,
                                          output.data + i * output_row);
       }
     });

@@ -36,9 +36,10 @@ Value for_dialect(Builder& b, Value x) { return b.dialect() == Dialect::native ?
 Value convolve(Builder& b, Value x, Value weight, Value bias, const Geometry& geometry,
                const Shape& shape) {
   Attributes attributes = geometry.attributes();
-if (b.dialect() == Dialect::native && weight.dtype() == DType::bfloat16) attributes["from_bfloat16"] = 1;
-x = for_dialect(b, x);
-const Shape sizes = last_sizes(shape, geometry.sliding.axes());
+  if (b.dialect() == Dialect::native && weight.dtype() == DType::bfloat16)
+    attributes["from_bfloat16"] = 1;
+  x = for_dialect(b, x);
+  const Shape sizes = last_sizes(shape, geometry.sliding.axes());
   if (geometry.transposed) attributes["transposed"] = 1;
   const Values operands{x, b.cast(weight, x.dtype()), bias ? b.cast(bias, x.dtype()) : Value(),
                         Value(), geometry.transposed ? b.sizes(sizes) : Value()};
