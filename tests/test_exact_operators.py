@@ -70,10 +70,8 @@ def test_a_large_mean_does_not_cancel():
         return norms, x.var()
 
     x = tensor([[10000.0, 10001, 10002, 10003]])
-    for ours, exact in zip(
-        *(f(v)[0] for f, v in [(compiled(function), x), (function, x.double())])
-    ):
-        torch.testing.assert_close(ours, exact.float(), atol=1e-3, rtol=0)
+    ours, exact = compiled(function)(x), function(x.double())
+    torch.testing.assert_close(ours, exact, atol=1e-3, rtol=0, check_dtype=False)
 
 
 def test_long_sums_keep_their_digits():
@@ -84,11 +82,9 @@ def test_long_sums_keep_their_digits():
 
 def test_tails_are_accurate_and_bounded():
     x = torch.cat([tensor([-20, 17.844, 8.47554, -80]), torch.linspace(5, 20, 1000)])
-    for ours, eagers in zip(
-        compiled(lambda x: (x.sigmoid(), x.tanh()))(x), (x.sigmoid(), x.tanh())
-    ):
-        torch.testing.assert_close(ours, eagers, atol=0, rtol=2e-6)
-        assert ours.max() <= 1
+    ours = compiled(lambda x: torch.stack([x.sigmoid(), x.tanh()]))(x)
+    torch.testing.assert_close(ours, torch.stack([x.sigmoid(), x.tanh()]), atol=0, rtol=2e-6)
+    assert ours.max() <= 1
 
 
 def test_empty_tensors():

@@ -94,6 +94,14 @@ def test_single_precision_functions_far_from_zero():
     require_agreement(compiled(function)(x), function(x))
 
 
+def test_equal_elements_sort_into_eagers_order():
+    def function(x, long):
+        return x.sort(), x.argsort(0, descending=True), x.sort(stable=True), long.argsort()
+
+    arguments = torch.randint(5, (40, 300)).float(), torch.randint(5, (40_000,))
+    require_agreement(compiled(function)(*arguments), function(*arguments))
+
+
 def test_order_statistics_with_ties_and_nan():
     def function(x, edges):
         middles = x.median(1), x[:3].nanmedian(1), x.median(), x.nanmedian()

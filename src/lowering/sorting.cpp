@@ -49,7 +49,13 @@ Values order_in_onnx(Builder& b, const Node& node) {
 
 Values lower_sort(Builder& b, const Call& call) {
   const Value x = call.tensor("self");
-  const Sorted sorted = sort(b, x, call.axis("dim", x.rank()), call.flag("descending"));
+  const bool descending = call.flag("descending");
+  // Eager sorts a long vector of integers by their digits, which is stable unasked.
+  const bool by_digits =
+      is_integer(x.dtype()) && x.rank() == 1 && !descending && x.numel().at_least(32768);
+  const bool stable = by_digits || (call.has("stable") && call.flag("stable"));
+  const Sorted sorted = order(b, x, call.axis("dim", x.rank()), std::nullopt,
+                              {{"descending", int64_t{descending}}, {"stable", int64_t{stable}}});
   if (call.is("aten.argsort")) return {sorted.indices};
   return {sorted.values, sorted.indices};
 }

@@ -44,7 +44,11 @@ Lower shifted(const char* function) {
 }
 
 Values polygamma(Builder& b, const Call& call) {
-  return {special(b, "polygamma", operand_at(call, 1), operand_at(call, 0))};
+  const Value x = operand_at(call, 1);
+  if (call.integer("n") == 1 && x.dtype() == DType::float32) {
+    return {special(b, "trigamma_float32", x)};
+  }
+  return {special(b, "polygamma", x, operand_at(call, 0))};
 }
 
 Values spherical_bessel_j0(Builder& b, const Call& call) {

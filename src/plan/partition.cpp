@@ -59,6 +59,13 @@ class Partitioner {
     return !source || homes_[*source] != Home::runtime;
   }
 
+  bool only_torch_knows(const std::string& symbol) const {
+    const SymbolSource* source = lowerer_.source_of(symbol);
+    if (source == nullptr) return true;
+    const std::optional<int> producer = graph_.values[source->value].producer;
+    return producer && graph_.nodes[*producer].kind == Kind::size;
+  }
+
   // The views that lead to an output whose place in its base only PyTorch can work out. A copy will
   // not do: the output has to share the base's memory.
   std::set<int> views_placed_by_torch() const {
@@ -73,7 +80,7 @@ class Partitioner {
       }
       std::vector<std::string> symbols;
       (graph_.values[output].offset - base->offset).collect_symbols(symbols);
-      if (std::ranges::any_of(symbols, [&](const auto& s) { return !lowerer_.source_of(s); })) {
+      if (std::ranges::any_of(symbols, [&](const auto& s) { return only_torch_knows(s); })) {
         found.insert(chain.begin(), chain.end());
       }
     }

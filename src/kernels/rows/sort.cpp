@@ -1,6 +1,6 @@
 // Sort (x) -> values, indices and TopK (x, k) -> values, indices, along the last axis of any dtype.
 //
-// NaN counts as the largest number. Sort is stable. TopK's `sorted` may be 0, for any order.
+// NaN counts as the largest number. Sort's `stable` and TopK's `sorted` may be 0.
 #include <bit>
 #include <numeric>
 
@@ -14,6 +14,8 @@ namespace {
 struct Entry {
   int64_t key, index;
 };
+
+constexpr auto before = [](const Entry& a, const Entry& b) { return a.key < b.key; };
 
 // Integers that are ordered as the values are.
 int64_t key_of(int64_t value) { return value; }
@@ -97,7 +99,8 @@ class Ordering : public Kernel {
 
 class Sort : public Ordering {
  public:
-  using Ordering::Ordering;
+  explicit Sort(const Attributes& attributes)
+      : Ordering(attributes), stable_(attributes.integer("stable").value_or(1)) {}
 
   void run(Context& context) const override {
     const Tensor& x = input_with_rows(context, 0);
@@ -106,6 +109,8 @@ class Sort : public Ordering {
 
  private:
   void arrange(std::span<Entry> entries, int64_t /*count*/) const override {
+    // As in TopK, the same algorithm as PyTorch's gives its order among equal values.
+    if (!stable_) return std::sort(entries.begin(), entries.end(), before);
     constexpr size_t kWorthCounting = 64;
     if (entries.size() >= kWorthCounting)
       return radix_sort(entries, entries.data() + entries.size());
@@ -113,6 +118,8 @@ class Sort : public Ordering {
       return a.key < b.key || (a.key == b.key && a.index < b.index);
     });
   }
+
+  bool stable_;
 };
 
 class TopK : public Ordering {
@@ -131,7 +138,6 @@ class TopK : public Ordering {
   // PyTorch promises no order among equal values. Choosing the algorithm as it does gives its order
   // all the same, so that a router with tied scores picks the same experts.
   void arrange(std::span<Entry> entries, int64_t count) const override {
-    const auto before = [](const Entry& a, const Entry& b) { return a.key < b.key; };
     const auto last = entries.begin() + count - 1;
     if (count * 64 <= std::ssize(entries)) {
       std::partial_sort(entries.begin(), last + 1, entries.end(), before);

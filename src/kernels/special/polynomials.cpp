@@ -48,12 +48,14 @@ double hermite(double x, double degree, double scale) {
 }
 
 double laguerre(double x, double degree) {
+  if (x == 0) return whole(degree) >= 0;
   return recur(whole(degree), 1 - x, [&](double k, double p, double q) {
     return ((2 * k + 1 - x) * p - k * q) / (k + 1);
   });
 }
 
 double legendre(double x, double degree) {
+  if (std::abs(x) == 1 && whole(degree) >= 0) return whole(degree) % 2 == 0 ? 1 : x;
   return recur(whole(degree), x, [&](double k, double p, double q) {
     return ((2 * k + 1) * x * p - k * q) / (k + 1);
   });

@@ -1,6 +1,7 @@
 // Special(x[, y]) applies the function that its attribute names to float32 or float64 elements, in
 // float64. y has the shape of x.
 #include <cmath>
+#include <numbers>
 #include <string_view>
 
 #include "kernels/choice.h"
@@ -25,10 +26,19 @@ double mantissa(double x) {
   return std::frexp(x, &exponent);
 }
 
+// Near a pole, eager's value is decided by how it rounds pi * x.
+double trigamma_float32(double x) {
+  if (!(x < 0)) return polygamma(x, 1);
+  constexpr float kPi = std::numbers::pi_v<float>;
+  return std::pow(kPi / std::sin(static_cast<double>(kPi * static_cast<float>(x))), 2) -
+         polygamma(1 - x, 1);
+}
+
 constexpr Function kFunctions[] = {
     of_one("lgamma", log_gamma),
     of_one("digamma", digamma),
     of_two("polygamma", polygamma),
+    of_one("trigamma_float32", trigamma_float32),
     of_two("zeta", zeta),
     of_two("igamma", lower_gamma),
     of_two("igammac", upper_gamma),
