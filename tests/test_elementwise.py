@@ -104,7 +104,9 @@ def test_promotion():
     check(function, *(torch.tensor([0, 0.1, 200.5]).to(dtype) for dtype in dtypes))
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+@pytest.mark.parametrize(
+    "dtype", [torch.float32, pytest.param(torch.float64, marks=pytest.mark.slow)], ids=str
+)
 def test_activations_and_their_gradients(dtype):
     def function(*copies):
         return [operator(x) for operator, x in zip(ACTIVATIONS.values(), copies, strict=True)]

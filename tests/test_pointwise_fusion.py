@@ -56,6 +56,25 @@ def test_channels_last_is_kept_with_no_copy():
     assert record.nodes == {"Pointwise": 1, "Concat": 1}
 
 
+def test_a_saved_result_keeps_its_operands_order():
+    saved = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t) or t, lambda t: t):
+        run = torch.compile(lambda x, w: F.conv2d(F.conv2d(x, w).tanh(), w), backend="ortbridge")
+        run(randn(2, 16, 9, 9), randn(16, 16, 3, 3).requires_grad_())
+    assert {t.stride(1) for t in saved if t.shape == (2, 16, 7, 7)} == {1}
+
+
+def test_a_view_may_depend_on_what_its_neighbour_computes():
+    def function(x):
+        positive = x[:4] > 0
+        count = positive.sum().item()
+        torch._check(count >= 0)
+        torch._check(count <= 4)
+        return positive, x.narrow(0, count, 4) * 2
+
+    check(function, randn(8), then=[(-randn(8),)])
+
+
 def test_old_contents_are_read_before_they_are_overwritten():
     def function(x, y):
         before = x * 2
@@ -173,7 +192,9 @@ def _random_program(seed):
     return function
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize(
+    "seed", [*range(6), *(pytest.param(n, marks=pytest.mark.slow) for n in range(6, 60))]
+)
 def test_random_programs(seed):
     x = (randn(16, 16, 16) * 9).round()
     check(_random_program(seed), x, x.flip(0).permute(2, 0, 1), rtol=0, atol=0, strides=False)

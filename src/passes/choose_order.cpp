@@ -13,9 +13,15 @@
 namespace ortbridge {
 namespace {
 
-// What it costs to read one operand across its order, and to copy one result.
-constexpr int kStridedCost = 1;
-constexpr int kCopyCost = 3;
+// What it costs to read one operand across its order, to copy one result, and to give a kernel
+// another order than its lowering asked for. The last only breaks ties: most kernels do not mind.
+constexpr int kStridedCost = 8;
+constexpr int kCopyCost = 24;
+constexpr int kReaderCost = 1;
+
+bool follows_its_operands(const Node& node) {
+  return (node.is(kPointwiseOp) && !is_copy(node)) || node.is("ortbridge.Concat");
+}
 
 Integers order_of(Value value) {
   const Window window = window_of(value);
@@ -85,9 +91,12 @@ class Choice {
       const ViewChain chain(reader.view);
       const Type laid_out{chain.base().dtype(), permuted(chain.base().shape(), order)};
       const Value seen = chain.apply(b_, b_.transpose(b_.onnx("trial", {}, laid_out), places));
-      // Only our own kernels take strides.
-      const bool wants_whole = !reader.node->is_fused() && chain.is_invertible();
-      if (needs_copy(seen) || (wants_whole && !window_of(seen).is_whole())) total += kCopyCost;
+      const bool is_scattered = chain.is_invertible() && !window_of(seen).is_whole();
+      if (needs_copy(seen) || (is_scattered && needs_dense(*reader.node, reader.view))) {
+        total += kCopyCost;
+      } else if (is_scattered && reader.node->is_fused() && !follows_its_operands(*reader.node)) {
+        total += kReaderCost;
+      }
     }
     return total;
   }
@@ -128,9 +137,8 @@ Values reorder_concat(Builder& b, const Node& node) {
 
 bool choose_order(Graph& graph) {
   return rewrite_nodes(graph, "", [](Builder& b, Node& node) -> Values {
-    // A copy was asked for in just this order.
-    if (node.is(kPointwiseOp) && !is_copy(node)) return reorder_pointwise(b, node);
-    return node.is("ortbridge.Concat") ? reorder_concat(b, node) : Values();
+    if (!follows_its_operands(node)) return {};
+    return node.is(kPointwiseOp) ? reorder_pointwise(b, node) : reorder_concat(b, node);
   });
 }
 

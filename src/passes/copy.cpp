@@ -1,5 +1,7 @@
 #include "passes/copy.h"
 
+#include <algorithm>
+
 #include "passes/formula.h"
 
 namespace ortbridge {
@@ -17,6 +19,19 @@ Value dense_copy(Builder& b, Value x) {
 
 bool is_copy(const Node& node) {
   return node.is(kPointwiseOp) && node.text("program") == copy_program(node.output().dtype());
+}
+
+void allow_any_strides(Graph& graph, size_t first) {
+  if (first >= graph.outputs().size()) return;
+  for (Node* user : graph.outputs()[first].users()) {
+    if (user->is("return")) user->attributes["first_free"] = static_cast<int64_t>(first);
+  }
+}
+
+bool needs_dense(const Node& reader, Value view) {
+  if (!reader.is("return")) return !reader.is_fused();
+  const auto place = std::ranges::find(reader.inputs, view) - reader.inputs.begin();
+  return place < reader.integer("first_free", place + 1);
 }
 
 }  // namespace ortbridge

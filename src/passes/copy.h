@@ -9,4 +9,9 @@ Value dense_copy(Builder& b, Value x);
 // Whether dense_copy made the node.
 bool is_copy(const Node& node);
 
+// Says that the graph's outputs from `first` on may have any strides.
+void allow_any_strides(Graph& graph, size_t first);
+// Whether `reader` needs `view` copied unless it is dense. Only our own kernels take strides.
+bool needs_dense(const Node& reader, Value view);
+
 }  // namespace ortbridge

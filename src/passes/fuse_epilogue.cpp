@@ -44,7 +44,9 @@ class Fusion {
       // Only Pointwise draws a mask without storing it.
       if (base.made_by("ortbridge.Draw") != nullptr) return {};
       input = b.reshape(input, formula.shape);
-      if (needs_copy(input) || (base.producer() && depends_on(*base.producer(), *gemm))) return {};
+      if (needs_copy(input) || ViewChain(input).waits() ||
+          (base.producer() && depends_on(*base.producer(), *gemm)))
+        return {};
     }
     const bool keeps_product = std::ranges::any_of(
         readers_of(product), [&](const Reader& reader) { return reader.node != &pointwise; });

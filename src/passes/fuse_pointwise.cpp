@@ -29,7 +29,11 @@ class Order {
     if (node.id >= places_.size()) places_.resize(node.id + 1);
     places_[node.id] = place;
   }
-  int of(const Node& node) const { return node.is("return") ? kEnd : places_[node.id]; }
+  // A view that was made since stands first.
+  int of(const Node& node) const {
+    if (node.is("return")) return kEnd;
+    return node.id < places_.size() ? places_[node.id] : 0;
+  }
 
   // Whether one of the node's inputs is overwritten before `place`.
   bool expires(const Node& node, int place) const {

@@ -19,7 +19,7 @@ class Merger {
 
   bool run() {
     std::vector<Node*> nodes = graph_.nodes();
-    std::erase_if(nodes, [](const Node* node) { return node->is_view() || node->inputs.empty(); });
+    std::erase_if(nodes, [](const Node* node) { return node->is_view() || node->is("Constant"); });
     for (size_t i = 0; i < nodes.size(); ++i) places_[nodes[i]] = static_cast<int>(i);
     bool changed = false;
     for (int late = 0; late < nodes.size(); ++late) {
@@ -38,7 +38,7 @@ class Merger {
   }
 
  private:
-  // Whether the node stands before `place`. Those with no inputs stand first.
+  // Whether the node stands before `place`. Constants stand first.
   bool precedes(const Node* node, int place) const {
     if (node != nullptr && node->is("return")) return false;
     const auto found = places_.find(node);
@@ -48,8 +48,9 @@ class Merger {
   // Where the merged node can stand with all its inputs before it and all its readers after.
   std::optional<int> meeting_place(const Node& first, const Node& second) const {
     const auto is_ready = [&](Value input) {
-      const Node* source = ViewChain(input).base().producer();
-      return source == &first || precedes(source, places_.at(&first));
+      const ViewChain chain(input);
+      const Node* source = chain.base().producer();
+      return !chain.waits() && (source == &first || precedes(source, places_.at(&first)));
     };
     if (std::ranges::all_of(second.inputs, is_ready)) return places_.at(&first);
     for (Value output : first.outputs) {

@@ -18,6 +18,10 @@ bool ViewChain::is_invertible() const {
   });
 }
 
+bool ViewChain::waits() const {
+  return std::ranges::any_of(views_, [](const Node* view) { return !view->after.empty(); });
+}
+
 Value ViewChain::apply(Builder& b, Value other) const {
   for (size_t i = views_.size(); i-- > 0;) other = b.rebuild(*views_[i], {other})[0];
   return other;

@@ -13,6 +13,8 @@ class ViewChain {
   Value base() const { return base_; }
   // Whether each element of the base appears exactly once.
   bool is_invertible() const;
+  // Whether a view waits for a size that depends on data, and so for more than the base.
+  bool waits() const;
   // The same views of `other`, which has the base's shape.
   Value apply(Builder& b, Value other) const;
   // From a value of the chain's last shape back to the base's.

@@ -4,6 +4,7 @@
 
 #include "lowering/indexing.h"
 #include "onnx/writer.h"
+#include "passes/copy.h"
 #include "plan/pipeline.h"
 #include "plan/prologue.h"
 #include "plan/schedule.h"
@@ -48,6 +49,7 @@ class Compiler {
       settle_outputs(*prologue, prologue->outputs().size());
       result_.prologue = write(*prologue, prologue->inputs().size());
     }
+    allow_any_strides(graph_, first_free_);
     optimize_part(graph_, settings_.optimize);
     const std::vector<Window> windows = settle_outputs(graph_, first_free_);
     result_.main = write(graph_, prepared_from);
