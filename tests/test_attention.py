@@ -50,8 +50,11 @@ def test_float64_runs_by_the_definition():
 
 
 def test_any_sizes_from_one_graph():
+    def attend(q, k, v, flags, bias):
+        return sdpa(q, k, v, flags), sdpa(q, k, v, bias), sdpa(q, k, v, is_causal=True)
+
     more = [masked_inputs(3, 70, 300)]
-    record = check(with_masks, *masked_inputs(), dynamic=True, then=more, **CLOSE)
+    record = check(attend, *masked_inputs(), dynamic=True, then=more, **CLOSE)
     assert len(record.graphs) == 1
 
 
@@ -118,6 +121,7 @@ def test_pytorchs_own_fused_operator():
     check(attend, q, k, v, bias[None], grad=True, **CLOSE)
 
 
+@pytest.mark.filterwarnings("ignore:There is a performance drop")
 def test_under_vmap():
     x = torch.randn(3, 2, 2, 5, 8)
     check(lambda x: torch.vmap(sdpa)(x, x, x), x, grad=True, **CLOSE)

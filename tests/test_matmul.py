@@ -16,6 +16,10 @@ def seeded():
     torch.manual_seed(0)
 
 
+def slow(value):
+    return pytest.param(value, marks=pytest.mark.slow)
+
+
 def products(a, b, c):
     return (
         a[0] @ b[0],
@@ -42,19 +46,21 @@ def operands(dtype, rows=3, depth=5, columns=4):
     return [torch.randint(0, 9, shape).to(dtype) for shape in shapes]
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16, torch.float16])
+@pytest.mark.parametrize(
+    "dtype", [torch.float32, torch.float64, torch.bfloat16, slow(torch.float16)]
+)
 def test_products_and_gradients(dtype):
     loose = {"rtol": 0.03, "atol": 0.5} if dtype.itemsize == 2 else CLOSE
     check(products, *operands(dtype), grad=True, **({} if dtype == torch.float64 else loose))
 
 
-@pytest.mark.parametrize("dtype", [torch.int64, torch.int32, torch.int8, torch.uint8])
+@pytest.mark.parametrize("dtype", [torch.int64, slow(torch.int32), torch.int8, slow(torch.uint8)])
 def test_integer_products_wrap(dtype):
     factor = torch.iinfo(dtype).max // 9
     check(products, *(x * factor for x in operands(dtype)))
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("dtype", [torch.float32, slow(torch.float64)])
 def test_any_sizes_from_one_graph(dtype):
     more = [operands(dtype, 70, 130, 33)]
     assert len(check(products, *operands(dtype), dynamic=True, then=more).graphs) == 1
