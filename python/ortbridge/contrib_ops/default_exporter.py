@@ -5,6 +5,7 @@ Only that exporter needs onnxscript, so this module imports it only inside funct
 
 import contextlib
 import functools
+import inspect
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -88,6 +89,8 @@ def _adapted(target: Any, translation: Callable[..., Value]) -> Callable[..., Va
     def translate(*arguments: Any, **keywords: Any) -> Value:
         return translation(_Call(target, arguments, keywords), *arguments, **keywords)
 
+    # PyTorch 2.10 passes over a function that has a parameter which the operator lacks.
+    translate.__signature__ = inspect.Signature()  # type: ignore[attr-defined]
     return translate
 
 

@@ -103,7 +103,7 @@ def triangle(upper: bool, call: Call, x: Value, diagonal: Any = 0) -> Value:
 
     if call.dtype(x) in (*_FLOATS, torch.float64, torch.int64):
         return trilu(x)
-    if call.dtype(x) in (torch.bool, torch.int32) and call.opset >= 14:
+    if call.dtype(x) == torch.bool and call.opset >= 14:
         return call.standard()
     return _through_wider_type(call, x, trilu)
 
