@@ -8,7 +8,7 @@ from conformance.architectures import ARCHITECTURES, text
 from conformance.closeness import require_agreement, widened
 from torch.utils._pytree import tree_leaves
 
-QUICK = ("qwen3_moe", "t5")
+QUICK = ("qwen3_moe",)
 
 
 def quick_or_slow(names, quick):
@@ -26,7 +26,6 @@ def observe(model, call, inputs):
 
 
 def compare(model, inputs, **options):
-    torch._dynamo.reset()
     ours = copy.deepcopy(model)
     compiled = torch.compile(ours, backend="ortbridge", options={"strict": True, **options})
 
@@ -54,7 +53,6 @@ def test_frozen_inference(name):
 @pytest.mark.parametrize("cache", ["dynamic", "static"])
 @pytest.mark.parametrize("name", quick_or_slow(["llama", "gpt2", "gemma2", "t5"], ["llama"]))
 def test_generate_gives_eagers_tokens(name, cache):
-    torch._dynamo.reset()
     model = ARCHITECTURES[name].build(initializer_range=0.5)
     prompt = {key: value.flip(1) for key, value in text().items()}
     settings = {"min_new_tokens": 8, "max_new_tokens": 8, "cache_implementation": cache}

@@ -4,14 +4,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 from conformance.closeness import require_agreement
+from conformance.compiling import compiled
 from torch import inf, nan, tensor
 
 SMALLEST = torch.iinfo(torch.int64).min
-
-
-def compiled(function):
-    torch._dynamo.reset()
-    return torch.compile(function, backend="ortbridge", fullgraph=True, options={"strict": True})
 
 
 def agree(function, *args):

@@ -6,21 +6,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 from conformance.closeness import require_agreement
+from conformance.compiling import compiled
 from torch import nn
 from torch.utils.checkpoint import checkpoint
-
-
-@pytest.fixture(autouse=True)
-def _fresh():
-    torch._dynamo.reset()
-    torch.manual_seed(0)
-
-
-def compiled(function, strict=True, fullgraph=True, dynamic=None, **options):
-    options = {"strict": strict, **options}
-    return torch.compile(
-        function, backend="ortbridge", fullgraph=fullgraph, dynamic=dynamic, options=options
-    )
 
 
 def with_gradients(function, *inputs):

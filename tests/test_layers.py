@@ -127,8 +127,6 @@ SLOW = (convolutions, pools, pads, norms, rearrangements, lookups, transformers,
     "family", [activations, cells, *(pytest.param(f, marks=pytest.mark.slow) for f in SLOW)]
 )
 def test_outputs_gradients_and_buffers(family):
-    torch._dynamo.reset()
-    torch.manual_seed(0)
     pairs = family()
     compiled = torch.compile(
         apply_each, backend="ortbridge", fullgraph=True, options={"strict": True}
@@ -138,7 +136,6 @@ def test_outputs_gradients_and_buffers(family):
 
 @pytest.mark.parametrize("layer", [nn.LSTM, nn.GRU, nn.RNN])
 def test_recurrent_layers_are_right_though_dynamo_skips_them(layer):
-    torch._dynamo.reset()
     pairs = [(layer(4, 3), reals((5, 2, 4)))]
     compiled = torch.compile(apply_each, backend="ortbridge")
     require_agreement(observe(compiled, pairs), observe(apply_each, pairs))

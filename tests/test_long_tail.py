@@ -3,15 +3,8 @@
 import pytest
 import torch
 from conformance.closeness import require_agreement
+from conformance.compiling import compiled
 from torch import inf, linalg, nan, special
-
-
-def compiled(function, dynamic=None):
-    torch._dynamo.reset()
-    options = {"strict": True}
-    return torch.compile(
-        function, backend="ortbridge", fullgraph=True, dynamic=dynamic, options=options
-    )
 
 
 def test_linear_algebra_and_its_gradients():

@@ -17,7 +17,7 @@ TESTS = pathlib.Path(__file__).parent
 def test_a_slice_of_opinfo_agrees_with_eager():
     # Importing the database changes PyTorch's global settings, so it gets a process of its own.
     run = subprocess.run(
-        [sys.executable, "-m", "conformance", "--slice", "16"],
+        [sys.executable, "-m", "conformance", "--slice", "12"],
         cwd=TESTS,
         capture_output=True,
         text=True,
