@@ -66,6 +66,10 @@ if(ORTBRIDGE_TESTS)
   file(GLOB tests CONFIGURE_DEPENDS tests/cpp/*.cpp)
   add_executable(ortbridge_tests EXCLUDE_FROM_ALL ${tests} src/runtime/arena.cpp)
   target_link_libraries(ortbridge_tests PRIVATE kernels compiler GTest::gtest GTest::gtest_main)
+
+  # The example has a build of its own. This only tells clang-tidy how it is compiled.
+  add_library(example OBJECT EXCLUDE_FROM_ALL examples/run_exported/main.cpp)
+  target_link_libraries(example PRIVATE deps::onnxruntime)
   if(ORTBRIDGE_SANITIZE)
     set(sanitize -fsanitize=${ORTBRIDGE_SANITIZE} -fno-sanitize-recover=all -O1 -g1)
     target_compile_options(kernels PUBLIC ${sanitize})

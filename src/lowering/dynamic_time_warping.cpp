@@ -17,7 +17,7 @@ Values sum_antidiagonal(Builder& b, Value index, const Values& state) {
   const Value costs = state[0];
   const Value before = state[1];
   const Value corner = state[2];
-  const Size rows = costs.size(0);
+  const Size& rows = costs.size(0);
   const Value above = b.slice(b.pad(before, 0, 1, 0, kInfinity), 0, 0, rows);
   const Value diagonal = b.lt(corner, above) & b.lt(corner, before);
   const Value vertical = b.lt(above, corner) & b.lt(above, before);
@@ -43,8 +43,8 @@ Values step_back(Builder& b, Value /*index*/, const Values& state) {
 
 Values warping_in_onnx(Builder& b, const Node& node) {
   const Value costs = node.input(0);
-  const Size rows = costs.size(0);
-  const Size columns = costs.size(1);
+  const Size& rows = costs.size(0);
+  const Size& columns = costs.size(1);
   const Size longest = min(costs.numel(), max(rows + columns - 1, 0));
   const Value nothing = b.full({rows, 1}, kInfinity, costs.dtype());
   const Value origin = b.where(b.eq(b.iota(rows, 0, 2), 0), 0, nothing);

@@ -31,7 +31,7 @@ Values eliminate_column(Builder& b, Value k, const Values& state) {
 // Gauss-Jordan elimination turns [A, I] into [I, inverse of A].
 Values inverse_in_onnx(Builder& b, const Node& node) {
   const Value matrices = node.input(0);
-  const Size n = matrices.size(-1);
+  const Size& n = matrices.size(-1);
   const Size batch = node.output(1).numel();
   const Shape shape{batch, n, n};
   const Value identity = b.cast(b.eq(b.iota(n, 0, 2), b.iota(n)), matrices.dtype());
