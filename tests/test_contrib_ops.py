@@ -6,12 +6,13 @@ import itertools
 import subprocess
 import sys
 
-import onnx
 import onnxruntime
 import pytest
 import torch
 import torch.nn.functional as F
+from agreement import check
 
+import onnx
 from ortbridge import contrib_ops
 
 pytestmark = [
@@ -19,7 +20,7 @@ pytestmark = [
     pytest.mark.filterwarnings("ignore::FutureWarning"),
 ]
 
-ROUTES = ["torchscript", "default", "table"]
+ROUTES = ["torchscript", "default", pytest.param("table", marks=pytest.mark.slow)]
 SAMPLING = list(
     itertools.product(
         ["bilinear", "nearest", "bicubic"], ["zeros", "border", "reflection"], [False, True]
@@ -163,6 +164,19 @@ def test_what_a_contrib_kernel_refuses_still_runs(route):
     model = export(function, inputs(3), route, dynamic=True)
     assert "GridSample" not in contrib_nodes(model)
     assert_matches_eager(model, function, inputs(6))
+
+
+def test_every_operator_runs_in_torch_compile():
+    check(every_operator, *inputs_for_every_operator(2), rtol=1e-4, atol=1e-4)
+
+
+def test_the_gradients_and_errors_of_compiled_operators():
+    def function(x):
+        return torch.inverse(x), torch.ops.onnxruntime.UnfoldTensor(x, 1, 3, 2)
+
+    check(function, torch.randn(2, 5, 5) + 4 * torch.eye(5), grad=True)
+    with pytest.raises(RuntimeError, match="singular"):
+        torch.compile(function, backend="ortbridge", options={"strict": True})(torch.ones(3, 3))
 
 
 def test_bool_triangle_before_the_standard_has_one():

@@ -262,6 +262,11 @@ def test_every_operator_with_no_lowering_is_listed(path):
     assert not os.listdir(path.parent)
 
 
+def test_a_function_gets_its_line_and_the_form_that_would_do(path):
+    with pytest.raises(NotImplementedError, match=r'(?s)lgamma.*test_export.py:.*ops="native"'):
+        ortbridge.export(lambda x, scale=2: x.lgamma() * scale, torch.ones(3), path)
+
+
 def test_writes_are_reported(path):
     with pytest.raises(ValueError, match=r"changes running_mean.*eval\(\)"):
         ortbridge.export(nn.BatchNorm1d(3), torch.randn(4, 3), path)

@@ -87,7 +87,7 @@ def test_functions_of_two_floats(tmp_path, dtype, rtol):
     assert disagreements(results, functions, *args, rtol=rtol, atol=torch.finfo(dtype).tiny) == {}
 
 
-@pytest.mark.parametrize("dtype", INTEGERS)
+@pytest.mark.parametrize("dtype", [torch.int64, torch.int8, torch.uint8])
 def test_integers_are_exact_and_never_trap(tmp_path, dtype):
     limits = torch.iinfo(dtype)
     large = [limits.min, limits.max, 2**31, 2**53 + 1, -(2**31) - 5]

@@ -14,12 +14,11 @@ without_cuda = pytest.mark.skipif(providers.CUDA in providers.available(), reaso
     ("name", "dialect"),
     [
         ("llama", "contrib"),
-        ("resnet", "standard"),
         *(
             pytest.param(name, dialect, marks=pytest.mark.slow)
             for name in small_models.NAMES
             for dialect in ("standard", "contrib")
-            if (name, dialect) not in (("llama", "contrib"), ("resnet", "standard"))
+            if (name, dialect) != ("llama", "contrib")
         ),
     ],
 )

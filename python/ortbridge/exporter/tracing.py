@@ -1,7 +1,9 @@
 """From a model to one functional graph of the operators that the compiler takes."""
 
 import dataclasses
+import functools
 import inspect
+import types
 import warnings
 from typing import Any
 
@@ -32,6 +34,13 @@ class _Function(torch.nn.Module):
     def __init__(self, function: Any) -> None:
         super().__init__()
         self.forward = function
+        # torch.export records the lines of only those functions that are called "forward".
+        if inspect.isfunction(function):
+            code = function.__code__.replace(co_name="forward")
+            parts = function.__globals__, None, function.__defaults__, function.__closure__
+            renamed = types.FunctionType(code, *parts)
+            renamed.__kwdefaults__ = function.__kwdefaults__
+            self.forward = functools.update_wrapper(renamed, function)
         # A function written in C has no signature to name the inputs by.
         if inspect.isbuiltin(function):
             self.forward = lambda *input, **named: function(*input, **named)
@@ -42,7 +51,9 @@ def trace(
 ) -> Traced:
     with torch.no_grad(), torch_internals.sizes_of_one_stay_dynamic():
         if isinstance(model, torch.export.ExportedProgram):
-            program, given = model, []
+            if shapes is not None:
+                raise ValueError("ortbridge: give dynamic_shapes to torch.export.export instead.")
+            program, given = model, list[dict[int, str]]()
         else:
             program, given = _captured(model, args, kwargs, shapes)
         placeholders = program.graph.find_nodes(op="placeholder")
@@ -89,7 +100,8 @@ def _captured(
 
 
 def _size_names(inputs: list[torch.fx.Node], given: list[dict[int, str]]) -> dict[str, str]:
-    chosen, fallback = {}, {}
+    chosen: dict[str, str] = {}
+    fallback: dict[str, str] = {}
     for place, node in enumerate(inputs):
         for axis, size in enumerate(getattr(node.meta.get("val"), "shape", ())):
             if isinstance(size, torch.SymInt) and size.node.expr.is_Symbol:
