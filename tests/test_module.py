@@ -12,6 +12,7 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
+from torch.utils.flop_counter import FlopCounterMode
 
 from ortbridge import ORTModule, compiled_forward
 
@@ -248,8 +249,20 @@ class BranchInLoop(nn.Module):
         return x
 
 
+class Skipped(nn.Module):
+    def forward(self, x):
+        torch._dynamo.skip_frame()
+        return x + 1
+
+
 @pytest.mark.parametrize(
-    "make", [BranchInLoop, lambda: nn.LSTM(3, 3), lambda: nn.Sequential(nn.Linear(3, 3), Branch())]
+    "make",
+    [
+        Skipped,
+        BranchInLoop,
+        lambda: nn.LSTM(3, 3),
+        lambda: nn.Sequential(nn.Linear(3, 3), Branch()),
+    ],
 )
 def test_what_dynamo_skips_is_reported(make):
     plain, x = make(), torch.randn(2, 3)
@@ -288,6 +301,14 @@ def test_a_models_own_error_passes_and_later_calls_are_compiled(graphs):
     assert [model(x).item() for _ in range(6)] == [4] * 6
     assert model.steps == 6
     assert 1 <= len(graphs) <= 3
+
+
+def test_counting_flops_runs_one_call_in_pytorch(graphs):
+    model, x = ORTModule(nn.Linear(3, 3)), torch.randn(2, 3)
+    with pytest.warns(UserWarning, match="DispatchMode"), FlopCounterMode(display=False) as counter:
+        expected = model(x)
+    assert_close(model(x), expected)
+    assert (counter.get_total_flops(), len(graphs)) == (36, 1)
 
 
 def test_a_dropped_wrapper_is_freed():

@@ -78,7 +78,8 @@ def test_trainer_trains_evaluates_saves_and_resumes(tmp_path):
     assert_close(ours.model.state_dict(), plain.model.state_dict())
 
 
-@pytest.mark.parametrize("outside", [True, pytest.param(False, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("outside", [True, False])
 def test_lora_gives_eagers_gradients(outside, tmp_path):
     plain, ids = with_lora(tiny_gpt2()), torch.randint(1, 40, (2, 6))
     if outside:

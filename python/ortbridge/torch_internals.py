@@ -99,6 +99,13 @@ def _ddp_config() -> dict[str, Any]:
     return {}
 
 
+def _skip_only_this_call(result: Any) -> None:
+    """Otherwise one bad batch, or one count of FLOPs, would send all later calls to PyTorch."""
+    skip = type(result.frame_exec_strategy.cur_action).SKIP
+    result.frame_exec_strategy = type(result.frame_exec_strategy)(skip, skip)
+    result.apply_to_code = False
+
+
 def compile_watched(
     function: Callable[..., Any],
     backend: Callable[..., Any],
@@ -129,18 +136,20 @@ def compile_watched(
         with config.patch(**dynamo_config, **_ddp_config()):
             result = convert(frame, *arguments)
         lapses = [Lapse(b.reason, b.user_stack) for b in utils.graph_break_reasons[known_breaks:]]
+        code, skip_reason = frame.f_code, getattr(result, "skip_reason", None) or ""
+        place = [traceback.FrameSummary(code.co_filename, code.co_firstlineno, code.co_name)]
         if failures() > known_failures:
-            code = frame.f_code
-            reasons = [*(utils.counters["unimplemented"] - known_reasons)] or ["tracing failed"]
-            place = traceback.FrameSummary(code.co_filename, code.co_firstlineno, code.co_name)
-            if reasons[-1].startswith("Observed exception"):
-                # One bad batch must not send all later ones to PyTorch.
-                skip = type(result.frame_exec_strategy.cur_action).SKIP
-                result.frame_exec_strategy = type(result.frame_exec_strategy)(skip, skip)
-                result.apply_to_code = False
-                lapses = [Lapse(reasons[-1], [place], raises=True)]
+            reason = [*(utils.counters["unimplemented"] - known_reasons)] or ["tracing failed"]
+            if reason[-1].startswith("Observed exception"):
+                _skip_only_this_call(result)
+                lapses = [Lapse(reason[-1], place, raises=True)]
             else:
-                lapses.append(Lapse(reasons[-1], [place], code))
+                lapses.append(Lapse(reason[-1], place, code))
+        elif "dispatch mode" in skip_reason:
+            _skip_only_this_call(result)
+            lapses.append(Lapse("a TorchDispatchMode is active", place))
+        elif skip_reason.startswith(_SKIP_PREFIX) and _EMPTY_FUNCTION not in skip_reason:
+            lapses.append(Lapse(skip_reason.removeprefix(_SKIP_PREFIX), place, code))
         on_lapses(lapses)
         return result
 
@@ -416,8 +425,7 @@ def watch_dynamo() -> Iterator[list[Lapse]]:
         lapses.extend(Lapse(b.reason, b.user_stack) for b in utils.graph_break_reasons[known:])
         if result.guarded_code is None:
             reason = getattr(result, "skip_reason", None) or "Dynamo gave no reason"
-            # A function with no operator in it loses nothing.
-            if "no content in function call" not in reason:
+            if _EMPTY_FUNCTION not in reason:
                 lapses.append(Lapse(reason.removeprefix(_SKIP_PREFIX), [], code))
         return result
 
@@ -429,6 +437,8 @@ def watch_dynamo() -> Iterator[list[Lapse]]:
 
 
 _SKIP_PREFIX = "Dynamo decided to skip the frame while tracing: "
+# A function with no operator in it loses nothing.
+_EMPTY_FUNCTION = "no content in function call"
 
 
 def assert_all(condition: torch.Tensor, message: str) -> None:

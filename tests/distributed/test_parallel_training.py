@@ -143,6 +143,7 @@ def tiny_buckets(rank, count):
     expect_eagers_weights(model, slice(rank, None, count))
 
 
+@pytest.mark.slow
 def test_ortmodule_takes_buckets_that_dynamo_refuses(ranks):
     ranks.run(tiny_buckets)
 
