@@ -45,7 +45,7 @@ Value averaged(Builder& b, Value totals, Value sizes) {
 
 // The first row that holds each bag's largest value, column by column, and that row's index.
 Values largest_in_bags(Builder& b, const Bags& bags, Value rows) {
-  const Size length = rows.size(0);
+  const Size& length = rows.size(0);
   const Shape shape{bags.count + 1, rows.size(1)};
   const Value top =
       scatter_slices(b, b.full(shape, -HUGE_VAL, rows.dtype()), 0, {bags.counted}, rows, "max");

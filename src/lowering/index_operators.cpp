@@ -165,7 +165,7 @@ Value sum_into_rows(Builder& b, Value values, Value index, const Size& count,
   return scatter(b, "ScatterSlices", zeros, values, {index}, "add", attributes);
 }
 
-Value true_coordinates(Builder& b, Value mask, std::optional<Size> count) {
+Value true_coordinates(Builder& b, Value mask, const std::optional<Size>& count) {
   unsupported_if(mask.rank() == 0, "a mask with no dimensions");
   const std::string symbol = "true_count_" + std::to_string(b.graph().value_count());
   const Value found = b.onnx("NonZero", {b.cast(mask, DType::boolean)},

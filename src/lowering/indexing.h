@@ -29,7 +29,7 @@ Value sum_into_rows(Builder& b, Value values, Value index, const Size& count,
 
 // The coordinates of the true elements, as int64 [mask.rank(), count]. If the count is not given it
 // becomes a new symbol.
-Value true_coordinates(Builder& b, Value mask, std::optional<Size> count = {});
+Value true_coordinates(Builder& b, Value mask, const std::optional<Size>& count = {});
 
 // For each position below `count`, the segment it lies in: how many of `ends` are not beyond it.
 Value segment_of_each(Builder& b, Value ends, const Size& count);

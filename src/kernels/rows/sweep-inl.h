@@ -16,6 +16,7 @@
 #include <limits>
 
 #undef ORTBRIDGE_LANES
+// NOLINTNEXTLINE(bugprone-macro-parentheses): the argument names a parameter.
 #define ORTBRIDGE_LANES(at) [&](auto at) HWY_ATTR __attribute__((always_inline))
 
 HWY_BEFORE_NAMESPACE();
