@@ -34,7 +34,7 @@ struct CustomOp : OrtCustomOp {
   }
 
   static OrtStatus* create(const OrtCustomOp* op, const OrtApi* api, const OrtKernelInfo* info,
-                           void** instance) noexcept {
+                           void** instance) {
     return as_status(*api, of(op).name, [&] {
       OrtAllocator* allocator = nullptr;
       check(*api, api->KernelInfoGetAllocator(info, OrtMemTypeDefault, &allocator));
