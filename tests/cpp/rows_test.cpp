@@ -1,6 +1,7 @@
 // The kernels that work along rows or by index, against plain references in double.
 #include <gtest/gtest.h>
 
+#include <bit>
 #include <cmath>
 #include <numeric>
 
@@ -186,6 +187,29 @@ TEST(Reduce, RowsAndColumns) {
         EXPECT_EQ(most[0].at({r}), std::ranges::max(row));
         EXPECT_EQ(most[1].at<int64_t>({r}), std::ranges::max_element(row) - row.begin());
       }
+    }
+  });
+}
+
+TEST(Reduce, SumsAndCrossEntropyReadBfloat16) {
+  on_every_length([](int64_t length) {
+    const Array wide = Array::random({5, length}, 1),
+                narrow = Array::empty(DType::bfloat16, {5, length});
+    for (int64_t i = 0; i < wide.numel(); ++i) {
+      narrow.as<uint16_t>()[i] = std::bit_cast<uint32_t>(wide.as<float>()[i]) >> 16;
+      wide.as<float>()[i] = std::bit_cast<float>(uint32_t{narrow.as<uint16_t>()[i]} << 16);
+    }
+    EXPECT_EQ(row_of(reduce("sum", narrow, {0})[0], 0), row_of(reduce("sum", wide, {0})[0], 0));
+    EXPECT_EQ(reduce("sum", narrow, {1})[0].at({4}), reduce("sum", wide, {1})[0].at({4}));
+    const Array target = Array::of<int64_t>(DType::int64, {5}, {0, 0, -100, 0, length - 1});
+    const auto loss = run_kernel("CrossEntropy", {}, {narrow, target}, 2);
+    EXPECT_EQ(loss[0].at({4}), run_kernel("CrossEntropy", {}, {wide, target}, 2)[0].at({4}));
+    const Array rounded = run_kernel("CrossEntropyGrad", {}, {loss[0], narrow, target, loss[1]})[0];
+    const Array exact = run_kernel("CrossEntropyGrad", {}, {loss[0], wide, target, loss[1]})[0];
+    for (int64_t i = 0; i < exact.numel(); ++i) {
+      const float expected = exact.as<float>()[i];
+      ASSERT_NEAR(std::bit_cast<float>(uint32_t{rounded.as<uint16_t>()[i]} << 16), expected,
+                  std::abs(expected) / 256);
     }
   });
 }
