@@ -110,7 +110,8 @@ Value solve_lu(Builder& b, Value lu, Value pivots, Value right, bool left, bool 
 
 // P, L, U
 Values unpack_lu(Builder& b, Value lu, Value pivots) {
-  const Size m = lu.size(-2), k = steps(lu);
+  const Size& m = lu.size(-2);
+  const Size k = steps(lu);
   return {pivots ? swap_rows(b, identity(b, m, m, lu.dtype()), pivots, true) : Value(),
           b.where(b.gt(depth(b, m, k), 0), b.slice(lu, -1, 0, k), identity(b, m, k, lu.dtype())),
           upper_part(b, lu, k)};

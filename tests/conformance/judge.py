@@ -169,11 +169,11 @@ class Trial:
             error = self.attempt(expectations)[1]
         if error is not None and not single:
             return self._judge_in_halves(expectations, error)
-        # A fault in capture that shows only with fullgraph=True is no more ours than any other.
-        if self.attempt(expectations, backend="aot_eager", whole=error is not None)[1] and (
-            error is None or not uncaptured or self.attempt(expectations, backend="aot_eager")[1]
-        ):
+        if self.attempt(expectations, backend="aot_eager")[1]:
             return Outcome(EXCLUDED, _summary(error) if error else reason)
+        if error is not None and self.attempt(expectations, backend="aot_eager", whole=True)[1]:
+            # Capture itself fails with fullgraph=True. Without it the graph breaks.
+            reason, error = f"{GRAPH_BREAK}: {reason}", self.attempt(expectations)[1]
         return Outcome(FALLBACK, reason) if error is None else _failure(error, expectations)
 
     def _judge_in_halves(self, expectations, error):

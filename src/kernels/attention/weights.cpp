@@ -1,6 +1,7 @@
 #include "kernels/attention/weights.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <limits>
 
@@ -161,9 +162,21 @@ void weigh_backward(Scores scores, float* gradients, Dropout dropout, const floa
     fetch_row(scores.upcoming, r);
     const Vector shift = shift_for(hn::Set(d, statistics[2 * r]));
     const Vector inverse = hn::Set(d, statistics[2 * r + 1]);
+    Vector total = hn::Zero(d);
     for (int64_t j = 0; j < scores.columns; j += kLanes) {
-      const Vector weight = math::exp_bounded(d, hn::Sub(hn::Load(d, row + j), shift));
-      hn::Store(hn::Mul(weight, inverse), d, row + j);
+      const Vector power = math::exp_bounded(d, hn::Sub(hn::Load(d, row + j), shift));
+      const Vector weight = hn::Mul(power, inverse);
+      hn::Store(weight, d, row + j);
+      total = hn::MaskedAddOr(total, hn::FirstN(d, scores.columns - j), total, weight);
+    }
+    // Large scores round otherwise than in the forward pass, and their weights then miss a sum
+    // of 1.
+    constexpr float kRounding = 4e-7F;
+    if (const float mass = sees_all ? hn::ReduceSum(d, total) : 1;
+        mass > 0 && std::abs(mass - 1) > kRounding) {
+      for (int64_t j = 0; j < scores.columns; j += kLanes) {
+        hn::Store(hn::Div(hn::Load(d, row + j), hn::Set(d, mass)), d, row + j);
+      }
     }
     float* gradient = gradients + r * scores.stride;
     const int64_t index = dropout.index + r * dropout.stride;
