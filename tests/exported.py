@@ -4,12 +4,12 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
+import onnx
 import onnxruntime
 import torch
 from agreement import assert_same
 from torch.utils import _pytree as pytree
 
-import onnx
 import ortbridge
 
 FORMS = ["standard", "contrib", "native"]

@@ -6,13 +6,13 @@ import itertools
 import subprocess
 import sys
 
+import onnx
 import onnxruntime
 import pytest
 import torch
 import torch.nn.functional as F
 from agreement import check
 
-import onnx
 from ortbridge import contrib_ops
 
 pytestmark = [

@@ -4,6 +4,7 @@ import math
 import os
 import warnings
 
+import onnx
 import pytest
 import torch
 import torch.nn.functional as F
@@ -11,7 +12,6 @@ from exported import FORMS, check_export, run, session_for
 from torch import nn
 from torch.export import Dim
 
-import onnx
 import ortbridge
 from ortbridge import contrib_ops, exporter
 from ortbridge.exporter import files

@@ -1,10 +1,10 @@
 import warnings
 
+import onnx
 import pytest
 import torch
 from agreement import check
 
-import onnx
 import ortbridge
 from ortbridge import observers
 from ortbridge.options import Options

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from types import MappingProxyType
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 import torch
@@ -13,7 +14,6 @@ from hypothesis import strategies as st
 from onnx_models import ELEMENT_TYPES, model, parse
 from process_memory import resident_bytes
 
-import onnx
 import ortbridge
 from ortbridge import Session, _core
 

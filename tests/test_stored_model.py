@@ -6,13 +6,13 @@ keep the old kernel. Running this file as a script stores a model for the curren
 
 from pathlib import Path
 
+import onnx
 import pytest
 import torch
 import torch.nn.functional as F
 from exported import run, session_for
 from torch import nn
 
-import onnx
 import ortbridge
 
 FOLDER = Path(__file__).with_name("stored")

@@ -1,6 +1,7 @@
 // Input 0 and output 0 are the tensors, of any type. The rest are optional: input 1 holds
 // AllToAll's split sizes, and input 2 takes output 1, an empty token, of the collective that must
-// come first.
+// come first. AllReduce is the exception: as in ONNX Runtime's NCCL build, it takes any number of
+// tensors. Its form with a token is OrderedAllReduce.
 #include "collectives/contrib_operators.h"
 
 #include <deque>
@@ -20,6 +21,7 @@ struct Instance {
   const OrtApi& api;
   const char* name;
   Collective collective;
+  bool variadic;
 
   std::optional<Operand> input(OrtKernelContext* call, size_t index) const {
     size_t count = 0;
@@ -44,16 +46,13 @@ struct Instance {
     return operand;
   }
 
-  void run(OrtKernelContext* call) const {
-    const std::optional<Operand> tensor = input(call, 0);
-    kernels::require(tensor.has_value(), "input 0 is missing");
-    std::span<const int64_t> splits;
-    if (const std::optional<Operand> sizes = input(call, 1)) {
-      splits = std::span(static_cast<const int64_t*>(sizes->data), sizes->shape.product());
-    }
+  void exchange(OrtKernelContext* call, size_t index, std::span<const int64_t> splits) const {
+    const std::optional<Operand> tensor = input(call, index);
+    kernels::require(tensor.has_value(), "input ", index, " is missing");
     collective.run(*tensor, splits, [&](const Dims& shape) {
       OrtValue* value = nullptr;
-      check(api, api.KernelContext_GetOutput(call, 0, shape.begin(), shape.size(), &value));
+      check(api, api.KernelContext_GetOutput(call, index, shape.begin(), shape.size(), &value));
+      kernels::require(value != nullptr, "output ", index, " is missing");
       ONNXTensorElementDataType type{};
       const int64_t* sizes = nullptr;
       size_t rank = 0;
@@ -63,8 +62,20 @@ struct Instance {
       check(api, api.GetTensorMutableData(value, &data));
       return data;
     });
+  }
+
+  void run(OrtKernelContext* call) const {
     size_t outputs = 0;
     check(api, api.KernelContext_GetOutputCount(call, &outputs));
+    if (variadic) {
+      for (size_t index = 0; index < outputs; ++index) exchange(call, index, {});
+      return;
+    }
+    std::span<const int64_t> splits;
+    if (const std::optional<Operand> sizes = input(call, 1)) {
+      splits = std::span(static_cast<const int64_t*>(sizes->data), sizes->shape.product());
+    }
+    exchange(call, 0, splits);
     const int64_t empty = 0;
     OrtValue* token = nullptr;
     if (outputs > 1) check(api, api.KernelContext_GetOutput(call, 1, &empty, 1, &token));
@@ -75,11 +86,16 @@ struct ContribOp : OrtCustomOp {
   Kind kind;
   const char* name;
   const char* provider;
+  bool variadic;
 
   static const ContribOp& of(const OrtCustomOp* op) { return *static_cast<const ContribOp*>(op); }
 
   ContribOp(Kind kind, const char* name, const char* provider)
-      : OrtCustomOp{}, kind(kind), name(name), provider(provider) {
+      : OrtCustomOp{},
+        kind(kind),
+        name(name),
+        provider(provider),
+        variadic(std::string_view(name) == "AllReduce") {
     version = library::kApiVersion;
     GetName = [](const OrtCustomOp* op) { return of(op).name; };
     GetExecutionProviderType = [](const OrtCustomOp* op) { return of(op).provider; };
@@ -94,11 +110,20 @@ struct ContribOp : OrtCustomOp {
     GetInputMemoryType = [](const OrtCustomOp*, size_t i) {
       return i == 1 ? OrtMemTypeCPUInput : OrtMemTypeDefault;
     };
+    if (variadic) {
+      GetInputTypeCount = GetOutputTypeCount = [](const OrtCustomOp*) { return size_t{1}; };
+      GetInputCharacteristic = GetOutputCharacteristic = [](const OrtCustomOp*, size_t) {
+        return INPUT_OUTPUT_VARIADIC;
+      };
+      GetVariadicInputMinArity = GetVariadicOutputMinArity = GetVariadicInputHomogeneity =
+          GetVariadicOutputHomogeneity = [](const OrtCustomOp*) { return 1; };
+    }
     CreateKernelV2 = [](const OrtCustomOp* op, const OrtApi* api, const OrtKernelInfo* info,
                         void** instance) {
       return as_status(*api, of(op).name, [&] {
         *instance = new Instance{*api, of(op).name,
-                                 Collective(of(op).kind, library::NodeAttributes(*api, info))};
+                                 Collective(of(op).kind, library::NodeAttributes(*api, info)),
+                                 of(op).variadic};
       });
     };
     KernelComputeV2 = [](void* state, OrtKernelContext* call) {
@@ -117,6 +142,8 @@ std::vector<const OrtCustomOp*> contrib_operators() {
   for (const auto& [kind, name] : kNames) {
     for (const char* provider : {"CPUExecutionProvider", "CUDAExecutionProvider"}) {
       result.push_back(&kept.emplace_back(kind, name, provider));
+      if (kind == Kind::all_reduce)
+        result.push_back(&kept.emplace_back(kind, "OrderedAllReduce", provider));
     }
   }
   return result;

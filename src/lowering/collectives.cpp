@@ -17,10 +17,11 @@ Value collective(Builder& b, const Call& call, const char* name, const Values& i
   if (call.has("group_size")) attributes["group_size"] = call.integer("group_size");
   if (call.has("reduce_op")) attributes["reduce_op"] = call.text("reduce_op");
   if (call.has("src")) attributes["root"] = call.integer("src");
+  const std::string prefix =
+      std::string_view(name) == "AllReduce" ? "com.microsoft.Ordered" : "com.microsoft.";
   Node& node = b.dialect() == Dialect::native
                    ? *b.fused(name, inputs, {result}, attributes)[0].producer()
-                   : b.graph().add(std::string("com.microsoft.") + name, inputs, {result, kToken},
-                                   attributes);
+                   : b.graph().add(prefix + name, inputs, {result, kToken}, attributes);
   b.graph().mark_effect(node);
   return node.output();
 }

@@ -51,6 +51,15 @@ def reductions_are_right(rank, count):
         assert_close(inputs[rank], before)
 
 
+def one_node_reduces_several_tensors(rank, count):
+    graph = """g (float[2] x, float[3] y) => (float[2] a, float[3] c) {
+        a, b = com.microsoft.AllReduce(x, y)
+        c = Neg(b)
+    }"""
+    xs, ys = everyones(count, (2,)), everyones(count, (3,), seed=1)
+    assert_close(Session(model(graph, opset=17))(xs[rank], ys[rank]), (sum(xs), -sum(ys)))
+
+
 def empty_and_scalar_tensors_pass(rank, count):
     assert collective("AllGather<axis=1>")(torch.ones(0, 2))[0].shape == (0, 2 * count)
     for node in "AllReduce", "AllToAll", "ReduceScatter", "Broadcast":
@@ -135,6 +144,7 @@ def mistakes_are_explained(rank, count):
     [
         data_moves_in_every_dtype,
         reductions_are_right,
+        one_node_reduces_several_tensors,
         empty_and_scalar_tensors_pass,
         bools_between_casts_are_exact,
         a_sharded_layer_runs,

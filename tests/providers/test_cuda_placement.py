@@ -3,12 +3,12 @@
 import ctypes
 import os
 
+import onnx
 import onnxruntime
 import pytest
 import small_models
 import torch
 
-import onnx
 from ortbridge import providers
 
 pytestmark = pytest.mark.skipif(

@@ -9,11 +9,11 @@ import time
 from html.parser import HTMLParser
 from pathlib import Path
 
+import onnx
 import openpyxl
 import pytest
 import torch
 
-import onnx
 from ortbridge.cli import main
 from ortbridge.compare.accuracy import judge_gradients, judge_outputs
 from ortbridge.compare.isolation import Processes, Turn

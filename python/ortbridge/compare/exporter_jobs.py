@@ -8,10 +8,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import onnx
 import onnxruntime
 import torch
 
-import onnx
 import ortbridge
 from ortbridge.compare.accuracy import judge_outputs
 from ortbridge.compare.meters import PeakMemory, steady, timed
