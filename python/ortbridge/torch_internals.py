@@ -393,6 +393,10 @@ def named_in_profiler(call: Callable[[Any], Any], name: str) -> Callable[[Any], 
     return named
 
 
+def in_backward_pass() -> bool:
+    return torch._C._current_graph_task_id() != -1
+
+
 def written_arguments(op: Any, args: Any, kwargs: dict[str, Any]) -> list[torch.Tensor]:
     """The tensors that a call of an operator writes to."""
     parameters = op._schema.arguments
@@ -425,7 +429,7 @@ def watch_dynamo() -> Iterator[list[Lapse]]:
         lapses.extend(Lapse(b.reason, b.user_stack) for b in utils.graph_break_reasons[known:])
         if result.guarded_code is None:
             reason = getattr(result, "skip_reason", None) or "Dynamo gave no reason"
-            if _EMPTY_FUNCTION not in reason:
+            if not any(sign in reason for sign in _EMPTY_FUNCTION):
                 lapses.append(Lapse(reason.removeprefix(_SKIP_PREFIX), [], code))
         return result
 
@@ -438,7 +442,7 @@ def watch_dynamo() -> Iterator[list[Lapse]]:
 
 _SKIP_PREFIX = "Dynamo decided to skip the frame while tracing: "
 # A function with no operator in it loses nothing.
-_EMPTY_FUNCTION = "no content in function call"
+_EMPTY_FUNCTION = ("no content in function call", "No ops traced")
 
 
 def assert_all(condition: torch.Tensor, message: str) -> None:

@@ -85,6 +85,7 @@ def test_finds_a_wrong_gradient_behind_a_graph_break(tmp_path):
         ]
         assert report.operator.startswith("sin (aten.sin, aten.cos")
         assert "its gradient differs" in report.explanation
+        assert "and float64" in report.differences[0].description
         assert exit_code(report.script) == 1
 
 
@@ -136,3 +137,16 @@ def test_float64_acquits_us_where_eager_is_the_one_that_is_off():
 def test_what_follows_a_random_number_is_not_blamed():
     report = ortbridge.verify(lambda x: x.sin() + torch.rand_like(x), torch.ones(9))
     assert report.ok
+
+
+def test_mixed_precision_is_refereed_by_float64():
+    layer, x = nn.TransformerEncoderLayer(16, 2, 32, dropout=0), torch.randn(9, 2, 16)
+    with torch.autocast("cpu"):
+        report = ortbridge.verify(layer, x)
+        assert report.ok, report
+        with miscompiled(aten.relu.default, aten.abs.default):
+            report = ortbridge.verify(
+                nn.Sequential(layer.linear1, nn.ReLU()), x, ortbridge_repro=False
+            )
+    assert len(report.differences) > 1
+    assert all("and float64" in difference.description for difference in report.differences)

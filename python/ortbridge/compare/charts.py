@@ -84,7 +84,7 @@ def _lines(chart: Chart, good: list[Row], along: str) -> Figure:
     axes.set(xlabel=heading(along), ylabel=f"{heading(chart.column)}, less is better", ylim=0)
     axes.set_xticks(sorted({row[along] for row in good}))
     axes.grid(axis="y", alpha=0.3)
-    figure.legend(frameon=False, loc="outside right center")
+    figure.legend(frameon=False, handlelength=3.5, loc="outside right center")
     return figure
 
 

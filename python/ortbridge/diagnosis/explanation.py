@@ -158,6 +158,8 @@ def _graph(compiled: CompiledGraph, calls: int) -> Graph:
 
 def _gist(reason: str) -> str:
     """Dynamo's title and explanation, without its hints and links."""
+    if reason.startswith("generic_jump"):
+        return "A branch on a tensor's value."
     title = reason.strip().partition("\n")[0].rstrip(".")
     explanation = re.search(r"Explanation: (.*)", reason)
     return f"{title}. {explanation[1].strip()}" if explanation else f"{title}."
@@ -202,6 +204,7 @@ def explain(
             trial.run(compiled)
         graphs = [_graph(graph, calls) for graph in observer.graphs]
     # Dynamo meets a break once for each function that it lies in.
-    breaks = dict.fromkeys(_interruption(lapse) for lapse in lapses if not lapse.skipped)
+    met = [_interruption(lapse) for lapse in lapses if not lapse.skipped]
+    breaks = {entry.location: entry for entry in met}.values()
     skips = dict.fromkeys(_interruption(lapse) for lapse in lapses if lapse.skipped)
     return Explanation(graphs, list(breaks), list(skips))

@@ -16,7 +16,7 @@ from ortbridge.backend import backend
 from ortbridge.capture.crossing import location_of
 from ortbridge.diagnosis.excerpt import GraphCall, cut_out, holds_tensors, operators
 from ortbridge.diagnosis.referee import Difference, Referee
-from ortbridge.diagnosis.trial import Trial, copy_of
+from ortbridge.diagnosis.trial import Trial, autocast_dtypes, copy_of
 from ortbridge.outputs import named_tensors
 from ortbridge.torch_internals import TorchDispatchMode, pytree
 
@@ -77,8 +77,7 @@ def _record_calls(trial: Trial) -> list[GraphCall]:
     def recorder(graph: fx.GraphModule, _: Any) -> Callable[..., Any]:
         def run(*inputs: Any) -> Any:
             if sum(call.graph is graph for call in calls) < _CALLS_KEPT:
-                devices = filter(torch.is_autocast_enabled, ("cpu", "cuda"))
-                autocast = {device: torch.get_autocast_dtype(device) for device in devices}
+                autocast = autocast_dtypes()
                 calls.append(GraphCall(graph, copy_of(inputs), torch.is_grad_enabled(), autocast))
             return graph(*inputs)
 

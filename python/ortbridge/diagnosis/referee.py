@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from ortbridge.diagnosis.trial import GRADIENT, Answer, Trial
-from ortbridge.torch_internals import TorchDispatchMode, pytree, written_arguments
+from ortbridge.diagnosis.trial import GRADIENT, Answer, Trial, autocast_dtypes
+from ortbridge.torch_internals import TorchDispatchMode, in_backward_pass, pytree, written_arguments
 
 aten = torch.ops.aten
 
@@ -53,7 +53,8 @@ class _InFloat64(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if func.is_view:
+        # Autograd insists that a weight's gradient has the weight's dtype.
+        if func.is_view or (func is aten._to_copy.default and in_backward_pass()):
             return func(*args, **kwargs)
         wide_args, wide_kwargs = pytree.tree_map(_widened, (args, kwargs))
         if self._generator is not None and func.overloadpacket in _SUMS:
@@ -121,7 +122,7 @@ class Referee:
         generator = torch.Generator().manual_seed(jitter) if jitter else None
         try:
             with torch.compiler.set_stance("force_eager"):
-                return self._trial.run(self._trial.model, _InFloat64(generator))
+                return self._trial.run(self._trial.model, _InFloat64(generator), widen=True)
         except (RuntimeError, TypeError):  # Some operators have no float64 form.
             return {}
 
@@ -143,7 +144,8 @@ class Referee:
             return ""
         exact = self._reference(name, 0)
         if exact is None:
-            apart = _errors(ours, eagers) > 50 * rounding
+            coarsest = max((_ROUNDING[dtype] for dtype in autocast_dtypes().values()), default=0)
+            apart = _errors(ours, eagers) > 50 * rounding + coarsest * sizes.max()
             return self._describe(name, apart, ours, eagers, None) if apart.any() else ""
         errors = _errors(ours, exact)
         apart &= errors > rounding + _ERROR_RATIO * _largest_finite(_errors(eagers, exact))

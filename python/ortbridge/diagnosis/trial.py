@@ -88,6 +88,16 @@ def copy_of(arguments: Any) -> Any:
     return pytree.tree_map(copied, arguments)
 
 
+def _is_half(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and value.dtype in (torch.float16, torch.bfloat16)
+
+
+def autocast_dtypes() -> dict[str, torch.dtype]:
+    """By device type, where autocast is on."""
+    devices = filter(torch.is_autocast_enabled, ("cpu", "cuda"))
+    return {device: torch.get_autocast_dtype(device) for device in devices}
+
+
 class Trial:
     def __init__(self, model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if not callable(model):
@@ -102,9 +112,14 @@ class Trial:
         # Holding each tensor keeps its id from being used again.
         self._names = {id(tensor): (name, tensor) for name, tensor in weights}
 
-    def run(self, function: Callable[..., Any], mode: Any = None) -> Answer:
-        """All that a call gives: outputs, the inputs and buffers after it, and gradients."""
+    def run(self, function: Callable[..., Any], mode: Any = None, widen: bool = False) -> Answer:
+        """All that a call gives: outputs, the inputs and buffers after it, and gradients.
+
+        `widen` passes the 16-bit inputs as float64.
+        """
         args, kwargs = copy_of(self.arguments)
+        if widen:
+            args, kwargs = pytree.tree_map_only(_is_half, torch.Tensor.double, (args, kwargs))
         inputs = named_tensors(args, "input") | named_tensors(kwargs, "input")
         names = {
             id(leaf): name
@@ -147,6 +162,8 @@ class Trial:
             try:
                 yield
             finally:
+                # It holds casts of the weights, whose history the backward pass has used up.
+                torch.clear_autocast_cache()
                 self.drew_random_numbers = not torch.equal(before, generators())
                 for buffer, value in saved:
                     if not torch.equal(buffer, value):
