@@ -429,7 +429,7 @@ def watch_dynamo() -> Iterator[list[Lapse]]:
         lapses.extend(Lapse(b.reason, b.user_stack) for b in utils.graph_break_reasons[known:])
         if result.guarded_code is None:
             reason = getattr(result, "skip_reason", None) or "Dynamo gave no reason"
-            if not any(sign in reason for sign in _EMPTY_FUNCTION):
+            if _EMPTY_FUNCTION not in reason and "No ops traced" not in reason:
                 lapses.append(Lapse(reason.removeprefix(_SKIP_PREFIX), [], code))
         return result
 
@@ -442,7 +442,7 @@ def watch_dynamo() -> Iterator[list[Lapse]]:
 
 _SKIP_PREFIX = "Dynamo decided to skip the frame while tracing: "
 # A function with no operator in it loses nothing.
-_EMPTY_FUNCTION = ("no content in function call", "No ops traced")
+_EMPTY_FUNCTION = "no content in function call"
 
 
 def assert_all(condition: torch.Tensor, message: str) -> None:
