@@ -74,6 +74,17 @@ def test_dropout_saves_only_its_seed():
     assert record.backward_nodes == {"Pointwise": 1}
 
 
+@pytest.mark.parametrize("shape", [(), (0, 3), (1, 1), (40, 5)])
+def test_dropout_in_place_and_at_the_ends_of_its_range(shape):
+    def function(x):
+        return F.dropout(x, 0.0) * 1, F.dropout(x, 1.0), F.dropout(x, 0.5, inplace=True) + 0
+
+    x = torch.ones(shape)
+    whole, none, half = compiled(function)(x)
+    assert whole.eq(1).all() and none.eq(0).all() and torch.equal(half, x)
+    assert set(x.flatten().tolist()) <= {0, 2}
+
+
 def _block(x):
     return F.dropout(x, 0.5).square() * (torch.rand_like(x) + 1)
 
