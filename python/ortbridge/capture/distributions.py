@@ -172,7 +172,8 @@ _replaces(aten.random.to)(lambda like, high: _integers(like, 0, high))
 
 
 def _new(size: Sequence[int], otherwise: torch.dtype | None = None, **settings: Any) -> Tensor:
-    return torch.empty(size, **settings | {"dtype": settings.get("dtype") or otherwise})
+    settings["dtype"] = settings.get("dtype") or otherwise
+    return torch.empty(size, **settings)
 
 
 @_replaces(aten.randint.low)

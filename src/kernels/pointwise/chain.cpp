@@ -71,8 +71,9 @@ struct Vectors {
   ORTBRIDGE_CASE(name, kFirstStream + 2, __VA_ARGS__)
 #define ORTBRIDGE_LINK(name, result) ORTBRIDGE_CASE(name, kCached, ORTBRIDGE_EACH(x[k] = (result)))
 #define ORTBRIDGE_LOAD(name, result) ORTBRIDGE_IN_MEMORY(name, ORTBRIDGE_EACH(x[k] = (result)))
-#define ORTBRIDGE_READ(name, result, ...)                                                         \
-  ORTBRIDGE_CASE(name, kSaved, const auto& y = saved; ORTBRIDGE_EACH(x[k] = (result)); __VA_ARGS__) \
+#define ORTBRIDGE_READ(name, result, ...)                                              \
+  ORTBRIDGE_CASE(name, kSaved, const auto& y = saved; ORTBRIDGE_EACH(x[k] = (result)); \
+                 __VA_ARGS__)                                                          \
   ORTBRIDGE_IN_MEMORY(name, ORTBRIDGE_EACH(x[k] = (result)); __VA_ARGS__)
 
 void run_blocks(std::span<const Bound> links, int64_t down, int64_t across) {
