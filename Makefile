@@ -1,4 +1,4 @@
-# `make demo` and `make test` do all set-up. They need Python 3.10 or later and a C++20 compiler.
+# `make demo` and `make test` do all set-up. They need Python 3.11 or later and a C++20 compiler.
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
