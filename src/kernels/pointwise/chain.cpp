@@ -174,10 +174,11 @@ Chain::Extent run_chain(const Chain& chain, int64_t rows, int64_t columns,
   if (down * across == 0) return {};
 
   alignas(64) float spills[Chain::kMostValues][kBlock * kLanes];
+  // A link with no operand has the index -1, and never reads its address.
   const auto in_spill = [&](Code code, int value) -> Bound {
     constexpr int64_t kVector = kLanes * sizeof(float);
     return {action(code),
-            reinterpret_cast<char*>(spills[value]),
+            reinterpret_cast<char*>(spills[std::max(value, 0)]),
             0,
             0,
             {kVector, 2 * kVector, 4 * kVector}};
