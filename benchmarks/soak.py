@@ -27,7 +27,7 @@ class Figure(NamedTuple):
 
 
 def compiled(model: Any, dynamic: bool = False, freeze: bool = False) -> Any:
-    options = {"strict": True, "freeze": freeze}
+    options: dict[str, Any] = {"strict": True, "freeze": freeze}
     return torch.compile(model, backend="ortbridge", dynamic=dynamic, options=options)
 
 

@@ -433,7 +433,7 @@ def watch_dynamo() -> Iterator[list[Lapse]]:
                 lapses.append(Lapse(reason.removeprefix(_SKIP_PREFIX), [], code))
         return result
 
-    convert_frame._compile = watched  # type: ignore[assignment]
+    convert_frame._compile = watched
     try:
         yield lapses
     finally:

@@ -45,7 +45,7 @@ def _bars(chart: Chart, good: list[Row]) -> Figure:
     stage = chart.column.removesuffix("_ms")
     right = 0.0
     for place, row in enumerate(good):
-        value = row[chart.column]
+        value: float = row[chart.column]
         low, high = row.get(f"{stage}_p25_ms", value), row.get(f"{stage}_p75_ms", value)
         axes.barh(place, value, height=0.68, color=_colour(row["name"]))
         if high > low:

@@ -52,7 +52,7 @@ def _torch_onnx(model: Flat, inputs: Tensors, folder: Path, **options: Any) -> N
     torch.onnx.export(model, inputs, str(folder / _MODEL), input_names=names, **options)
 
 
-def _ortbridge(model: Flat, inputs: Tensors, folder: Path, ops: str) -> None:
+def _ortbridge(model: Flat, inputs: Tensors, folder: Path, ops: Any) -> None:
     ortbridge.export(model, inputs, folder / _MODEL, ops=ops)
 
 

@@ -110,7 +110,9 @@ class Trial:
         self._buffers = dict(module.named_buffers()) if module is not None else {}
         weights = module.named_parameters() if module is not None else ()
         # Holding each tensor keeps its id from being used again.
-        self._names = {id(tensor): (name, tensor) for name, tensor in weights}
+        self._names: dict[int, tuple[str, torch.Tensor]] = {
+            id(tensor): (name, tensor) for name, tensor in weights
+        }
 
     def run(self, function: Callable[..., Any], mode: Any = None, widen: bool = False) -> Answer:
         """All that a call gives: outputs, the inputs and buffers after it, and gradients.
