@@ -59,7 +59,9 @@ def _reason(outcome):
         return f"**{outcome['verdict']}**"
     if text.startswith(judge.GRAPH_BREAK):
         return judge.GRAPH_BREAK
-    operator = re.search(r"\b(?:aten|prims|higher_order)\.\w+", text)
+    if "for complex" in text:
+        return "complex numbers"
+    operator = re.search(r"\b(?:aten|prims|ortbridge|torch_nn)\.\w+", text)
     return f"`{operator[0]}`" if operator else "an operator from outside ATen"
 
 
