@@ -44,6 +44,10 @@ target_link_options(ortbridge_ops PRIVATE -Wl,-z,nodelete -Wl,--no-undefined)
 install(TARGETS ortbridge_ops LIBRARY DESTINATION ortbridge)
 
 ortbridge_objects(compiler src/ir src/onnx src/lowering src/passes src/plan)
+# Half the time of these many small files would go on the standard library's headers.
+target_precompile_headers(compiler PRIVATE <algorithm> <cmath> <numeric> <unordered_map>
+                          src/lowering/registry.h src/lowering/definition.h)
+target_precompile_headers(kernels PRIVATE <cmath> <cstring> src/kernels/operator.h)
 
 if(ORTBRIDGE_PYTHON)
   find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
@@ -66,6 +70,7 @@ if(ORTBRIDGE_TESTS)
   file(GLOB tests CONFIGURE_DEPENDS tests/cpp/*.cpp)
   add_executable(ortbridge_tests EXCLUDE_FROM_ALL ${tests} src/runtime/arena.cpp)
   target_link_libraries(ortbridge_tests PRIVATE kernels compiler GTest::gtest GTest::gtest_main)
+  target_precompile_headers(ortbridge_tests PRIVATE <gtest/gtest.h> <random>)
 
   # The example has a build of its own. This only tells clang-tidy how it is compiled.
   add_library(example OBJECT EXCLUDE_FROM_ALL examples/run_exported/main.cpp)

@@ -1,14 +1,27 @@
 """Runs clang-tidy on every C++ source of the project, one process to a core."""
 
+import json
 import os
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
+DATABASE = ROOT / "build" / "tidy"
 # A kernel's file includes itself once for each SIMD target, and is the same each time.
-COMMAND = ["clang-tidy", "-p", "build", "--quiet", "--extra-arg=-DHWY_COMPILE_ONLY_STATIC"]
+COMMAND = ["clang-tidy", f"-p={DATABASE}", "--quiet", "--extra-arg=-DHWY_COMPILE_ONLY_STATIC"]
+
+
+def write_database() -> None:
+    """The build's commands without its precompiled headers, which only GCC can read."""
+    entries = json.loads((ROOT / "build" / "compile_commands.json").read_text())
+    for entry in entries:
+        entry["command"] = re.sub(r"-include \S*cmake_pch\S*", "", entry["command"])
+    DATABASE.mkdir(exist_ok=True)
+    kept = [entry for entry in entries if "cmake_pch" not in entry["file"]]
+    (DATABASE / "compile_commands.json").write_text(json.dumps(kept))
 
 
 def passes(source: Path) -> bool:
@@ -19,9 +32,9 @@ def passes(source: Path) -> bool:
 
 
 def main() -> None:
-    sources = [
-        path for top in ("src", "tests", "examples") for path in ROOT.glob(f"{top}/**/*.cpp")
-    ]
+    write_database()
+    tops = ("src", "tests", "examples")
+    sources = [path for top in tops for path in ROOT.glob(f"{top}/**/*.cpp")]
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         failures = list(pool.map(passes, sorted(sources))).count(False)
     print(f"clang-tidy: {len(sources)} files, {failures} with findings")
