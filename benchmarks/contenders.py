@@ -23,7 +23,7 @@ def compiled(model: torch.nn.Module, name: str, freeze: bool = False) -> Any:
         return model
     if name == "inductor":
         return torch.compile(model, dynamic=False, options={"freezing": freeze})
-    options = {"strict": True, "freeze": freeze}
+    options: dict[str, Any] = {"strict": True, "freeze": freeze}
     return torch.compile(model, backend="ortbridge", dynamic=False, options=options)
 
 

@@ -40,7 +40,7 @@ def stitch(
         if index is not None:
             copy = graph.call_function(operator.getitem, (copy, index))
         if value in crossing.floats:
-            keywords = {"dtype": torch.float64, "device": crossing.device}
+            keywords: dict[str, Any] = {"dtype": torch.float64, "device": crossing.device}
             copy = graph.call_function(torch.scalar_tensor, (copy,), keywords)
         return copy
 

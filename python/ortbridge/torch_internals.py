@@ -37,7 +37,7 @@ def custom_symbolics(name: str) -> dict[int, Callable[..., Any]]:
 def onnx_element_type(dtype: torch.dtype) -> int:
     from torch.onnx._internal.torchscript_exporter._type_utils import JitScalarType
 
-    return int(JitScalarType.from_dtype(dtype).onnx_type())
+    return JitScalarType.from_dtype(dtype).onnx_type().value
 
 
 def dtype_of_onnx_element_type(element_type: int) -> torch.dtype:
@@ -480,7 +480,7 @@ def sizes_of_one_stay_dynamic() -> contextlib.AbstractContextManager[Any]:
     """Otherwise an example with a batch of one gives a graph for batches of one."""
     from torch.fx.experimental import _config
 
-    return _config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined, no-any-return]
+    return _config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
 
 
 def trace_functional(

@@ -235,7 +235,7 @@ class Crossing(GraphWriter):
         op, traced = node.target, node.meta.get("val")
         source = node.args[0] if node.args else None
         if op is operator.getitem and source in self._results:
-            value = self._results[source][node.args[1]]  # type: ignore[call-overload, index]
+            value = self._results[source][node.args[1]]  # type: ignore[index]
             if value >= 0:
                 self.values[node] = value
             return

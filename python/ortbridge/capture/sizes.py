@@ -53,8 +53,10 @@ class Sizes:
 
     def unknown_in(self, number: torch.SymBool) -> Size:
         """The symbol that stands for a boolean taken from a tensor, which is traced as `u == 1`."""
-        symbols = number.node.expr.free_symbols
-        return self._convert(*symbols, number.node.shape_env, True) if symbols else self(number)
+        symbol = next(iter(number.node.expr.free_symbols), None)
+        return (
+            self(number) if symbol is None else self._convert(symbol, number.node.shape_env, True)
+        )
 
     def _convert(self, expression: Any, environment: Any, is_length: bool) -> Size:
         if expression not in self._known:
