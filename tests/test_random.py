@@ -81,7 +81,9 @@ def test_dropout_in_place_and_at_the_ends_of_its_range(shape):
 
     x = torch.ones(shape)
     whole, none, half = compiled(function)(x)
-    assert whole.eq(1).all() and none.eq(0).all() and torch.equal(half, x)
+    assert whole.eq(1).all()
+    assert none.eq(0).all()
+    assert torch.equal(half, x)
     assert set(x.flatten().tolist()) <= {0, 2}
 
 

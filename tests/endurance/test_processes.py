@@ -67,13 +67,21 @@ def test_200_graphs_start_no_thread():
 
 def test_a_forked_child_runs_and_compiles_while_the_parent_is_busy():
     model, x = network().requires_grad_(False), torch.randn(200, 64)
-    fast, expected = compiled(model, freeze=True), model(x)
+    graphs = []
+
+    def keeping_backend(module, inputs):
+        run = backend(module, inputs, options={"strict": True, "freeze": True})
+        graphs.append(lambda: run(*inputs))
+        return run
+
+    fast, expected = torch.compile(model, backend=keeping_backend), model(x)
     fast(x)
     done = threading.Event()
 
+    # It goes round Dynamo, whose guards hold a lock that a child would inherit.
     def keep_busy():
         while not done.is_set():
-            fast(x)
+            graphs[0]()
 
     def child():
         # PyTorch's own threads do not survive a fork either; DataLoader does the same.
