@@ -10,8 +10,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 DATABASE = ROOT / "build" / "tidy"
-# A kernel's file includes itself once for each SIMD target, and is the same each time.
-COMMAND = ["clang-tidy", f"-p={DATABASE}", "--quiet", "--extra-arg=-DHWY_COMPILE_ONLY_STATIC"]
+COMMAND = ["clang-tidy", f"-p={DATABASE}", "--quiet"]
 
 
 def write_database() -> None:
