@@ -1,9 +1,7 @@
 #include "ir/constant.h"
 
-#include <algorithm>
 #include <bit>
 #include <cmath>
-#include <cstring>
 #include <limits>
 
 namespace ortbridge {
@@ -17,7 +15,7 @@ std::string bytes_of(T value) {
 template <class T>
 T read(std::string_view bytes) {
   T value{};
-  std::memcpy(&value, bytes.data(), std::min(sizeof(T), bytes.size()));
+  bytes.copy(reinterpret_cast<char*>(&value), sizeof(T));
   return value;
 }
 
