@@ -11,8 +11,9 @@ from ortbridge.capture import activations, saving
 from ortbridge.capture.decompositions import decompositions
 from ortbridge.capture.grouped_heads import share_repeated_heads
 from ortbridge.capture.substitutes import substitutes_in_place
-from ortbridge.compiler import BoxedCall, GraphCompiler
+from ortbridge.compiler import GraphCompiler
 from ortbridge.options import Options
+from ortbridge.torch_internals import BoxedCall
 
 
 def backend(

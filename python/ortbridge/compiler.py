@@ -3,7 +3,7 @@
 import itertools
 import warnings
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +13,7 @@ from ortbridge import _core, observers, providers, stitching, torch_internals
 from ortbridge.capture import seeds
 from ortbridge.capture.crossing import Crossing, location_of, name_of
 from ortbridge.options import Options
-
-# Takes a list of arguments, which it may empty, and gives a list of results.
-BoxedCall = Callable[[list[Any]], Any]
+from ortbridge.torch_internals import BoxedCall
 
 # These change results, and not only in the last digit.
 _UNSOUND_OPTIMIZERS = [

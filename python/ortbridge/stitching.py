@@ -8,8 +8,7 @@ import torch
 
 from ortbridge import _core, torch_internals
 from ortbridge.capture.crossing import Crossing
-
-BoxedCall = Callable[[list[Any]], Any]
+from ortbridge.torch_internals import BoxedCall
 
 
 def stitch(

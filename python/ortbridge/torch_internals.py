@@ -268,6 +268,10 @@ def keep_saved_tensors() -> None:
         metadata.bw_donated_idxs = []
 
 
+# Takes a list of arguments, which it may empty, and gives a list of results.
+BoxedCall = Callable[[list[Any]], Any]
+
+
 def boxed(call: Any) -> Any:
     """Marks a callable as taking one list of arguments."""
     call._boxed_call = True

@@ -12,8 +12,7 @@ from typing import Any
 import torch
 
 from ortbridge import torch_internals
-
-BoxedCall = Callable[[list[Any]], Any]
+from ortbridge.torch_internals import BoxedCall
 
 _library = torch.library.Library("ortbridge", "FRAGMENT")
 # The tag keeps two draws from being merged.
