@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <cstring>
 #include <initializer_list>
 #include <span>
 #include <string>
@@ -15,9 +16,18 @@ namespace ortbridge::kernels {
 // Sizes or strides, held in place so that a kernel call allocates nothing.
 class Dims {
  public:
-  Dims() = default;
+  Dims() { std::fill_n(values_.begin(), kUsualRank, 0); }
+  Dims(const Dims& other) { *this = other; }
+  // Clearing and copying all the places would be most of the time of a small kernel.
+  Dims& operator=(const Dims& other) {
+    if (this == &other) return *this;
+    size_ = other.size_;
+    std::memcpy(values_.data(), other.values_.data(), kUsualRank * sizeof(int64_t));
+    for (int i = kUsualRank; i < size_; ++i) values_[i] = other.values_[i];
+    return *this;
+  }
   Dims(std::initializer_list<int64_t> values) : Dims(std::span(values.begin(), values.size())) {}
-  explicit Dims(std::span<const int64_t> values) {
+  explicit Dims(std::span<const int64_t> values) : Dims() {
     for (int64_t value : values) push_back(value);
   }
 
@@ -40,9 +50,10 @@ class Dims {
   }
 
  private:
+  static constexpr int kUsualRank = 4;
   [[noreturn]] static void throw_too_many();
-  std::array<int64_t, kMaxRank> values_{};
   int size_ = 0;
+  std::array<int64_t, kMaxRank> values_;
 };
 
 std::string to_string(const Dims& dims);

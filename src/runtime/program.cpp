@@ -70,9 +70,8 @@ class Program::Call {
     }
   }
 
-  std::vector<Buffer> run(const plan::Model& model, const Session& session,
+  std::vector<Buffer> run(const plan::Model& model, const Session& session, Values& inputs,
                           const std::vector<Buffer>* prepared) {
-    Values inputs(model.feeds.size());
     std::vector<int64_t> numbers;
     numbers.reserve(bindings_.size());
     for (size_t i = 0; i < model.feeds.size(); ++i) {
@@ -259,8 +258,9 @@ std::shared_ptr<const std::vector<Program::Buffer>> Program::prepared_for(
     }
   }
   const auto prepared = std::make_shared<Prepared>();
+  Values inputs(executable_.prologue.feeds.size());
   prepared->buffers = std::make_shared<const std::vector<Buffer>>(
-      Call(*this, arguments).run(executable_.prologue, *prologue_, nullptr));
+      Call(*this, arguments).run(executable_.prologue, *prologue_, inputs, nullptr));
   const PyRef forget = callback([known = std::weak_ptr(prepared)] {
     if (const auto stale = known.lock()) stale->buffers.reset();
   });
@@ -279,8 +279,12 @@ PyRef Program::call(std::span<PyObject* const> arguments) {
   }
   const auto prepared = prepared_for(arguments);
   Call call(*this, arguments);
-  return call.results(main_ ? call.run(executable_.main, *main_, prepared.get())
-                            : std::vector<Buffer>());
+  if (!main_) return call.results({});
+  auto inputs = std::move(last_inputs_);
+  if (!inputs) inputs = std::make_unique<Values>(executable_.main.feeds.size());
+  std::vector<Buffer> buffers = call.run(executable_.main, *main_, *inputs, prepared.get());
+  last_inputs_ = std::move(inputs);
+  return call.results(std::move(buffers));
 }
 
 }  // namespace ortbridge::runtime

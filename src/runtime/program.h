@@ -36,6 +36,9 @@ class Program {
   ProgramSettings settings_;
   std::unique_ptr<Session> prologue_;
   std::unique_ptr<Session> main_;
+  // Null while a call has them. They own no memory, and a call uses one again only if its own
+  // argument lies at that address, as a weight's mostly does.
+  std::unique_ptr<Values> last_inputs_;
   // For each fetch, the only result that views it if that result covers it, or else -1.
   std::vector<int> sole_results_;
   // One entry for each set of frozen weights: Dynamo shares a graph among all instances of a class.

@@ -51,6 +51,17 @@ int64_t multiply(int64_t a, int64_t b) {
   return product;
 }
 
+// All but the device.
+TensorView memory_of(OrtValue* value) {
+  TensorView view;
+  const int64_t* sizes = nullptr;
+  size_t rank = 0;
+  check(api().GetTensorElementTypeAndShapeDataReference(value, &view.type, &sizes, &rank));
+  check(api().GetTensorMutableData(value, &view.data));
+  view.sizes = {sizes, rank};
+  return view;
+}
+
 DLDevice device_of(const OrtValue* value) {
   const OrtMemoryInfo* info = nullptr;
   check(api().GetTensorMemoryInfo(value, &info));
@@ -102,7 +113,14 @@ Values::~Values() {
 }
 
 void Values::set(size_t i, const TensorView& view) {
-  if (values_[i] != nullptr) api().ReleaseValue(std::exchange(values_[i], nullptr));
+  if (values_[i] != nullptr) {
+    const TensorView held = memory_of(values_[i]);
+    if (held.data == view.data && held.type == view.type &&
+        std::ranges::equal(held.sizes, view.sizes)) {
+      return;
+    }
+    api().ReleaseValue(std::exchange(values_[i], nullptr));
+  }
   // PyTorch gives an empty tensor no address, and ONNX Runtime wants one.
   alignas(64) static char nowhere;
   check(api().CreateTensorWithDataAsOrtValue(
@@ -111,12 +129,7 @@ void Values::set(size_t i, const TensorView& view) {
 }
 
 TensorView Values::view(size_t i) const {
-  TensorView view;
-  const int64_t* sizes = nullptr;
-  size_t rank = 0;
-  check(api().GetTensorElementTypeAndShapeDataReference(values_[i], &view.type, &sizes, &rank));
-  check(api().GetTensorMutableData(values_[i], &view.data));
-  view.sizes = {sizes, rank};
+  TensorView view = memory_of(values_[i]);
   view.device = device_of(values_[i]);
   return view;
 }

@@ -41,6 +41,7 @@ class Values {
   ~Values();
 
   // Makes value `i` a dense tensor over the view's memory, with no copy. Strides are ignored.
+  // A value that is such a tensor already is kept, which is several times faster.
   void set(size_t i, const TensorView& view);
   // Describes value `i`, which must be a tensor. The view lasts as long as the value.
   TensorView view(size_t i) const;
