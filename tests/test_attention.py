@@ -11,11 +11,6 @@ sdpa = F.scaled_dot_product_attention
 CLOSE = {"rtol": 1e-4, "atol": 2e-5}
 
 
-@pytest.fixture(autouse=True)
-def seeded():
-    torch.manual_seed(0)
-
-
 def heads(batch, count, length, width, dtype=torch.float32):
     return torch.randn(batch, length, count, width, dtype=dtype).transpose(1, 2)
 

@@ -6,6 +6,7 @@ import warnings
 
 import onnx
 import pytest
+import small_models
 import torch
 import torch.nn.functional as F
 from exported import FORMS, check_export, run, session_for
@@ -17,11 +18,6 @@ from ortbridge import contrib_ops, exporter
 from ortbridge.exporter import files
 
 every_form = pytest.mark.parametrize("ops", FORMS)
-
-
-@pytest.fixture(autouse=True)
-def _seeded():
-    torch.manual_seed(0)
 
 
 @pytest.fixture
@@ -296,3 +292,47 @@ def test_bad_arguments(path):
         ortbridge.export(lambda x: None, (x,), path)
     with pytest.raises(Exception, match="specialized"):
         ortbridge.export(net, (x,), path, dynamic_shapes=({1: "width"},))
+
+
+@pytest.mark.parametrize("size", ["n", Dim("n")])
+@pytest.mark.parametrize(
+    ("function", "condition"),
+    [
+        (lambda x: x * 2 if x.shape[0] > 4 else x * 3, "n > 4"),
+        (lambda x: F.pad(x, (0, 1)) if x.shape[0] % 4 else x + 1, r"Mod\(n, 4\)"),
+        (lambda x: x * 2 if x.shape[0] == 1 else x * 3, r"Ne\(n, 1\)"),
+    ],
+)
+def test_a_branch_on_a_dynamic_size_is_reported(path, size, function, condition):
+    with pytest.warns(UserWarning, match=f"right only where .*{condition}.*test_export.py"):
+        ortbridge.export(function, (torch.ones(8),), path, dynamic_shapes=({0: size},))
+
+
+@pytest.mark.parametrize("name", ["bert", "llama"])
+def test_a_transformer_has_no_branch_to_report(path, name):
+    model, tokens = small_models.build(name)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "ortbridge")
+        ortbridge.export(model.eval(), (tokens,), path, dynamic_shapes=({0: "b", 1: "n"},))
+
+
+def test_a_compiled_model_keeps_its_names_and_an_axis_may_count_from_the_end(path):
+    model, shapes = nn.Linear(4, 2), ({-2: "batch"},)
+    ortbridge.export(torch.compile(model), (torch.ones(3, 4),), path, dynamic_shapes=shapes)
+    assert [(i.name, i.shape) for i in session_for(path).get_inputs()] == [("input", ["batch", 4])]
+    assert shapes == ({-2: "batch"},)
+    with pytest.raises(ValueError, match="the axis 2 of a tensor of shape"):
+        ortbridge.export(model, (torch.ones(3, 4),), path, dynamic_shapes=({2: "batch"},))
+
+
+def test_a_failed_export_leaves_its_example_usable(path):
+    model, x = nn.Linear(4, 2), torch.ones(3, 4)
+    with pytest.raises(Exception, match="Constraints violated"):
+        ortbridge.export(model, (x,), path, dynamic_shapes=({1: "width"},))
+    ortbridge.export(model, (x,), path)
+    torch.testing.assert_close(ortbridge.Session(path)(x)[0], model(x))
+
+
+@pytest.mark.parametrize("layer", [nn.LSTM, nn.GRU])
+def test_recurrent_layers(layer):
+    check_export(layer(4, 6).eval(), torch.randn(3, 2, 4), ops="standard")

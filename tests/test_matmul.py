@@ -11,11 +11,6 @@ from torch import nn
 CLOSE = {"rtol": 1e-4, "atol": 1e-4}
 
 
-@pytest.fixture(autouse=True)
-def seeded():
-    torch.manual_seed(0)
-
-
 def slow(value):
     return pytest.param(value, marks=pytest.mark.slow)
 

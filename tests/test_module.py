@@ -329,3 +329,21 @@ def test_wrong_arguments_are_explained():
         ORTModule(nn.LazyLinear(2))
     with pytest.raises((TypeError, ValueError), match="strict"):
         ORTModule(Net(), stirct=True)
+
+
+def test_a_subclass_is_refused():
+    with pytest.raises(TypeError, match="Subclass the model"):
+        type("Scaled", (ORTModule,), {})
+
+
+def test_a_model_that_was_compiled_in_place_is_refused():
+    model = nn.Linear(2, 2)
+    model.compile(backend="eager")
+    with pytest.raises(TypeError, match="not a compiled one"):
+        ORTModule(model)
+
+
+def test_the_models_own_attribute_called_module_comes_first():
+    model = nn.Linear(2, 2)
+    model.module = "encoder"
+    assert ORTModule(model).module == "encoder"

@@ -1,8 +1,11 @@
+import subprocess
+import sys
 import warnings
 
 import onnx
 import pytest
 import torch
+import torch.nn.functional as F
 from agreement import check
 
 import ortbridge
@@ -93,3 +96,34 @@ def test_another_thread_count_warns():
     check(sine, torch.ones(2))
     with pytest.warns(UserWarning, match="threads=77 is ignored"):
         check(sine, torch.ones(2), threads=77)
+
+
+def layers(x, w):
+    hidden = F.layer_norm(F.linear(x, w, w[0]), [4]).softmax(-1)
+    hidden = F.scaled_dot_product_attention(hidden, hidden, hidden) @ w
+    return hidden.clone().add_(x).sin()
+
+
+@pytest.mark.parametrize("grad", [False, True])
+@pytest.mark.parametrize(
+    ("name", "piece"),
+    [
+        ("aten.linear", "aten.addmm"),
+        ("aten.matmul", "aten.mm"),
+        ("aten.layer_norm", "aten.native_layer_norm"),
+        ("aten.softmax.int", "aten._softmax"),
+        ("aten.scaled_dot_product_attention", "aten._scaled_dot_product_flash_attention_for_cpu"),
+        ("aten.add_", "aten.add"),
+    ],
+)
+def test_torch_ops_may_name_what_pytorch_rewrites(name, piece, grad):
+    arguments = torch.randn(2, 2, 3, 4), torch.randn(4, 4)
+    record = check(layers, *arguments, grad=grad, torch_ops=[name], rtol=1e-4, atol=1e-5)
+    left = [leftover.op for leftover in record.graphs[0].leftovers]
+    assert left.count(piece) == 1
+    assert "aten.sin" not in left
+
+
+def test_the_public_names_need_no_other_import():
+    script = "import ortbridge; [getattr(ortbridge, name) for name in dir(ortbridge)]"
+    subprocess.run([sys.executable, "-c", f"{script}; ortbridge.contrib_ops.register"], check=True)

@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from ortbridge import contrib_ops as contrib_ops
     from ortbridge.diagnosis.explanation import explain as explain
     from ortbridge.diagnosis.verification import verify as verify
     from ortbridge.engine import ops_library_path as ops_library_path
@@ -21,11 +22,17 @@ _HOMES = {
     "verify": "diagnosis.verification",
 }
 
-__all__ = sorted(_HOMES)
+__all__ = sorted([*_HOMES, "contrib_ops"])
 
 
 def __getattr__(name: str) -> Any:
+    if name == "contrib_ops":
+        return importlib.import_module("ortbridge.contrib_ops")
     if name not in _HOMES:
         raise AttributeError(f"module 'ortbridge' has no attribute {name!r}")
     value = globals()[name] = getattr(importlib.import_module(f"ortbridge.{_HOMES[name]}"), name)
     return value
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -10,6 +10,7 @@ from ortbridge import _core, engine, providers, torch_internals
 from ortbridge.capture import activations, saving
 from ortbridge.capture.decompositions import decompositions
 from ortbridge.capture.grouped_heads import share_repeated_heads
+from ortbridge.capture.left_whole import marking_composites
 from ortbridge.capture.substitutes import substitutes_in_place
 from ortbridge.compiler import GraphCompiler
 from ortbridge.options import Options
@@ -45,7 +46,10 @@ def backend(
         # Only our own kernels can write an input.
         keep_inference_input_mutations=dialect == "native" and not stays,
     )
-    with substitutes_in_place(lambda op: not stays and not parsed.leaves_to_torch(op)):
+    with (
+        substitutes_in_place(lambda op: not stays and not parsed.leaves_to_torch(op)),
+        marking_composites(parsed),
+    ):
         wrapped = compile_with_autograd(module, example_inputs)
     # For a small model, AOTAutograd's wrappers take longer than the work, even with nothing to do.
     call = stages.bare_call
@@ -85,7 +89,8 @@ class _Stages:
         if self._options.freeze:
             warnings.warn(
                 "ortbridge: freeze=True is ignored, because this call records gradients. "
-                "For inference, call the model under torch.no_grad().",
+                "For inference, call the model under torch.no_grad(). If you train it, drop "
+                "freeze=True: calls without gradients would keep the weights that they first saw.",
                 stacklevel=1,
             )
         compiler = GraphCompiler(module, "forward", self._options)

@@ -14,7 +14,7 @@ import torch
 
 from ortbridge.backend import backend
 from ortbridge.options import Options
-from ortbridge.torch_internals import Lapse, compile_watched, ignored_logger_methods
+from ortbridge.torch_internals import TORCH_FOLDER, Lapse, compile_watched, ignored_logger_methods
 
 # Modes, sizes of 1 and optional arguments each double the graphs that an ordinary script needs.
 GRAPHS_PER_MODULE = 64
@@ -33,8 +33,7 @@ _PYTHON_ONLY = re.compile(
     r"generic_jump|Data-dependent branch|Tensor\.(item|tolist)|builtin operator `print`"
     r"|_dynamo\.graph_break|DDPOptimizer"
 )
-_TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
-_FSDP_FOLDER = os.path.join(_TORCH_FOLDER, "distributed", "fsdp")
+_FSDP_FOLDER = os.path.join(TORCH_FOLDER, "distributed", "fsdp")
 
 _serial = itertools.count()
 # Dynamo remembers the functions that it gave up on, and does not show them to the next module.
@@ -131,7 +130,7 @@ def _loss_in(lapse: Lapse) -> Lapse | None:
 
 
 def _is_torchs(frame: traceback.FrameSummary) -> bool:
-    return frame.filename.startswith(_TORCH_FOLDER)
+    return frame.filename.startswith(TORCH_FOLDER)
 
 
 def _describe(lapse: Lapse) -> str:

@@ -9,22 +9,12 @@ from typing import Any
 
 import torch
 
-from ortbridge import _core, observers, providers, stitching, torch_internals
+from ortbridge import _core, engine, observers, providers, stitching, torch_internals
 from ortbridge.capture import seeds
 from ortbridge.capture.crossing import Crossing, location_of, name_of
+from ortbridge.capture.left_whole import is_asked_of_pytorch
 from ortbridge.options import Options
 from ortbridge.torch_internals import BoxedCall
-
-# These change results, and not only in the last digit.
-_UNSOUND_OPTIMIZERS = [
-    "Pad_Fusion",
-    "DivMulFusion",
-    "MatMulScaleFusion",
-    "LayerNormFusion",
-    "LayerNormFusionL1",
-    "LayerNormFusionL2",
-]
-
 
 # A graph of this size takes minutes to trace, and some passes grow faster than it does.
 MOST_NODES = 100_000
@@ -108,7 +98,7 @@ class GraphCompiler:
     def _refuse(self, node: torch.fx.Node) -> str:
         if self._refusal:
             return f"stays in PyTorch because {self._refusal}"
-        if self._options.torch_ops and self._options.leaves_to_torch(node.target):
+        if is_asked_of_pytorch(node, self._options):
             return "is listed in torch_ops"
         return ""
 
@@ -117,7 +107,7 @@ class GraphCompiler:
         for refusal in plan.refusals:
             node = crossing.nodes[refusal.node]
             leftovers.append(observers.Leftover(name_of(node), refusal.reason, location_of(node)))
-            if not self._options.leaves_to_torch(node.target):
+            if not is_asked_of_pytorch(node, self._options):
                 unasked.append(leftovers[-1])
         if not unasked:
             return leftovers
@@ -150,7 +140,7 @@ class GraphCompiler:
         settings.config = dict(self._options.session_options)
         settings.profile_prefix = max((o.profile_prefix for o in self._observers), default="")
         settings.optimizer_level = providers.optimizer_level(self._providers)
-        settings.disabled_optimizers = _UNSOUND_OPTIMIZERS
+        settings.disabled_optimizers = engine.UNSOUND_OPTIMIZERS + engine.IMPRECISE_OPTIMIZERS
         cuda_device = self._device.index or 0 if self._device.type == "cuda" else None
         program = _core.Program(executable, settings, cuda_device, self._kind != "backward")
         self._partitions.append(

@@ -15,6 +15,15 @@ import torch
 from ortbridge import _core, collectives, torch_internals
 
 OLDEST_ONNXRUNTIME = (1, 24)
+# These give other values than the graph that they rewrite.
+UNSOUND_OPTIMIZERS = ["Pad_Fusion", "DivMulFusion"]
+# These lose digits that eager keeps. A model from elsewhere was made for them, and keeps them.
+IMPRECISE_OPTIMIZERS = [
+    "MatMulScaleFusion",
+    "LayerNormFusion",
+    "LayerNormFusionL1",
+    "LayerNormFusionL2",
+]
 
 _pool_size = 0
 

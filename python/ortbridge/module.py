@@ -13,7 +13,7 @@ from torch import nn
 
 from ortbridge.compiled_forward import CompiledForward
 from ortbridge.options import Options
-from ortbridge.torch_internals import is_compiled_module
+from ortbridge.torch_internals import has_been_compiled
 
 
 class ORTModule(nn.Module):
@@ -24,6 +24,13 @@ class ORTModule(nn.Module):
     """
 
     _ortbridge: "_State"
+
+    def __init_subclass__(cls, **more: Any) -> None:
+        if ORTModule in cls.__bases__ and "_ortbridge" not in vars(cls):
+            raise TypeError(
+                "ortbridge: ORTModule cannot be subclassed. Subclass the model, and wrap that."
+            )
+        super().__init_subclass__(**more)
 
     def __new__(cls, /, *args: Any, **kwargs: Any) -> Any:
         if cls is not ORTModule:
@@ -40,8 +47,8 @@ class ORTModule(nn.Module):
 
     @property
     def module(self) -> nn.Module:
-        # A child of that name comes first, since the model's own methods will look for it.
-        return self._modules.get("module", self._ortbridge.module)  # type: ignore[return-value]
+        # The model's own attribute of that name comes first, since its methods will look for it.
+        return self._modules.get("module", vars(self).get("module", self._ortbridge.module))
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         return _rebuild, (self._ortbridge.module, self._ortbridge.options)
@@ -59,7 +66,7 @@ def _original(module: object) -> nn.Module:
             f"ortbridge: ORTModule takes a torch.nn.Module, not {type(module).__name__}. "
             'For a function, use torch.compile(function, backend="ortbridge").'
         )
-    if isinstance(module, torch.jit.ScriptModule) or is_compiled_module(module):
+    if isinstance(module, torch.jit.ScriptModule) or has_been_compiled(module):
         raise TypeError("ortbridge: ORTModule takes the plain module, not a compiled one.")
     if isinstance(module, nn.modules.lazy.LazyModuleMixin) and module.has_uninitialized_params():
         raise TypeError("ortbridge: call a lazy module once, to fix its sizes, before wrapping it.")

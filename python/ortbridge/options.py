@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -94,15 +95,21 @@ def _operators(name: str, value: object) -> tuple[str, ...]:
         raise TypeError(_wrong(name, 'a list, such as ["aten.topk"]', value))
     names = tuple(str(op).replace("::", ".").removeprefix("torch.ops.") for op in value)
     for op in names:
-        found: object = torch.ops
-        for part in op.split("."):
-            found = getattr(found, part, None)
-        if "." not in op or not callable(found):
+        if "." not in op or not callable(operator_named(op)):
             raise ValueError(
                 f"ortbridge: {name} names {op!r}, which is no operator of PyTorch's. "
                 f'Write it as in "aten.topk" or "aten.add.Tensor".'
             )
-    return names
+    # A traced graph has the out-of-place form of each operator.
+    pure = (re.sub(r"^(aten\.\w*[^_])_(?=\.|$)", r"\1", op) for op in names)
+    return tuple(dict.fromkeys([*names, *(op for op in pure if callable(operator_named(op)))]))
+
+
+def operator_named(name: str) -> Any:
+    found: object = torch.ops
+    for part in name.split("."):
+        found = getattr(found, part, None)
+    return found
 
 
 def _folder(name: str, value: object) -> Path:

@@ -26,8 +26,6 @@ def available() -> list[str]:
 
 def checked(requested: Requested) -> list[Provider]:
     """The `providers` option as pairs of a name and its options. Each must be present."""
-    if isinstance(requested, str | Mapping):
-        raise TypeError(f"ortbridge: providers must be a list, such as [{requested!r}].")
     result = []
     for entry in requested or ():
         match entry:

@@ -10,9 +10,6 @@ import torch
 from ortbridge import _core, engine, providers
 from ortbridge.options import Options
 
-# These change values, and not only in the last digit.
-_UNSOUND_OPTIMIZERS = ["Pad_Fusion", "DivMulFusion"]
-
 
 @dataclass(frozen=True)
 class Port:
@@ -44,6 +41,11 @@ class Session(_core.TensorSession):
     def __init__(self, path_or_bytes: str | os.PathLike[str] | bytes, **options: Any) -> None:
         source = _source_of(path_or_bytes)
         parsed = Options.parse(options)
+        if idle := [name for name in ("torch_ops", "dump_dir") if options.get(name)]:
+            raise ValueError(
+                f"ortbridge: a Session compiles nothing, so {idle[0]} does not apply. "
+                "Its options are providers, threads and session_options."
+            )
         engine.start(parsed.threads)
         on_cuda = _CudaModels(source, parsed)
         model = on_cuda.requested() or _load(source, parsed, torch.device("cpu"))
@@ -114,7 +116,7 @@ def _load(source: str | bytes, options: Options, device: torch.device) -> _core.
     settings = _core.SessionSettings()
     settings.providers = providers.choose(options.providers, device)
     settings.config = dict(options.session_options)
-    settings.disabled_optimizers = _UNSOUND_OPTIMIZERS
+    settings.disabled_optimizers = engine.UNSOUND_OPTIMIZERS
     try:
         return _core.Model(source, settings)
     except RuntimeError as error:

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import inspect
+import os
 import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -12,6 +13,8 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode  # noqa: F401
+
+TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
 
 # The two exporters behind torch.onnx.export. The default one needs onnxscript, which is optional,
 # so these import when they are called.
@@ -297,20 +300,44 @@ def boxed_forward(root: torch.nn.Module, graph: torch.fx.Graph) -> Callable[[lis
     return call
 
 
-@contextlib.contextmanager
-def composite_overridden(op: Any, function: Callable[..., Any]) -> Iterator[None]:
+def is_composite(op: Any) -> bool:
+    """Whether the dispatcher takes `op` apart into other operators."""
+    if not is_aten_like(op) or not torch._C._dispatch_has_kernel(op.name()):
+        return False
+    return op.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd)
+
+
+def composite_overridden(
+    op: Any, function: Callable[..., Any]
+) -> contextlib.AbstractContextManager[None]:
     """Has the Python dispatcher, which only tracing uses, try `function` for a composite `op`."""
+
+    def kernel(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        result = function(*args, **kwargs)
+        return original(*args, **kwargs) if result is NotImplemented else result
+
+    return _composite_through(op, kernel)
+
+
+def composite_surrounded(
+    op: Any, context: Callable[[], contextlib.AbstractContextManager[Any]]
+) -> contextlib.AbstractContextManager[None]:
+    """Has the Python dispatcher take a composite `op` apart inside `context`."""
+
+    def kernel(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        with context():
+            return original(*args, **kwargs)
+
+    return _composite_through(op, kernel)
+
+
+@contextlib.contextmanager
+def _composite_through(op: Any, kernel: Callable[..., Any]) -> Iterator[None]:
     composite = torch._C.DispatchKey.CompositeImplicitAutograd
     before = dict(op.py_kernels)
 
     def kernel_for(key: Any) -> Callable[..., Any]:
-        original = before.get(key) or functools.partial(op._op_dk, composite)
-
-        def kernel(*args: Any, **kwargs: Any) -> Any:
-            result = function(*args, **kwargs)
-            return original(*args, **kwargs) if result is NotImplemented else result
-
-        return kernel
+        return functools.partial(kernel, before.get(key) or functools.partial(op._op_dk, composite))
 
     keys = {composite} | (before.keys() & {torch._C.DispatchKey.Autograd})
     op.py_kernels.update({key: kernel_for(key) for key in keys})
@@ -485,6 +512,20 @@ def sizes_of_one_stay_dynamic() -> contextlib.AbstractContextManager[Any]:
     from torch.fx.experimental import _config
 
     return _config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
+
+
+def conditions_on_sizes(program: Any) -> list[tuple[Any, traceback.FrameSummary]]:
+    """What tracing assumed of the dynamic sizes, as SymPy expressions, each with its line."""
+    values = [node.meta.get("val") for node in program.graph.find_nodes(op="placeholder")]
+    mode = torch._guards.detect_fake_mode(values)
+    guards = mode.shape_env.guards if mode is not None and mode.shape_env is not None else []
+    places = ((guard.expr, guard.sloc.framework_loc) for guard in guards)
+    return [(e, place) for e, place in places if isinstance(place, traceback.FrameSummary)]
+
+
+def uncompiled(model: Any) -> Any:
+    """The module inside a compiled one."""
+    return model._orig_mod if is_compiled_module(model) else model
 
 
 def trace_functional(

@@ -150,3 +150,29 @@ def test_mixed_precision_is_refereed_by_float64():
             )
     assert len(report.differences) > 1
     assert all("and float64" in difference.description for difference in report.differences)
+
+
+class Averaging(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("average", torch.zeros(4))
+        self.last, self.calls = None, 0
+
+    def forward(self, x):
+        self.average = 0.9 * self.average + 0.1 * x.mean(0)
+        self.last = x if self.last is None else self.last + x
+        self.calls += 1
+        return (x - self.average - self.last).tanh() * self.calls
+
+
+@pytest.mark.parametrize("tool", ["verify", "explain"])
+def test_state_that_a_call_rebinds_is_put_back(tool):
+    model = Averaging()
+    average = model.average
+    assert getattr(ortbridge, tool)(model, torch.randn(3, 4))
+    assert model.average is average
+    assert (model.last, model.calls) == (None, 0)
+
+
+def test_does_not_claim_to_agree_where_nothing_was_compiled():
+    assert str(ortbridge.verify(nn.LSTM(2, 2), torch.ones(3, 2))).startswith("PyTorch ran all")

@@ -18,7 +18,7 @@ _LOWERED = frozenset(_core.lowered_operators())
 _ITEM = torch.ops.aten._local_scalar_dense.default
 _COPY_INTO = torch.ops.aten.copy_.default
 _FRAME = re.compile(r'File "(.*)", line (\d+), in (.*)')
-_LIBRARIES = (os.path.dirname(torch.__file__) + os.sep, os.path.dirname(__file__) + os.sep, "<eval")
+_LIBRARIES = (torch_internals.TORCH_FOLDER, os.path.dirname(__file__) + os.sep, "<eval")
 
 
 def has_lowering(op: object) -> bool:

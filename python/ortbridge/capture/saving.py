@@ -8,6 +8,7 @@ from torch.utils.checkpoint import CheckpointPolicy
 from ortbridge import torch_internals
 from ortbridge.capture import loss, seeds
 from ortbridge.capture.crossing import has_lowering
+from ortbridge.capture.left_whole import is_asked_of_pytorch
 from ortbridge.options import Options
 
 
@@ -41,7 +42,7 @@ def takes_any_strides(backward: torch.fx.GraphModule, options: Options) -> bool:
     return not any(
         "as_strided" in str(node.target)
         or not has_lowering(node.target)
-        or options.leaves_to_torch(node.target)
+        or is_asked_of_pytorch(node, options)
         for node in backward.graph.nodes
         if torch_internals.is_operator(node.target) and not torch_internals.is_symbolic(node)
     )

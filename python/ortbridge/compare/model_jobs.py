@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from ortbridge import workload
+from ortbridge import model_state, workload
 from ortbridge.compare.settings import Settings
 from ortbridge.messages import UsageError, one_line
 from ortbridge.outputs import differentiable, named_tensors
@@ -24,14 +24,12 @@ def on_gpu(built: workload.Workload) -> bool:
 
 def state_keeper(built: workload.Workload) -> Callable[[], None]:
     """Returns what undoes a call's writes to the inputs and buffers, and seeds the next call."""
-    buffers = built.model.buffers() if isinstance(built.model, torch.nn.Module) else ()
-    saved = [(tensor, tensor.detach().clone()) for tensor in (*built.inputs(), *buffers)]
+    module = built.model if isinstance(built.model, torch.nn.Module) else None
+    put_back = model_state.snapshot(module, built.inputs())
 
     def restore() -> None:
         torch.manual_seed(0)
-        for tensor, value in saved:
-            if not torch.equal(tensor, value):
-                tensor.data.copy_(value)
+        put_back()
 
     restore()
     return restore

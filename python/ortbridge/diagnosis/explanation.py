@@ -8,18 +8,15 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
-import torch
-
 from ortbridge.capture.crossing import name_of
 from ortbridge.diagnosis.timing import OperatorTime, operator_times
 from ortbridge.diagnosis.trial import Trial, compiled_afresh
 from ortbridge.observers import CompiledGraph, CompiledPartition, Leftover, observe
-from ortbridge.torch_internals import Lapse, is_operator, watch_dynamo
+from ortbridge.torch_internals import TORCH_FOLDER, Lapse, is_operator, watch_dynamo
 
 _TIMED_CALLS = 3
 # A space at which a line is not broken.
 _GLUE = "\N{NO-BREAK SPACE}"
-_TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
 _NOT_STEPS = ("input", "constant", "output", "")
 
 
@@ -166,7 +163,7 @@ def _gist(reason: str) -> str:
 
 
 def _interruption(lapse: Lapse) -> Interruption:
-    frames = [f for f in lapse.stack if not f.filename.startswith(_TORCH_FOLDER)] or lapse.stack
+    frames = [f for f in lapse.stack if not f.filename.startswith(TORCH_FOLDER)] or lapse.stack
     places = [(frame.filename, frame.lineno, frame.name) for frame in frames[-1:]]
     if (code := lapse.skipped) is not None:
         places.insert(0, (code.co_filename, code.co_firstlineno, code.co_name))

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from ortbridge import model_state
 from ortbridge.backend import backend
 from ortbridge.compiler import FallbackWarning
 from ortbridge.module import ORTModule
@@ -106,8 +107,7 @@ class Trial:
         self.arguments = args, kwargs
         self.gradients = True
         self.drew_random_numbers = False
-        module = module_of(model)
-        self._buffers = dict(module.named_buffers()) if module is not None else {}
+        module = self._module = module_of(model)
         weights = module.named_parameters() if module is not None else ()
         # Holding each tensor keeps its id from being used again.
         self._names: dict[int, tuple[str, torch.Tensor]] = {
@@ -130,9 +130,8 @@ class Trial:
         }
         with self._restoring(), mode or contextlib.nullcontext():
             result = function(*args, **kwargs)
-            state = {
-                n: t for n, t in (inputs | self._buffers).items() if not isinstance(t, nn.Parameter)
-            }
+            buffers = dict(self._module.named_buffers()) if self._module is not None else {}
+            state = {n: t for n, t in (inputs | buffers).items() if not isinstance(t, nn.Parameter)}
             answer = named_tensors(result) | {f"{n} after the call": t for n, t in state.items()}
             answer = {name: tensor.detach().clone() for name, tensor in answer.items()}
             if self.gradients and torch.is_grad_enabled() and (outputs := differentiable(result)):
@@ -152,7 +151,7 @@ class Trial:
 
     @contextlib.contextmanager
     def _restoring(self) -> Iterator[None]:
-        saved = [(buffer, buffer.detach().clone()) for buffer in self._buffers.values()]
+        restore = model_state.snapshot(self._module)
         devices = list(range(torch.cuda.device_count())) if torch.cuda.is_initialized() else []
 
         def generators() -> torch.Tensor:
@@ -167,6 +166,4 @@ class Trial:
                 # It holds casts of the weights, whose history the backward pass has used up.
                 torch.clear_autocast_cache()
                 self.drew_random_numbers = not torch.equal(before, generators())
-                for buffer, value in saved:
-                    if not torch.equal(buffer, value):
-                        buffer.data.copy_(value)
+                restore()

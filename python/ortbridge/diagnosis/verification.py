@@ -29,13 +29,14 @@ class Verification:
     location: str | None = None
     explanation: str | None = None
     script: Path | None = None
+    _headline: str = "ortbridge agrees with eager"
 
     def __bool__(self) -> bool:
         return self.ok
 
     def __repr__(self) -> str:
         counts = f"outputs: {self.outputs}, gradients: {self.gradients}"
-        lines = [f"ortbridge {'agrees with' if self.ok else 'differs from'} eager ({counts})."]
+        lines = [f"{self._headline if self.ok else 'ortbridge differs from eager'} ({counts})."]
         lines += [f"  {difference}" for difference in self.differences[:_DIFFERENCES_SHOWN]]
         if (more := len(self.differences) - _DIFFERENCES_SHOWN) > 0:
             lines.append(f"  and {more} more")
@@ -80,6 +81,8 @@ def verify(
     notes = []
     with contextlib.ExitStack() as stack:
         referee = Referee(trial)
+        if not any(name.startswith("output") for name in referee.expected):
+            notes.append("The model returns no tensor, so its result was not compared.")
         if referee.random and module_of(model) is not None:
             stack.enter_context(_without_dropout(model))
             referee = Referee(trial)
@@ -94,8 +97,10 @@ def verify(
             notes.append("No graph reached ortbridge. `explain` says why.")
         culprit = locate(trial, options, referee.random) if differences else None
 
+    headline = Verification._headline if observer.graphs else "PyTorch ran all of the model"
     if differences and culprit is None and referee.random:
         differences = []
+        headline += " up to the first random number"
         notes.append("The model draws random numbers: only what comes before them was compared.")
     elif differences and culprit is None:
         notes.append("Each graph agrees on its own. Does the model keep state between calls?")
@@ -106,6 +111,7 @@ def verify(
         gradients=sum(name.startswith(GRADIENT) for name in names),
         differences=differences,
         notes=notes,
+        _headline=headline,
     )
     if culprit is not None:
         report.operator, report.location = culprit.operator, culprit.location

@@ -1,7 +1,7 @@
 """What the outputs and the dynamic dimensions are called in an exported file."""
 
 import inspect
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -56,23 +56,49 @@ def of_dimensions(
     model: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], shapes: Any
 ) -> dict[tuple[int, int], str]:
     """The names that `shapes` gives, by the `id` of an example tensor and an axis."""
-    given = inspect.signature(model.forward).bind(*args, **kwargs).arguments
     found: dict[tuple[int, int], str] = {}
+    for tensor, axes in _axes_of_tensors(model, args, kwargs, shapes):
+        for axis, size in axes.items() if isinstance(axes, Mapping) else enumerate(axes):
+            found[id(tensor), axis] = _name_of(size)
+    return found
 
-    def visit(value: Any, part: Any) -> None:
+
+def with_axes_from_the_start(
+    model: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], shapes: Any
+) -> Any:
+    """A copy of `shapes` with no negative axis, which torch.export would ignore."""
+    if not isinstance(shapes, dict | list | tuple):
+        return shapes
+    shapes = pytree.tree_map(lambda size: size, shapes)
+    for tensor, axes in _axes_of_tensors(model, args, kwargs, shapes):
+        for axis in list(axes) if isinstance(axes, dict) else ():
+            if isinstance(axis, int) and not -tensor.ndim <= axis < tensor.ndim:
+                raise ValueError(
+                    f"ortbridge: dynamic_shapes names the axis {axis} "
+                    f"of a tensor of shape {list(tensor.shape)}."
+                )
+            if isinstance(axis, int) and axis < 0:
+                axes[axis + tensor.ndim] = axes.pop(axis)
+    return shapes
+
+
+def _axes_of_tensors(
+    model: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], shapes: Any
+) -> Iterator[tuple[torch.Tensor, Any]]:
+    """Each example tensor, with the part of `shapes` that describes it."""
+
+    def visit(value: Any, part: Any) -> Iterator[tuple[torch.Tensor, Any]]:
         if not isinstance(part, Mapping | list | tuple):
             return
         if isinstance(value, torch.Tensor):
-            for axis, size in part.items() if isinstance(part, Mapping) else enumerate(part):
-                found[id(value), axis % max(value.ndim, 1)] = _name_of(size)
+            yield value, part
         elif isinstance(value, Mapping) and isinstance(part, Mapping):
             for key in value.keys() & part.keys():
-                visit(value[key], part[key])
+                yield from visit(value[key], part[key])
         elif isinstance(value, Mapping | list | tuple) and not isinstance(part, Mapping):
             items = value.values() if isinstance(value, Mapping) else value
             for item, inner in zip(items, part, strict=False):
-                visit(item, inner)
+                yield from visit(item, inner)
 
-    visit(given, shapes)
-    visit(kwargs, shapes if isinstance(shapes, Mapping) else None)
-    return found
+    yield from visit(inspect.signature(model.forward).bind(*args, **kwargs).arguments, shapes)
+    yield from visit(kwargs, shapes if isinstance(shapes, Mapping) else None)

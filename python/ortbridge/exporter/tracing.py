@@ -14,6 +14,7 @@ from ortbridge import _core, torch_internals
 from ortbridge.capture.decompositions import decompositions
 from ortbridge.capture.substitutes import substitutes_in_place
 from ortbridge.exporter import names
+from ortbridge.exporter.size_conditions import warn_of_branches
 from ortbridge.options import Options
 from ortbridge.torch_internals import pytree
 
@@ -49,7 +50,9 @@ class _Function(torch.nn.Module):
 def trace(
     model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], shapes: Any, dialect: _core.Dialect
 ) -> Traced:
-    with torch.no_grad(), torch_internals.sizes_of_one_stay_dynamic():
+    # With oneDNN on, an LSTM becomes an operator of that library's.
+    no_onednn = torch.backends.mkldnn.flags(enabled=False, allow_tf32=None, fp32_precision=None)
+    with torch.no_grad(), no_onednn, torch_internals.sizes_of_one_stay_dynamic():
         if isinstance(model, torch.export.ExportedProgram):
             if shapes is not None:
                 raise ValueError("ortbridge: give dynamic_shapes to torch.export.export instead.")
@@ -57,10 +60,11 @@ def trace(
         else:
             program, given = _captured(model, args, kwargs, shapes)
         placeholders = program.graph.find_nodes(op="placeholder")
+        specs = zip(placeholders, program.graph_signature.input_specs, strict=True)
+        size_names = _size_names([n for n, s in specs if s.kind == InputKind.USER_INPUT], given)
+        warn_of_branches(program, size_names)
         traced = _retraced(program, dialect)
-    specs = program.graph_signature.input_specs
-    inputs = [n for n, s in zip(placeholders, specs, strict=True) if s.kind == InputKind.USER_INPUT]
-    traced.size_names = _size_names(inputs, given)
+    traced.size_names = size_names
     return traced
 
 
@@ -70,6 +74,7 @@ def _captured(
     """Also gives, for each input, the names that `shapes` has for its axes."""
     if not callable(model):
         raise TypeError(f"ortbridge: export takes a module, not a {type(model).__name__}.")
+    model = torch_internals.uncompiled(model)
     module = model if isinstance(model, torch.nn.Module) else _Function(model)
     seen: set[int] = set()
 
@@ -79,11 +84,13 @@ def _captured(
             tensor.is_contiguous() and id(tensor) not in seen
         )
         seen.add(id(tensor))
-        return tensor if usable else tensor.clone(memory_format=torch.contiguous_format)
+        # An export that fails leaves its marks on the tensors that it was given.
+        return tensor.detach() if usable else tensor.clone(memory_format=torch.contiguous_format)
 
     if isinstance(shapes, torch.export.ShapesCollection | torch.export.AdditionalInputs):
         shapes = shapes.dynamic_shapes(module, args, kwargs)
     args, kwargs = pytree.tree_map_only(torch.Tensor, separate, (args, kwargs))
+    shapes = names.with_axes_from_the_start(module, args, kwargs, shapes)
     try:
         program = torch.export.export(
             module, args, kwargs, dynamic_shapes=names.without_names(shapes), strict=False
