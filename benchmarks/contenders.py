@@ -52,7 +52,10 @@ def inference(model: torch.nn.Module, x: torch.Tensor, peers: Collection[str]) -
     calls: dict[str, Call] = {}
     for name in (*peers, "frozen", "live"):
         if name == "onnxruntime":
-            calls[name] = _exported(model, x)
+            try:
+                calls[name] = _exported(model, x)
+            except torch.onnx.OnnxExporterError:
+                continue  # As for T5. The table shows the gap.
         else:
             run = compiled(model, name, freeze=name != "live")
             calls[name] = torch.no_grad()(functools.partial(run, x))

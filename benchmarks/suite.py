@@ -39,21 +39,24 @@ def speedup(times: Times) -> float:
     return best_peer / times.get("frozen", times.get("ortbridge", 0))
 
 
-def print_row(name: str, times: Times) -> None:
+def print_row(name: str, times: Times, columns: list[str]) -> None:
     ours = times.get("frozen", times.get("ortbridge", 0))
-    cells = [f"{value:.1f}" for value in times.values()]
+    cells = [f"{times[column]:.1f}" if column in times else "fails" for column in columns]
     print(f"| {name} | {' | '.join(cells)} | {speedup(times):.2f}x | {times['roof'] / ours:.0%} |")
 
 
 def run(names: list[str], train: bool, peers: list[str], rounds: int) -> dict[str, Times]:
     print("\nTraining step" if train else "\nInference", "in ms\n", flush=True)
     results: dict[str, Times] = {}
+    if train:
+        columns = [*(peer for peer in peers if peer != "onnxruntime"), "ortbridge", "roof"]
+    else:
+        columns = [*peers, "frozen", "live", "roof"]
+    print(f"| model | {' | '.join(columns)} | over best peer | share of roof |")
+    print("|---" * (len(columns) + 3) + "|")
     for name in names:
-        times = results[name] = measure(name, train, peers, rounds)
-        if len(results) == 1:
-            print(f"| model | {' | '.join(times)} | over best peer | share of roof |")
-            print("|---" * (len(times) + 3) + "|")
-        print_row(name, times)
+        results[name] = measure(name, train, peers, rounds)
+        print_row(name, results[name], columns)
     mean = statistics.geometric_mean(map(speedup, results.values()))
     print(f"\nGeometric mean: {mean:.2f}x the best peer", flush=True)
     return results
