@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "lowering/definition.h"
+#include "lowering/indexing.h"
 #include "lowering/slicing.h"
 
 namespace ortbridge {
@@ -121,9 +122,18 @@ Values constant_pad(Builder& b, const Call& call) {
 const Lowering kConstantPad({"aten.constant_pad_nd"}, constant_pad);
 
 Values flip(Builder& b, const Call& call) {
-  const Value x = call.tensor(call.name_at(0));
+  Value x = call.tensor(call.name_at(0));
   const Integers axes = call.integers("dims");
   if (x.rank() == 0 || axes.empty()) return {x};
+  if (b.dialect() == Dialect::native) {
+    // ONNX Runtime's Slice walks backwards one element at a time, on one thread.
+    for (const int64_t given : axes) {
+      const int axis = normal_axis(given, x.rank());
+      const Size last = x.size(axis) - 1;
+      if (last != 0) x = gather_slices(b, x, axis, {last - b.iota(x.size(axis))});
+    }
+    return {x};
+  }
   const Value back = b.integers(Integers(axes.size(), -1));
   const Value beyond = b.integers(Integers(axes.size(), std::numeric_limits<int64_t>::min()));
   return {b.onnx("Slice", {x, back, beyond, b.integers(axes), back}, x.type())};

@@ -1,5 +1,7 @@
 #include "kernels/indexing/addressing.h"
 
+#include <atomic>
+
 #include "kernels/walk.h"
 
 namespace ortbridge::kernels {
@@ -59,12 +61,32 @@ void add_offsets(const Axis axis, const Index* indices, int64_t step, int64_t co
   }
 }
 
+// Whether a dense int64 index lies in [0, size) throughout.
+bool is_in_range(Context& context, const Tensor& index, int64_t size) {
+  std::atomic<bool> inside = true;
+  context.parallel_ranges(index.numel(), 1, [&](int64_t begin, int64_t end, int) {
+    // Groups of fixed size are what the compiler vectorizes at -O2.
+    constexpr int64_t kGroup = 16;
+    const auto* indices = index.as<uint64_t>();
+    const uint64_t last = size - 1;
+    uint64_t signs = 0;
+    for (; begin + kGroup <= end; begin += kGroup) {
+      for (int64_t i = 0; i < kGroup; ++i)
+        signs |= indices[begin + i] | (last - indices[begin + i]);
+    }
+    for (; begin < end; ++begin) signs |= indices[begin] | (last - indices[begin]);
+    if (signs >> 63 != 0) inside = false;
+  });
+  return inside;
+}
+
 }  // namespace
 
-Addressing::Addressing(Indexing indexing, const Attributes& attributes)
+Addressing::Addressing(Indexing indexing, const Attributes& attributes, bool in_place)
     : indexing_(indexing),
       axis_(attributes.integer("axis").value_or(0)),
-      wrap_(attributes.integer("wrap").value_or(0)) {}
+      wrap_(attributes.integer("wrap").value_or(0)),
+      in_place_(in_place) {}
 
 Selection Addressing::select(Context& context, const Tensor& tensor, int first,
                              std::optional<int64_t> skipped) const {
@@ -78,9 +100,15 @@ Selection Addressing::select(Context& context, const Tensor& tensor, int first,
   const Dims shape = common_shape(context, first);
   const Dims varying = varying_part(context, first, shape);
   const int64_t total = varying.product();
-  auto* offsets = context.scratch<int64_t>(total);
+  // A lone index that needs no change serves as the table of offsets.
+  const Tensor& lone = context.input(first);
+  const bool is_table = count == 1 && !skipped && !in_place_ && lone.dtype == DType::int64 &&
+                        lone.shape == varying && lone.is_dense() &&
+                        is_in_range(context, lone, tensor.shape[axis]);
+  const int64_t unit = is_table ? tensor.strides[axis] : 1;
+  auto* offsets = is_table ? lone.as<int64_t>() : context.scratch<int64_t>(total);
 
-  for (int k = 0; k < count; ++k) {
+  for (int k = 0; k < count && !is_table; ++k) {
     const Tensor index = context.input(first + k).broadcast_to(shape);
     const bool narrow = index.dtype == DType::int32;
     require(narrow || index.dtype == DType::int64, "an index must be int32 or int64, not ",
@@ -105,9 +133,9 @@ Selection Addressing::select(Context& context, const Tensor& tensor, int first,
     require(fits || total == 0, "an index of shape ", shape, " does not fit shape ", tensor.shape);
     Dims strides = fits ? tensor.strides : table_strides;
     if (fits) strides[axis] = 0;
-    return {shape, strides, offsets, table_strides};
+    return {shape, strides, offsets, table_strides, unit};
   }
-  Selection selection{.offsets = offsets};
+  Selection selection{.offsets = offsets, .unit = unit};
   const auto add = [&](int64_t size, int64_t stride, int64_t offset_stride) {
     selection.shape.push_back(size);
     selection.strides.push_back(stride);

@@ -9,7 +9,7 @@
 
 namespace ortbridge::kernels {
 
-// The selected element at position p lies at p . strides + offsets[p . offset_strides].
+// The selected element at position p lies at p . strides + offsets[p . offset_strides] * unit.
 struct Selection {
   static constexpr int64_t kSkipped = -1;
 
@@ -17,6 +17,7 @@ struct Selection {
   Dims strides;  // 0 along the dimensions where only the index moves.
   const int64_t* offsets;
   Dims offset_strides;
+  int64_t unit = 1;
 };
 
 enum class Indexing { slices, elements };
@@ -24,7 +25,8 @@ enum class Indexing { slices, elements };
 // Reads the attributes `axis`, and `wrap`, with which a negative index counts from the end.
 class Addressing {
  public:
-  Addressing(Indexing indexing, const Attributes& attributes);
+  // With `in_place` the kernel writes an input, which may share memory with an index.
+  Addressing(Indexing indexing, const Attributes& attributes, bool in_place = false);
 
   // The index tensors are the inputs from `first` on. Throws if an index is out of range, unless it
   // is `skipped`.
@@ -35,6 +37,7 @@ class Addressing {
   Indexing indexing_;
   int64_t axis_;
   bool wrap_;
+  bool in_place_;
 };
 
 // Calls visit(T{}) with an unsigned type as wide as `dtype`.

@@ -8,12 +8,16 @@ namespace ortbridge::kernels {
 namespace {
 
 template <class T>
-void gather_run(const T* from, const int64_t* offsets, Walk::Offsets steps, int64_t length, T* to) {
+void gather_run(const T* from, const int64_t* offsets, int64_t unit, Walk::Offsets steps,
+                int64_t length, T* to) {
   if (steps[0] == 1 && steps[1] == 0) {
-    std::memcpy(to, from + *offsets, length * sizeof(T));
-    return;
+    std::memcpy(to, from + *offsets * unit, length * sizeof(T));
+  } else if (steps[0] == 0 && steps[1] == 1 && unit == 1) {
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < length; ++i) to[i] = from[offsets[i]];
+  } else {
+    for (int64_t i = 0; i < length; ++i) to[i] = from[i * steps[0] + offsets[i * steps[1]] * unit];
   }
-  for (int64_t i = 0; i < length; ++i) to[i] = from[i * steps[0] + offsets[i * steps[1]]];
 }
 
 void gather(Context& context, const Tensor& x, const Selection& selection) {
@@ -22,8 +26,8 @@ void gather(Context& context, const Tensor& x, const Selection& selection) {
   context.parallel_ranges(walk.count(), 1, [&](int64_t begin, int64_t end, int) {
     with_bits_of(x.dtype, [&]<class T>(T) {
       walk.runs(begin, end, [&](Walk::Offsets at, int64_t position, int64_t length) {
-        gather_run(x.as<T>() + at[0], selection.offsets + at[1], walk.steps(), length,
-                   y.as<T>() + position);
+        gather_run(x.as<T>() + at[0], selection.offsets + at[1], selection.unit, walk.steps(),
+                   length, y.as<T>() + position);
       });
     });
   });

@@ -19,7 +19,7 @@ enum class Reduction { none, add, mul, max, min };
 constexpr std::string_view kReductions[] = {"none", "add", "mul", "max", "min"};
 
 // One run of a Walk over the target, the offsets and the values.
-using ApplyRun = void (*)(void* target, const int64_t* offsets, const void* values,
+using ApplyRun = void (*)(void* target, const int64_t* offsets, int64_t unit, const void* values,
                           Walk::Offsets steps, int64_t length);
 
 template <Reduction kReduction, class T>
@@ -42,22 +42,22 @@ void add_floats(float* __restrict target, const float* __restrict values, int64_
 }
 
 template <Reduction kReduction, class T>
-void apply_run(void* target, const int64_t* offsets, const void* values, Walk::Offsets steps,
-               int64_t length) {
+void apply_run(void* target, const int64_t* offsets, int64_t unit, const void* values,
+               Walk::Offsets steps, int64_t length) {
   T* to = static_cast<T*>(target);
   const T* from = static_cast<const T*>(values);
   if (steps == Walk::Offsets{1, 0, 1} && *offsets != Selection::kSkipped) {
     if constexpr (kReduction == Reduction::none) {
-      std::memmove(to + *offsets, from, length * sizeof(T));
+      std::memmove(to + *offsets * unit, from, length * sizeof(T));
       return;
     } else if constexpr (kReduction == Reduction::add && std::is_same_v<T, float>) {
-      return add_floats(to + *offsets, from, length);
+      return add_floats(to + *offsets * unit, from, length);
     }
   }
   for (int64_t i = 0; i < length; ++i) {
     const int64_t offset = offsets[i * steps[1]];
     if (offset == Selection::kSkipped) continue;
-    T& element = to[i * steps[0] + offset];
+    T& element = to[i * steps[0] + offset * unit];
     element = combine<kReduction>(element, from[i * steps[2]]);
   }
 }
@@ -126,7 +126,7 @@ void scatter(Context& context, ApplyRun apply, const Tensor& values, const Selec
     const Walk walk(shape, {selection.strides, selection.offset_strides, values.strides});
     walk.runs(0, walk.count(), [&](Walk::Offsets at, int64_t, int64_t length) {
       apply(target.as<char>() + (base[0] + at[0]) * width, selection.offsets + base[1] + at[1],
-            values.as<char>() + (base[2] + at[2]) * width, walk.steps(), length);
+            selection.unit, values.as<char>() + (base[2] + at[2]) * width, walk.steps(), length);
     });
   });
 }
@@ -134,7 +134,7 @@ void scatter(Context& context, ApplyRun apply, const Tensor& values, const Selec
 class Scatter : public Kernel {
  public:
   Scatter(Indexing indexing, bool in_place, const Attributes& attributes)
-      : addressing_(indexing, attributes),
+      : addressing_(indexing, attributes, in_place),
         in_place_(in_place),
         skip_(attributes.integer("skip")),
         reduction_(choice<Reduction>(attributes, "reduction", kReductions, "none")) {}

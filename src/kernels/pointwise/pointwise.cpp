@@ -12,6 +12,29 @@ std::string program_text(const Attributes& attributes) {
   return *text;
 }
 
+// A short last axis makes short runs, unless every operand continues into the axis before it. If
+// only small ones do not, such as the means of groups of channels, this gives copies that do.
+// Otherwise it gives nothing.
+std::vector<Tensor> with_longer_runs(Context& context, const Dims& shape) {
+  constexpr int64_t kShort = 64, kLeastElements = 8192, kSmallShare = 16;
+  if (shape.size() < 3 || shape[-1] >= kShort || shape.product() < kLeastElements) return {};
+  std::vector<Tensor> inputs;
+  std::vector<int> stopping;
+  for (int i = 0; i < context.input_count(); ++i) {
+    Tensor& input = inputs.emplace_back(context.input(i).broadcast_to(shape));
+    if (shape[-1] == 1 || shape[-2] == 1 || input.strides[-2] == input.strides[-1] * shape[-1]) {
+      continue;
+    }
+    for (int d = 0; d + 2 < shape.size(); ++d) {
+      if (input.strides[d] == 0) input.shape[d] = 1;
+    }
+    if (input.numel() > shape.product() / kSmallShare) return {};
+    stopping.push_back(i);
+  }
+  for (const int i : stopping) inputs[i] = context.dense(inputs[i]);
+  return inputs;
+}
+
 class Pointwise : public Kernel {
  public:
   explicit Pointwise(const Attributes& attributes) : program_(program_text(attributes)) {}
@@ -19,7 +42,10 @@ class Pointwise : public Kernel {
   void run(Context& context) const override {
     const Dims shape = broadcast_shape(context);
     LoopNest loops(shape);
-    for (int i = 0; i < context.input_count(); ++i) loops.add(context.input(i));
+    const std::vector<Tensor> copies = with_longer_runs(context, shape);
+    for (int i = 0; i < context.input_count(); ++i) {
+      loops.add(copies.empty() ? context.input(i) : copies[i]);
+    }
     for (const Program::Draw& draw : program_.draws()) loops.add(positions(context, draw, shape));
     int index = 0;
     for (const Program::Output& output : program_.outputs()) {

@@ -51,28 +51,6 @@ Patch patch_of(const Tensor& x, int64_t offset, int64_t width, int64_t line_stri
           x.dtype == DType::bfloat16};
 }
 
-// A task reduces one chunk of the reduced positions for one band of neighbouring outputs. Both
-// follow from the shape alone, so that results do not depend on the number of threads.
-struct Plan {
-  Plan(const Walk& kept, const Walk& reduced) : kept(kept), reduced(reduced) {
-    constexpr int64_t kTaskElements = 32768;
-    constexpr int64_t kEnoughTasks = 32;
-    const int64_t count = std::max<int64_t>(reduced.count(), 1);
-    by_columns = kept.run_length() > 1 && kept.steps()[0] > 0 &&
-                 (kept.steps()[0] < reduced.steps()[0] || reduced.run_length() == 1);
-    band = by_columns ? kMostLines : std::clamp<int64_t>(kTaskElements / count, 1, kMostLines);
-    bands = (kept.count() + band - 1) / band;
-    const int64_t least = std::max(kTile, kTaskElements / std::min(band, kept.count()));
-    chunk = std::max(least, count / std::max<int64_t>(kEnoughTasks / bands, 1));
-    chunks = (count + chunk - 1) / chunk;
-  }
-
-  Walk kept;  // Of the input and the output.
-  Walk reduced;
-  bool by_columns;
-  int64_t band, bands, chunk, chunks;
-};
-
 // Orders dimensions from the widest stride to the narrowest, so that memory is read in order.
 Walk walk_in_memory_order(const Tensor& x, std::vector<int> axes, const Dims& output_strides) {
   std::ranges::sort(
@@ -86,7 +64,57 @@ Walk walk_in_memory_order(const Tensor& x, std::vector<int> axes, const Dims& ou
   return {shape, {from, to}};
 }
 
-// One pass over the input. Results are in the order of plan.kept.
+// A task reduces one chunk of the reduced positions for one band of neighbouring lines. Both
+// follow from the shape alone, so that results do not depend on the number of threads.
+struct Plan {
+  Plan(const Tensor& x, const Tensor& y, const std::vector<int>& kept_axes,
+       const std::vector<int>& reduced_axes)
+      : results(walk_in_memory_order(x, kept_axes, y.strides)),
+        kept(results),
+        reduced(walk_in_memory_order(x, reduced_axes, x.strides)) {
+    keep_short_runs(x, kept_axes, reduced_axes);
+    constexpr int64_t kTaskElements = 32768;
+    constexpr int64_t kEnoughTasks = 32;
+    const int64_t count = std::max<int64_t>(reduced.count(), 1);
+    by_columns = kept.run_length() > 1 && kept.steps()[0] > 0 &&
+                 (kept.steps()[0] < reduced.steps()[0] || reduced.run_length() == 1);
+    band = by_columns ? kMostLines : std::clamp<int64_t>(kTaskElements / count, 1, kMostLines);
+    bands = (kept.count() + band - 1) / band;
+    const int64_t least = std::max(kTile, kTaskElements / std::min(band, kept.count()));
+    chunk = std::max(least, count / std::max<int64_t>(kEnoughTasks / bands, 1));
+    chunks = (count + chunk - 1) / chunk;
+  }
+
+  // Many short runs, such as the channels of one group in a channels-last image, would fill no
+  // vector. Each place in the run then gets a line of its own.
+  void keep_short_runs(const Tensor& x, std::vector<int> kept_axes, std::vector<int> reduced_axes) {
+    constexpr int64_t kShort = 64, kMany = 8;
+    const int64_t run = reduced.run_length();
+    if (reduced.steps()[0] != 1 || run >= kShort || kept.steps()[0] != run ||
+        reduced.count() < kMany * run) {
+      return;
+    }
+    std::erase_if(reduced_axes, [&](int axis) {
+      if (x.strides[axis] < run) kept_axes.push_back(axis);
+      return x.strides[axis] < run;
+    });
+    kept = walk_in_memory_order(x, kept_axes, x.strides);
+    reduced = walk_in_memory_order(x, reduced_axes, x.strides);
+    parts = kept.count() / results.count();
+  }
+
+  // How many elements go into a result.
+  int64_t terms() const { return reduced.count() * parts; }
+
+  Walk results;  // Of the input and the output.
+  Walk kept;     // The lines, of which `parts` in a row make one result.
+  Walk reduced;
+  int64_t parts = 1;
+  bool by_columns;
+  int64_t band, bands, chunk, chunks;
+};
+
+// One pass over the input. Results are in the order of plan.results.
 template <class Wide>
 class Pass {
  public:
@@ -95,6 +123,11 @@ class Pass {
        const Wide* centres = nullptr)
       : x_(x), plan_(plan), kind_(kind), centres_(centres) {
     const int64_t outputs = plan.kept.count();
+    if (centres != nullptr && plan.parts > 1) {
+      auto* repeated = context.scratch<Wide>(outputs);
+      for (int64_t i = 0; i < outputs; ++i) repeated[i] = centres[i / plan.parts];
+      centres_ = repeated;
+    }
     values = context.scratch<Wide>(plan.chunks * outputs);
     if (kind == Kind::argmax || kind == Kind::argmin) {
       indices = context.scratch<int64_t>(plan.chunks * outputs);
@@ -115,6 +148,7 @@ class Pass {
         if (merge(i, partial[i]) && indices) indices[i] = indices[chunk * outputs + i];
       }
     }
+    if (plan.parts > 1) join_parts();
   }
 
   Wide* values;
@@ -143,6 +177,20 @@ class Pass {
     if (!wins || is_nan(best)) return false;
     best = value;
     return true;
+  }
+
+  void join_parts() {
+    for (int64_t i = 0; i < plan_.results.count(); ++i) {
+      const Wide* parts = values + i * plan_.parts;
+      values[i] = parts[0];
+      for (int64_t j = 1; j < plan_.parts; ++j) {
+        if (adds()) {
+          values[i] = wrapping_add(values[i], parts[j]);
+        } else {
+          merge(i, parts[j]);
+        }
+      }
+    }
   }
 
   // Neighbouring outputs and a stretch of the elements that each of them reduces.
@@ -237,8 +285,8 @@ class Pass {
 
 template <class Wide>
 void store(const Plan& plan, const Wide* values, const Tensor& to) {
-  plan.kept.runs(0, plan.kept.count(), [&](Walk::Offsets at, int64_t output, int64_t width) {
-    narrow(values + output, width, to, at[1], plan.kept.steps()[1]);
+  plan.results.runs(0, plan.results.count(), [&](Walk::Offsets at, int64_t output, int64_t width) {
+    narrow(values + output, width, to, at[1], plan.results.steps()[1]);
   });
 }
 
@@ -249,7 +297,7 @@ bool reduce_directly(Context& context, Kind kind, const Tensor& x, const Plan& p
   const int64_t line_stride = plan.kept.steps()[0];
   const bool fits = step == 1 ? count <= kLongestLine : line_stride == 1 && count <= kTile;
   if (!has_vectors(x) || !fits || count != plan.reduced.run_length() || plan.kept.steps()[1] != 1 ||
-      kind == Kind::prod || kind == Kind::variance || kind > Kind::min) {
+      plan.parts > 1 || kind == Kind::prod || kind == Kind::variance || kind > Kind::min) {
     return false;
   }
   // Columns are dealt out in whole cache lines.
@@ -309,8 +357,7 @@ class Reduce : public Kernel {
     require(!compares || x.numel() > 0 || (x.dtype == DType::boolean && !gives_indices()),
             "an empty axis has no largest or smallest element; the shape is ", x.shape);
 
-    const Plan plan(walk_in_memory_order(x, kept, y.strides),
-                    walk_in_memory_order(x, reduced, x.strides));
+    const Plan plan(x, y, kept, reduced);
     if (reduce_directly(context, kind_, x, plan, y)) return;
     if (kind_ == Kind::mean) return store(plan, means(context, x, plan, nullptr), y);
     if (kind_ == Kind::variance) return variance(context, x, plan, y, extra);
@@ -326,23 +373,22 @@ class Reduce : public Kernel {
 
   static double* means(Context& context, const Tensor& x, const Plan& plan, const double* centres) {
     double* result = Pass<double>(context, x, plan, Kind::sum, centres).values;
-    for (int64_t i = 0; i < plan.kept.count(); ++i) {
-      result[i] =
-          result[i] / static_cast<double>(plan.reduced.count()) + (centres ? centres[i] : 0);
+    for (int64_t i = 0; i < plan.results.count(); ++i) {
+      result[i] = result[i] / static_cast<double>(plan.terms()) + (centres ? centres[i] : 0);
     }
     return result;
   }
 
   void variance(Context& context, const Tensor& x, const Plan& plan, const Tensor& y,
                 const Tensor& mean) const {
-    const int64_t outputs = plan.kept.count();
-    const auto count = static_cast<double>(plan.reduced.count());
+    const int64_t outputs = plan.results.count();
+    const auto count = static_cast<double>(plan.terms());
     // Summing distances from the first element makes the variance of equal elements exactly 0.
     auto* firsts = context.scratch<double>(outputs);
     std::fill_n(firsts, outputs, 0.0);
     if (count > 0) {
-      plan.kept.runs(0, outputs, [&](Walk::Offsets at, int64_t output, int64_t width) {
-        widen(x, at[0], plan.kept.steps()[0], width, firsts + output);
+      plan.results.runs(0, outputs, [&](Walk::Offsets at, int64_t output, int64_t width) {
+        widen(x, at[0], plan.results.steps()[0], width, firsts + output);
       });
     }
     std::replace_if(firsts, firsts + outputs, [](double v) { return !std::isfinite(v); }, 0.0);

@@ -19,6 +19,12 @@ double log_add_exp(double a, double b) {
   return std::max(a, b) + std::log1p(std::exp(-std::abs(a - b)));
 }
 
+// In one loop, the conversions hide behind the chain of additions.
+void add_up(const float* from, int64_t step, int64_t count, float* to) {
+  double running = -0.0;
+  for (int64_t i = 0; i < count; ++i) to[i] = static_cast<float>(running += from[i * step]);
+}
+
 class Scan : public Kernel {
  public:
   explicit Scan(const Attributes& attributes) : kind_(choice<Kind>(attributes, "kind", kKinds)) {}
@@ -46,6 +52,9 @@ class Scan : public Kernel {
   template <class Wide>
   void scan_row(const Tensor& x, int64_t from, const Tensor& y, int64_t to,
                 int64_t* indices) const {
+    if (kind_ == Kind::sum && x.dtype == DType::float32) {
+      return add_up(x.as<float>() + from, x.strides[-1], x.shape[-1], y.as<float>() + to);
+    }
     constexpr int64_t kTile = 256;
     Wide tile[kTile], running = 0;
     int64_t best = 0;

@@ -44,15 +44,18 @@ void radix_sort(std::span<Entry> entries, Entry* spare) {
   if (from.data() == spare) std::ranges::copy(from, entries.begin());
 }
 
+// A few among many are found with a heap, as in PyTorch.
+bool are_few(int64_t count, int64_t length) { return count * 64 <= length; }
+
 class Ordering : public Kernel {
  public:
   explicit Ordering(const Attributes& attributes)
       : descending_(attributes.integer("descending").value_or(0)) {}
 
  protected:
-  // Moves the `count` entries that come first to the front. As many entries again, after
-  // these, are free to use.
-  virtual void arrange(std::span<Entry> entries, int64_t count) const = 0;
+  // Moves the `count` entries that come first, in a row of `length`, to the front. As many entries
+  // again, after these, are free to use.
+  virtual void arrange(std::span<Entry> entries, int64_t count, int64_t length) const = 0;
 
   void take_first(Context& context, const Tensor& x, int64_t count) const {
     const Tensor values = context.output(0, x.dtype, with_last(x.shape, count));
@@ -64,11 +67,10 @@ class Ordering : public Kernel {
     constexpr int64_t kCostOfComparing = 16;
     context.parallel_ranges(
         starts.count(), kCostOfComparing * length, [&](int64_t begin, int64_t end, int worker) {
-          const std::span entries(space + worker * 2 * length, length);
+          Entry* entries = space + worker * 2 * length;
           for (int64_t row = begin; row < end; ++row) {
             const int64_t start = starts.at(row)[0];
-            read_keys(x, start, entries);
-            arrange(entries, count);
+            arrange(read_candidates(x, start, count, entries), count, length);
             with_bits_of(x.dtype, [&]<class T>(T) {
               for (int64_t i = 0; i < count; ++i) {
                 indices[row * count + i] = entries[i].index;
@@ -80,18 +82,43 @@ class Ordering : public Kernel {
   }
 
  private:
-  void read_keys(const Tensor& x, int64_t start, std::span<Entry> entries) const {
+  // The entries of a row, in its order. If few are wanted, it leaves out most of those that
+  // `wanted` earlier ones beat or equal: a heap would pass over them.
+  std::span<Entry> read_candidates(const Tensor& x, int64_t start, int64_t wanted,
+                                   Entry* entries) const {
+    const int64_t length = x.shape[-1];
+    Entry* end = entries;
     with_wide_type(x.dtype, [&]<class Wide>(Wide) {
       constexpr int64_t kTile = 256;
       Wide tile[kTile];
-      for (int64_t first = 0; first < std::ssize(entries); first += kTile) {
-        const int64_t count = std::min(kTile, std::ssize(entries) - first);
+      std::optional<Wide> bar;
+      int64_t next_bar = are_few(wanted, length) ? wanted : length + 1;
+      for (int64_t first = 0; first < length; first += kTile) {
+        const int64_t count = std::min(kTile, length - first);
         widen(x, start + first * x.strides[-1], x.strides[-1], count, tile);
         for (int64_t i = 0; i < count; ++i) {
-          entries[first + i] = {descending_ ? ~key_of(tile[i]) : key_of(tile[i]), first + i};
+          if (bar) i = next_past(tile, i, count, *bar);
+          if (i < count) *end++ = {descending_ ? ~key_of(tile[i]) : key_of(tile[i]), first + i};
         }
+        if (end - entries < next_bar) continue;
+        next_bar = 2 * (end - entries);
+        Entry* copy = entries + length;
+        std::nth_element(copy, copy + wanted - 1, std::copy(entries, end, copy), before);
+        widen(x, start + copy[wanted - 1].index * x.strides[-1], 0, 1, &bar.emplace());
       }
     });
+    return {entries, end};
+  }
+
+  // A NaN on either side is past the bar.
+  template <class Wide>
+  int64_t next_past(const Wide* tile, int64_t i, int64_t count, Wide bar) const {
+    if (descending_) {
+      while (i < count && tile[i] <= bar) ++i;
+    } else {
+      while (i < count && tile[i] >= bar) ++i;
+    }
+    return i;
   }
 
   bool descending_;
@@ -108,7 +135,7 @@ class Sort : public Ordering {
   }
 
  private:
-  void arrange(std::span<Entry> entries, int64_t /*count*/) const override {
+  void arrange(std::span<Entry> entries, int64_t /*count*/, int64_t /*length*/) const override {
     // As in TopK, the same algorithm as PyTorch's gives its order among equal values.
     if (!stable_) return std::sort(entries.begin(), entries.end(), before);
     constexpr size_t kWorthCounting = 64;
@@ -137,9 +164,9 @@ class TopK : public Ordering {
  private:
   // PyTorch promises no order among equal values. Choosing the algorithm as it does gives its order
   // all the same, so that a router with tied scores picks the same experts.
-  void arrange(std::span<Entry> entries, int64_t count) const override {
+  void arrange(std::span<Entry> entries, int64_t count, int64_t length) const override {
     const auto last = entries.begin() + count - 1;
-    if (count * 64 <= std::ssize(entries)) {
+    if (are_few(count, length)) {
       std::partial_sort(entries.begin(), last + 1, entries.end(), before);
     } else {
       std::nth_element(entries.begin(), last, entries.end(), before);
