@@ -77,8 +77,8 @@ class Context {
     return static_cast<T*>(scratch_bytes(Dims{count, sizeof(T)}.product()));
   }
 
-  // Runs body(task, worker) for each task in [0, tasks), handing tasks out in order as threads
-  // become free. `worker` is below workers() and is never shared by two running tasks. A single
+  // Runs body(task, worker) for each task in [0, tasks), in parallel. A thread mostly gets
+  // neighbouring tasks, in order. `worker` is below workers() and is never shared by two running tasks. A single
   // task runs on the caller's thread. The first exception is thrown again here. Does not nest.
   virtual void parallel_for(int64_t tasks, const std::function<void(int64_t, int)>& body) = 0;
   virtual int workers() const = 0;

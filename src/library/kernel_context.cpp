@@ -32,24 +32,47 @@ Tensor window(const Tensor& buffer, int64_t offset, const Dims& shape, const Dim
   return {buffer.as<char>() + offset * size_of(buffer.dtype), buffer.dtype, shape, strides};
 }
 
-struct ParallelJob {
-  const std::function<void(int64_t, int)>& body;
-  int64_t tasks;
-  std::atomic<int64_t> next = 0;
-  std::atomic<bool> failed = false;
-  std::exception_ptr error;
+// Each worker takes its own stretch of the tasks, and then helps with the others'. So a thread reads
+// memory in order, and often finds there what it wrote for the node before.
+class ParallelJob {
+ public:
+  ParallelJob(const std::function<void(int64_t, int)>& body, int64_t tasks, int64_t team)
+      : body_(body), shares_(team) {
+    for (int64_t i = 0; i < team; ++i) {
+      shares_[i].next = tasks / team * i + std::min(i, tasks % team);
+      shares_[i].end = shares_[i].next + tasks / team + (i < tasks % team ? 1 : 0);
+    }
+  }
 
   static void work(void* self, size_t worker) {
     auto& job = *static_cast<ParallelJob*>(self);
     try {
-      for (int64_t task = job.next++; task < job.tasks; task = job.next++) {
-        job.body(task, static_cast<int>(worker));
+      for (size_t i = 0; i < job.shares_.size(); ++i) {
+        Share& share = job.shares_[(worker + i) % job.shares_.size()];
+        for (int64_t task = share.next++; task < share.end; task = share.next++) {
+          job.body_(task, static_cast<int>(worker));
+        }
       }
     } catch (...) {
-      job.next = job.tasks;
-      if (!job.failed.exchange(true)) job.error = std::current_exception();
+      for (Share& share : job.shares_) share.next = share.end;
+      if (!job.failed_.exchange(true)) job.error_ = std::current_exception();
     }
   }
+
+  void throw_first_error() const {
+    if (error_) std::rethrow_exception(error_);
+  }
+
+ private:
+  struct alignas(64) Share {
+    std::atomic<int64_t> next;
+    int64_t end;
+  };
+
+  const std::function<void(int64_t, int)>& body_;
+  std::vector<Share> shares_;
+  std::atomic<bool> failed_ = false;
+  std::exception_ptr error_;
 };
 
 }  // namespace
@@ -183,11 +206,11 @@ void KernelContext::parallel_for(int64_t tasks, const std::function<void(int64_t
     for (int64_t task = 0; task < tasks; ++task) body(task, 0);
     return;
   }
-  ParallelJob job{body, tasks};
+  ParallelJob job(body, tasks, team);
   if (!run_on_openmp_team(ParallelJob::work, &job, team)) {
     check(api_, api_.KernelContext_ParallelFor(context_, ParallelJob::work, team, 0, &job));
   }
-  if (job.error) std::rethrow_exception(job.error);
+  job.throw_first_error();
 }
 
 }  // namespace ortbridge::library

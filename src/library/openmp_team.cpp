@@ -2,8 +2,6 @@
 
 #include <dlfcn.h>
 
-#include <atomic>
-
 namespace ortbridge::library {
 namespace {
 
@@ -11,19 +9,22 @@ namespace {
 struct OpenMp {
   void (*parallel)(void (*)(void*), void*, unsigned threads, unsigned flags) = nullptr;
   int (*max_threads)() = nullptr;
+  int (*thread_count)() = nullptr;
+  int (*thread_number)() = nullptr;
 };
 
 thread_local OpenMp openmp;
 
 struct Region {
+  OpenMp runtime;
   void (*work)(void*, size_t);
   void* job;
   size_t count;
-  std::atomic<size_t> next = 0;
 
+  // A thread keeps its number from one region to the next, and so the data in its cache.
   static void enter(void* self) {
-    auto& region = *static_cast<Region*>(self);
-    for (size_t i = region.next++; i < region.count; i = region.next++) region.work(region.job, i);
+    const auto& [runtime, work, job, count] = *static_cast<Region*>(self);
+    for (size_t i = runtime.thread_number(); i < count; i += runtime.thread_count()) work(job, i);
   }
 };
 
@@ -32,18 +33,23 @@ struct Region {
 void borrow_openmp_team(const char* path) {
   void* handle = dlopen(path, RTLD_LAZY | RTLD_NOLOAD);
   if (handle == nullptr) return;
-  openmp = {reinterpret_cast<decltype(OpenMp::parallel)>(dlsym(handle, "GOMP_parallel")),
-            reinterpret_cast<decltype(OpenMp::max_threads)>(dlsym(handle, "omp_get_max_threads"))};
+  const auto find = [&]<class Function>(Function& function, const char* name) {
+    function = reinterpret_cast<Function>(dlsym(handle, name));
+    return function != nullptr;
+  };
+  OpenMp found;
+  if (find(found.parallel, "GOMP_parallel") && find(found.max_threads, "omp_get_max_threads") &&
+      find(found.thread_count, "omp_get_num_threads") &&
+      find(found.thread_number, "omp_get_thread_num")) {
+    openmp = found;
+  }
 }
 
 bool run_on_openmp_team(void (*work)(void*, size_t), void* job, size_t count) {
   const OpenMp runtime = openmp;
   // A team of another size would make OpenMP start or end threads at each change of hands.
-  if (runtime.parallel == nullptr || runtime.max_threads == nullptr ||
-      runtime.max_threads() != worker_count()) {
-    return false;
-  }
-  Region region{work, job, count};
+  if (runtime.parallel == nullptr || runtime.max_threads() != worker_count()) return false;
+  Region region{runtime, work, job, count};
   runtime.parallel(Region::enter, &region, 0, 0);
   return true;
 }

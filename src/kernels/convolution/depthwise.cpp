@@ -2,7 +2,7 @@
 // channels. With a few, each of a group's input channels counts as one more tap.
 #include <bit>
 
-#include "kernels/convolution/problem.h"
+#include "kernels/convolution/depthwise_rows.h"
 #include "kernels/convolution/worker_buffers.h"
 #include "kernels/simd.h"
 #undef HWY_TARGET_INCLUDE
@@ -17,22 +17,7 @@
 namespace ortbridge::kernels {
 namespace {
 
-// A tap as one row of points sees it.
-struct RowTap {
-  int64_t input;   // From the input's start, for point 0 of the row.
-  int64_t weight;  // From the panel's start.
-  Range inside;    // The points at which it lies inside the image.
-  int64_t member;  // Which input channel of each group it reads.
-};
-
-// Some points of one row of a phase.
-struct Row {
-  Range points;
-  int64_t output = 0;  // From the output's start, for point 0.
-  int64_t input_step = 0;
-  int64_t output_step = 0;
-  std::vector<RowTap> taps;
-};
+using namespace depthwise;
 
 // Calls `visit` for each row that `points` of the phase touch.
 void for_each_row(const Convolution& c, const Phase& phase, Range points,
@@ -152,7 +137,7 @@ HWY_INLINE void convolve_points(const Convolution& c, const Row& row, int64_t fi
 }
 
 template <bool Single>
-HWY_INLINE void sum_points(const Convolution& c, const Row& row, int64_t channel, float* sums) {
+HWY_INLINE void sum_points(const Convolution& c, const Row& row, Range points, int64_t channel, float* sums) {
   const int64_t channels = c.output.channels;
   const int64_t left = Single ? kLanes : channels - channel;
   const int64_t step = row.input_step;
@@ -160,13 +145,13 @@ HWY_INLINE void sum_points(const Convolution& c, const Row& row, int64_t channel
   const Inputs<Single> inputs(c, channel);
   for (const RowTap& tap : row.taps) {
     const auto input = inputs.at(tap);
-    const int64_t end = std::min(row.points.end(), tap.inside.end());
+    const int64_t end = std::min(points.end(), tap.inside.end());
     const auto add = [&](int64_t p, Vector sum) HWY_ATTR {
       return hn::MulAdd(input(p * step), load(dy + p * channels, left), sum);
     };
     Vector even = splat(0);
     Vector odd = splat(0);
-    int64_t p = std::max(row.points.first, tap.inside.first);
+    int64_t p = std::max(points.first, tap.inside.first);
     for (; p + 1 < end; p += 2) even = add(p, even), odd = add(p + 1, odd);
     if (p < end) even = add(p, even);
     float* to = sums + tap.weight * ceil_div(channels, kPanelWidth) + channel;
@@ -180,9 +165,9 @@ HWY_INLINE int64_t single_channels(const Convolution& c) {
 
 }  // namespace
 
-void convolve_row(const Convolution& c, const Row& row) {
+void convolve_row(const Convolution& c, const Row& row, int64_t first_channel) {
   for (int64_t first = row.points.first; first < row.points.end(); first += kPoints) {
-    int64_t channel = 0;
+    int64_t channel = first_channel;
     for (; channel < single_channels(c); channel += kLanes)
       convolve_points<true>(c, row, first, channel);
     for (; channel < c.output.channels; channel += kLanes)
@@ -191,10 +176,12 @@ void convolve_row(const Convolution& c, const Row& row) {
 }
 
 // Adds to `sums`, which is [tap, member, channels rounded up to 16].
-void sum_row(const Convolution& c, const Row& row, float* sums) {
-  int64_t channel = 0;
-  for (; channel < single_channels(c); channel += kLanes) sum_points<true>(c, row, channel, sums);
-  for (; channel < c.output.channels; channel += kLanes) sum_points<false>(c, row, channel, sums);
+void sum_row(const Convolution& c, const Row& row, Range points, int64_t channel, float* sums) {
+  if (points.count == 0) return;
+  for (; channel < single_channels(c); channel += kLanes)
+    sum_points<true>(c, row, points, channel, sums);
+  for (; channel < c.output.channels; channel += kLanes)
+    sum_points<false>(c, row, points, channel, sums);
 }
 
 }  // namespace ortbridge::kernels::HWY_NAMESPACE
@@ -207,12 +194,18 @@ void convolve_depthwise(Context& context, const Convolution& problem) {
   Convolution c = problem;
   c.filter = problem.filter.pack(context);
   for (const Phase& phase : c.phases()) {
-    const int64_t cost = c.output.channels * (1 + phase.taps.size() * c.filter.depth / 4);
-    context.parallel_ranges(
-        c.output.batch * volume(phase.count), cost, [&](int64_t begin, int64_t end, int) {
-          for_each_row(c, phase, {begin, end - begin},
-                       [&](const Row& row) { ORTBRIDGE_DISPATCH(convolve_row)(c, row); });
-        });
+    const SlidingWindows windows(c, phase);
+    const int64_t length = phase.count[2];
+    // Whole rows where those are many, so that few blocks of points are cut short.
+    const int64_t points = c.output.batch * volume(phase.count);
+    const int64_t unit = points >= length * wanted_tasks(context) ? length : 1;
+    const int64_t cost = unit * c.output.channels * (1 + phase.taps.size() * c.filter.depth / 4);
+    context.parallel_ranges(points / unit, cost, [&](int64_t begin, int64_t end, int) {
+      for_each_row(c, phase, {begin * unit, (end - begin) * unit}, [&](const Row& row) {
+        windows.convolve(row);
+        ORTBRIDGE_DISPATCH(convolve_row)(c, row, windows.channels());
+      });
+    });
   }
 }
 
@@ -220,6 +213,7 @@ void weight_gradient_depthwise(Context& context, const Convolution& c,
                                const FilterGradient& gradient) {
   constexpr int64_t kLeastPoints = 32;
   const Phase phase = c.phases()[0];
+  const SlidingWindows windows(c, phase);
   const int64_t taps = c.filter.taps * c.filter.depth;
   const int64_t width = round_up(c.output.channels, kPanelWidth);
   const Range pixels{0, c.output.pixels()};
@@ -229,8 +223,12 @@ void weight_gradient_depthwise(Context& context, const Convolution& c,
   context.parallel_for(parts, [&](int64_t part, int) {
     float* mine = sums + part * taps * width;
     std::fill_n(mine, taps * width, 0.0F);
-    for_each_row(c, phase, pixels.piece(part, step),
-                 [&](const Row& row) { ORTBRIDGE_DISPATCH(sum_row)(c, row, mine); });
+    for_each_row(c, phase, pixels.piece(part, step), [&](const Row& row) {
+      const Range done{row.points.first, windows.sum(row, mine)};
+      const auto sum_rest = ORTBRIDGE_DISPATCH(sum_row);
+      sum_rest(c, row, done, windows.channels(), mine);
+      sum_rest(c, row, {done.end(), row.points.end() - done.end()}, 0, mine);
+    });
   });
   add_parts(sums, taps * width, parts, taps * width);
   gradient.write({sums, c.filter.depth * width, width}, {0, c.output.channels},

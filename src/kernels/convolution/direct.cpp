@@ -9,6 +9,7 @@ namespace {
 constexpr int64_t kBlockDepth = 576;
 constexpr int64_t kBlockPoints = 108;
 constexpr int64_t kBlockColumns = 512;
+constexpr int64_t kFewWeights = 8192;
 // Fewer multiplications than this are done before another thread has woken.
 constexpr int64_t kLeastTaskWork = int64_t{1} << 19;
 
@@ -113,13 +114,17 @@ class DirectConvolution {
     const Range depth{0, phase.taps.empty() ? 0 : filter_.depth};
     const int64_t step = channel_step(filter_, phase.taps.size(), kBlockDepth);
     const int64_t steps = std::max<int64_t>(1, ceil_div(depth.count, step));
+    // Few weights take all columns in one go, which writes the output in the order of memory.
+    const bool are_few = filter_.packed && filter_.block_size(columns.count, step) <= kFewWeights;
+    const int64_t width = are_few ? columns.count : kTileColumns;
+    const Limits limits{epilogue.low, epilogue.high};
     std::vector<Segment> segments;
     for (int64_t i = 0; i < steps; ++i) {
       const Range channels = depth.piece(i, step);
       const Matrix a = source.gather(
           points, {group * filter_.depth + channels.first, channels.count}, buffers.patches);
-      for (int64_t j = 0; j < columns.count; j += kTileColumns) {
-        const Range some = columns.piece(j / kTileColumns, kTileColumns);
+      for (int64_t j = 0; j < columns.count; j += width) {
+        const Range some = columns.piece(j / width, width);
         const FilterBlock weights = filter_.block(group, some, channels, buffers.weights);
         if (j == 0) list_segments(phase, channels.count, weights.tap_stride, segments);
         const float* bias = epilogue.bias ? epilogue.bias + first_output + j : nullptr;
@@ -132,21 +137,26 @@ class DirectConvolution {
                             .c_stride = stride,
                             .addend = i == 0 ? bias : sums + j,
                             .addend_stride = i == 0 ? 0 : stride,
+                            .limits = last && epilogue.is_bias_and_clamp() ? &limits : nullptr,
                             .segments = segments};
 
         const float* operand = epilogue.residual ? epilogue.residual : epilogue.gate;
         if (last && operand && !scattered()) {
           product.upcoming = {operand + (sums + j - c_.output.data), points.count, some.count,
                               stride};
-        } else if (j + kTileColumns < columns.count) {
+        } else if (j + width < columns.count) {
           product.upcoming =
-              filter_.memory(group, columns.piece(j / kTileColumns + 1, kTileColumns), channels);
+              filter_.memory(group, columns.piece(j / width + 1, width), channels);
         } else if (!last) {
           product.upcoming =
-              filter_.memory(group, columns.piece(0, kTileColumns), depth.piece(i + 1, step));
+              filter_.memory(group, columns.piece(0, width), depth.piece(i + 1, step));
+        } else {
+          const int64_t left = c_.output.batch * volume(phase.count) - points.end();
+          product.upcoming = source.memory({points.end(), std::min(points.count, left)},
+                                           {group * filter_.depth, std::min(step, depth.count)});
         }
         multiply(product);
-        if (last && (scattered() || !epilogue.is_only_bias())) {
+        if (last && (scattered() || !epilogue.is_bias_and_clamp())) {
           finish_points(epilogue, c_.output, phase, points, {first_output + j, some.count},
                         {sums + j, stride});
         }

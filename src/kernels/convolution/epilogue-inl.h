@@ -14,8 +14,7 @@ namespace ortbridge::kernels::HWY_NAMESPACE::lanes {
 // All of the epilogue after the bias, for `count` outputs from offset `at`. NaN passes through.
 HWY_INLINE Vector finish(const ConvEpilogue& epilogue, Vector value, int64_t at, int64_t count) {
   if (epilogue.residual) value = hn::Add(value, load(epilogue.residual + at, count));
-  value = hn::IfThenElse(hn::Lt(value, splat(epilogue.low)), splat(epilogue.low), value);
-  value = hn::IfThenElse(hn::Gt(value, splat(epilogue.high)), splat(epilogue.high), value);
+  value = clamp(value, epilogue.low, epilogue.high);
   if (epilogue.round_to_bfloat16)
     value = hn::PromoteTo(Tag(), hn::DemoteTo(hn::Rebind<hwy::bfloat16_t, Tag>(), value));
   if (!epilogue.gate) return value;

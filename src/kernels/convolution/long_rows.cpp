@@ -79,14 +79,15 @@ bool suits_long_rows(const Convolution& c) {
     if (c.window.stride[a] > c.kernel[a] || c.window.dilation[a] > 1) return false;
   }
   const int64_t run = c.kernel[2] * c.input.channels;
-  return !c.transposed && c.filter.groups == 1 && c.input.channels < kPanelWidth && run >= 8 &&
-         c.output.size[2] >= 24;
+  return !c.transposed && c.filter.groups == 1 && c.input.channels < kPanelWidth && run >= 3 &&
+         c.output.size[2] >= 12;
 }
 
 void convolve_long_rows(Context& context, const Convolution& c) {
   const Stretches stretches(context, c);
   const Filter filter = c.filter.pack(context);
   const Range columns{0, filter.columns};
+  const Limits limits{c.epilogue.low, c.epilogue.high};
   const int64_t cost = stretches.step * columns.count;
   context.parallel_ranges(stretches.count(), cost, [&](int64_t begin, int64_t end, int) {
     for (int64_t i = begin; i < end; ++i) {
@@ -99,8 +100,9 @@ void convolve_long_rows(Context& context, const Convolution& c) {
                 .c = output,
                 .c_stride = columns.count,
                 .addend = c.epilogue.bias,
+                .limits = c.epilogue.is_bias_and_clamp() ? &limits : nullptr,
                 .segments = stretches.runs});
-      if (!c.epilogue.is_only_bias())
+      if (!c.epilogue.is_bias_and_clamp())
         finish_points(c.epilogue, c.output, stretches.phase, points, columns,
                       {output, columns.count});
     }

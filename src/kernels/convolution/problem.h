@@ -23,10 +23,8 @@ struct ConvEpilogue {
   // The result is still stored as float32.
   bool round_to_bfloat16 = false;
 
-  bool is_only_bias() const {
-    return !round_to_bfloat16 && !residual && !gate && low == ConvEpilogue().low &&
-           high == ConvEpilogue().high;
-  }
+  // Whether the tile product can do all of it.
+  bool is_bias_and_clamp() const { return !round_to_bfloat16 && !residual && !gate; }
 };
 
 struct Tap {

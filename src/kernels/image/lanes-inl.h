@@ -20,6 +20,17 @@ HWY_INLINE Vector splat(float value) { return hn::Set(Tag(), value); }
 HWY_INLINE Vector load(const float* from) { return hn::LoadU(Tag(), from); }
 HWY_INLINE void store(Vector value, float* to) { hn::StoreU(value, Tag(), to); }
 
+// NaN passes through.
+HWY_INLINE Vector clamp(Vector value, float low, float high) {
+#if HWY_ARCH_X86
+  // These instructions give their second operand if either is NaN.
+  return hn::Min(splat(high), hn::Max(splat(low), value));
+#else
+  value = hn::IfThenElse(hn::Lt(value, splat(low)), splat(low), value);
+  return hn::IfThenElse(hn::Gt(value, splat(high)), splat(high), value);
+#endif
+}
+
 // The first `count` lanes, or all if there are more. Without masks that is long, so out of line.
 #if HWY_TARGET == HWY_AVX3
 HWY_INLINE Vector load(const float* from, int64_t count) {

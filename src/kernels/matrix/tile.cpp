@@ -10,6 +10,7 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include "kernels/image/lanes-inl.h"
 #include "kernels/matrix/multiply_add-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -92,8 +93,9 @@ HWY_NOINLINE void store_part(const float* sums, int64_t rows, int64_t count, con
       const Vector addend =
           p.addend ? hn::LoadN(d, p.addend + r * p.addend_stride + column + j, count - j)
                    : hn::Zero(d);
-      hn::StoreN(hn::MulAdd(hn::Load(d, sums + j), hn::Set(d, p.scale), addend), d,
-                 p.c + r * p.c_stride + column + j, count - j);
+      Vector result = hn::MulAdd(hn::Load(d, sums + j), hn::Set(d, p.scale), addend);
+      if (p.limits) result = lanes::clamp(result, p.limits->low, p.limits->high);
+      hn::StoreN(result, d, p.c + r * p.c_stride + column + j, count - j);
     }
   }
 }
@@ -141,6 +143,15 @@ void multiply_registers(const TileProduct& p, int64_t row, int64_t column, Fetch
     for (int v = 0; v < Vectors; ++v) {
       sums[r][v] =
           hn::MulAdd(sums[r][v], scale, hn::LoadU(d, addend + r * addend_stride + v * kLanes));
+    }
+  }
+  if (p.limits) {
+    const Limits limits = *p.limits;
+#pragma GCC unroll 6
+    for (int r = 0; r < Rows; ++r) {
+#pragma GCC unroll 4
+      for (int v = 0; v < Vectors; ++v)
+        sums[r][v] = lanes::clamp(sums[r][v], limits.low, limits.high);
     }
   }
 #pragma GCC unroll 6

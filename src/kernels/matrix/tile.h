@@ -71,6 +71,11 @@ struct Upcoming {
   int64_t stride = 0;
 };
 
+struct Limits {
+  float low = 0;
+  float high = 0;
+};
+
 // c[rows, columns] = scale * a[rows, depth] @ b[depth, columns] + addend.
 //
 // All of b is read once for every 6 rows, so it should fit the L2 cache with room to spare: 256 KB
@@ -87,6 +92,8 @@ struct TileProduct {
   const float* addend = nullptr;
   int64_t addend_stride = 0;
   float scale = 1;
+  // Optional limits of the result. NaN passes through.
+  const Limits* limits = nullptr;
   // If there are any, the sum runs over these in place of [0, depth), without leaving registers.
   std::span<const Segment> segments;
   // Optional. It is fetched into the L2 cache bit by bit, behind the arithmetic.
