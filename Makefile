@@ -70,14 +70,14 @@ test-install: .venv/ready
 lint: install
 	ruff check .
 	ruff format --check .
-	clang-format --dry-run --Werror $(CXX_FILES)
+	@clang-format --dry-run --Werror $(CXX_FILES)
 	mypy
 	python .ci/tidy.py
 
 format: .venv/ready
 	ruff check --fix .
 	ruff format .
-	clang-format -i $(CXX_FILES)
+	@clang-format -i $(CXX_FILES)
 
 bench: install
 	python benchmarks/suite.py --json build/suite.json

@@ -204,3 +204,30 @@ def test_weights_that_are_returned_are_kept():
 def test_exported(ops):
     model = check_export(with_masks, *masked_inputs(), ops=ops, **CLOSE)
     assert nodes_of(model)["MultiHeadAttention"] == (6 if ops == "contrib" else 0)
+
+
+@pytest.mark.parametrize("first", ["fill", "add"])
+def test_a_fill_wipes_out_the_masks_before_it(first):
+    lowest = torch.finfo(torch.float32).min
+
+    def attend(q, k, v, future, padding):
+        scores = q @ k.mT
+        scores = scores.masked_fill(future, lowest) if first == "fill" else scores + future * lowest
+        return scores.masked_fill(padding, lowest).softmax(-1) @ v
+
+    future, padding = torch.ones(5, 5).triu(1).bool(), torch.arange(5) < 2
+    record = check(attend, *(heads(2, 3, 5, 8) for _ in "qkv"), future, padding, **CLOSE)
+    assert record.nodes["Attention"] == 1
+
+
+@pytest.mark.parametrize("groups", [1, 2])
+def test_repeated_heads_that_are_also_the_query_or_are_written(groups):
+    def repeated(x):
+        return x[:, :, None].expand(1, groups, 2, 4, 8).reshape(1, 2 * groups, 4, 8)
+
+    def attend(q, k, v):
+        same, keys, values = repeated(k), repeated(k), repeated(v)
+        v.mul_(2)
+        return sdpa(same, same, same), sdpa(q, keys, values)
+
+    check(attend, heads(1, 2 * groups, 4, 8), *torch.randn(2, 1, groups, 4, 8), **CLOSE)

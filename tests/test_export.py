@@ -336,3 +336,23 @@ def test_a_failed_export_leaves_its_example_usable(path):
 @pytest.mark.parametrize("layer", [nn.LSTM, nn.GRU])
 def test_recurrent_layers(layer):
     check_export(layer(4, 6).eval(), torch.randn(3, 2, 4), ops="standard")
+
+
+def test_sizes_of_one_that_change_the_meaning_are_reported(path):
+    shapes = ({0: "b"},)
+    with pytest.warns(UserWarning, match="right only where b is not 1"):
+        ortbridge.export(lambda x: x.squeeze(0) * 2, torch.ones(2, 4), path, dynamic_shapes=shapes)
+    with pytest.raises(ValueError, match="squeezes a dynamic size"):
+        ortbridge.export(lambda x: x.squeeze() * 2, torch.ones(1, 4), path, dynamic_shapes=shapes)
+    with pytest.raises(ValueError, match="b cannot be dynamic"):
+        ortbridge.export(
+            lambda x: x.expand(3, 4) * 2, torch.ones(1, 4), path, dynamic_shapes=shapes
+        )
+
+
+def test_inputs_keep_their_capitals(path):
+    x = torch.randn(3)
+    ortbridge.export(lambda X, attnMask: X * attnMask, (x,), path, kwargs={"attnMask": x})
+    session = ortbridge.Session(path)
+    torch.testing.assert_close(session.run(names=None, feeds={"X": x, "attnMask": x}), [x * x])
+    torch.testing.assert_close(session.run(None, {"X": x, "attnMask": x}, None), [x * x])

@@ -113,3 +113,22 @@ def test_pytorchs_random_operators_keep_their_order():
     compiled = torch.compile(function, backend="ortbridge", options={"torch_ops": ["aten.poisson"]})
     torch.manual_seed(1)
     torch.testing.assert_close(compiled(x), expected)
+
+
+def bits_before_a_write(a, b):
+    old = a.view(torch.int32).clone()
+    a.index_copy_(0, torch.arange(2), b[:2])
+    return old + a.long()
+
+
+def swap_through_complex(a, b):
+    old = torch.view_as_real(torch.view_as_complex(a)).clone()
+    a.copy_(b)
+    b.copy_(old)
+    return a + 1
+
+
+@pytest.mark.filterwarnings("ignore:ortbridge")
+@pytest.mark.parametrize("function", [bits_before_a_write, swap_through_complex])
+def test_a_write_waits_for_readers_of_pytorchs_views(function):
+    check(function, torch.randn(4, 2), torch.randn(4, 2), strict=False)

@@ -70,3 +70,28 @@ def test_a_dropped_model_frees_its_prepared_weights():
 def test_freeze_with_gradients_warns_and_is_right():
     with pytest.warns(UserWarning, match=r"freeze=True is ignored.*no_grad"):
         check(network(), torch.randn(3, 64), grad=True, freeze=True)
+
+
+class Counting(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("count", torch.zeros(3))
+
+    def forward(self, x, counts):
+        if counts:
+            self.count += 1
+        return x + self.count * 2
+
+
+def test_a_buffer_that_another_graph_writes_is_read_again():
+    x = torch.randn(3)
+    check(Counting(), x, False, then=[(x, True), (x, False)], freeze=True)
+
+
+@torch.no_grad()
+def test_weights_that_are_loaded_later_are_prepared_again():
+    model, x = network(), torch.randn(2, 64)
+    frozen = compiled(model, freeze=True)
+    frozen(x)
+    model.load_state_dict(network().state_dict())
+    torch.testing.assert_close(frozen(x), model(x))

@@ -157,3 +157,20 @@ def test_a_tied_embedding_adds_into_the_other_gradient():
 
     record = check(tied, torch.randn(7, 4), torch.tensor([1, 5, 1]), grad=True)
     assert record.backward_nodes == {"Gemm": 2, "ScatterSlices": 1}
+
+
+def test_small_additions_to_a_large_count_are_kept():
+    def count(counts, index):
+        return counts + torch.zeros(2).index_add(0, index, torch.ones(100))
+
+    check(count, torch.full([2], 2.0**24), torch.zeros(100).long(), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("largest", [True, False])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int32])
+def test_a_few_of_a_long_row_with_ties_and_nans(largest, dtype):
+    x = (torch.randn(4, 3000) * 20).round().to(dtype)
+    x[1], x[2] = x[1].sort().values, x[2].sort(descending=True).values
+    if dtype.is_floating_point:
+        x[3, ::500] = x[0, :300] = torch.nan
+    check(lambda x: (x.topk(9, largest=largest), x.topk(1, largest=largest)), x)

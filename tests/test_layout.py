@@ -4,6 +4,7 @@ import gc
 
 import pytest
 import torch
+import torch.nn.functional as F
 from agreement import check
 
 
@@ -142,3 +143,53 @@ def test_retain_graph():
     (expected,) = torch.autograd.grad(((x @ x).tanh() @ x).sum(), x)
     for keep in (True, False):
         torch.testing.assert_close(torch.autograd.grad(y.sum(), x, retain_graph=keep)[0], expected)
+
+
+def loss_then_write(x, w):
+    logits = x @ w
+    loss = F.cross_entropy(logits, torch.arange(4))
+    logits /= 2
+    return loss, logits
+
+
+def mask_then_write(x, w):
+    mask = (x @ w > 0) | torch.eye(4).bool()
+    y = F.scaled_dot_product_attention(x, x, w, mask).mul_(2)
+    return y, mask.logical_not_()
+
+
+def gelu_then_write(x, w):
+    h = x @ w
+    h += 0.5 * h * (1 + torch.erf(h / 2**0.5))
+    return h
+
+
+@pytest.mark.parametrize("function", [loss_then_write, mask_then_write, gelu_then_write])
+def test_what_eager_does_not_save_may_be_written(function):
+    check(function, *torch.randn(2, 4, 4), grad=True, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "outputs",
+    [lambda y: (y[:1], y[1:]), lambda y: (y, y.view(-1)), lambda y: (F.relu6(y),)],
+    ids=["halves", "base and view", "clamped"],
+)
+def test_the_caller_may_write_an_output_in_training(outputs):
+    def function(x, w):
+        return outputs(x @ w)
+
+    x, w, gradients = torch.randn(4, 4), torch.randn(4, 4, requires_grad=True), []
+    for run in (function, torch.compile(function, backend="ortbridge", options={"strict": True})):
+        results = run(x, w)
+        results[0].mul_(2)
+        gradients.append(torch.autograd.grad(sum(y.square().sum() for y in results), w))
+    torch.testing.assert_close(*gradients)
+
+
+def test_a_bfloat16_input_is_read_before_and_after_a_write():
+    def function(cache):
+        old = cache.float()
+        cache[0] = old.sum(0)
+        return old @ cache.float().T
+
+    check(function, torch.randint(4, (4, 4)).bfloat16())

@@ -6,6 +6,7 @@ import pickle
 import warnings
 import weakref
 from dataclasses import dataclass
+from types import MethodType
 
 import pytest
 import torch
@@ -347,3 +348,13 @@ def test_the_models_own_attribute_called_module_comes_first():
     model = nn.Linear(2, 2)
     model.module = "encoder"
     assert ORTModule(model).module == "encoder"
+
+
+def test_a_deep_copy_keeps_a_replaced_forward_and_references_to_the_wrapper():
+    model, x = ORTModule(nn.Linear(2, 2)), torch.ones(2)
+    model.plain_forward = model.forward
+    model.forward = MethodType(lambda self, x: 2 * self.plain_forward(x), model)
+    twin = copy.deepcopy(model)
+    nn.init.zeros_(twin.weight)
+    assert twin.plain_forward.__self__ is twin
+    assert_close(twin(x), 2 * model.bias)

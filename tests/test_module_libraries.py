@@ -113,3 +113,26 @@ def test_generate(make, shapes):
         request = {"input_ids": ids, "attention_mask": torch.ones_like(ids), "max_new_tokens": 5}
         assert torch.equal(ours.generate(**request), plain.generate(**request))
     assert not products_left_in_pytorch(lambda: ours.generate(**request))
+
+
+def tiny_llama():
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "vocab_size": 40}
+    config = transformers.LlamaConfig(num_hidden_layers=1, num_attention_heads=2, **sizes)
+    return transformers.LlamaForCausalLM(config)
+
+
+def test_gradient_checkpointing_of_llama_is_compiled():
+    plain, tokens = tiny_llama().train(), torch.randint(40, (2, 5))
+    plain.gradient_checkpointing_enable()
+    wrapped = ORTModule(copy.deepcopy(plain), strict=True)
+    for model in (plain, wrapped):
+        model(tokens, labels=tokens, use_cache=False).loss.backward()
+    assert_close(*([p.grad for p in model.parameters()] for model in (wrapped, plain)))
+
+
+@pytest.mark.xfail(reason="transformers adds its hooks under a lock, which Dynamo cannot trace")
+@torch.no_grad()
+def test_hidden_states_are_no_loss_to_strict():
+    plain, tokens = tiny_llama().eval(), torch.randint(40, (2, 5))
+    models = ORTModule(copy.deepcopy(plain), strict=True), plain
+    assert_close(*(model(tokens, output_hidden_states=True).hidden_states for model in models))

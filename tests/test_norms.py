@@ -96,3 +96,13 @@ def test_the_contrib_dialect_takes_the_sum_into_rms_norm(monkeypatch):
     monkeypatch.setattr("ortbridge.providers.dialect", lambda chosen: "contrib")
     record = check(block, torch.randn(2, 3, 8), torch.randn(2, 3, 8), torch.randn(8))
     assert record.nodes["SkipSimplifiedLayerNormalization"] == 1
+
+
+@pytest.mark.parametrize("groups", [2, 8])
+def test_groups_of_a_few_channels_that_come_last(groups):
+    def function(x, weight):
+        grouped = x.unflatten(1, (groups, -1))
+        return F.group_norm(x, groups, weight), grouped.amax((2, 3, 4)), grouped.sum((0, 2, 3, 4))
+
+    x = torch.randn(2, 24, 17, 19).contiguous(memory_format=torch.channels_last) + 3
+    check(function, x, torch.randn(24), grad=True, rtol=1e-4, atol=1e-4)

@@ -38,3 +38,7 @@ def test_operators_on_lists():
         ]
 
     check(function, torch.randn(3), torch.randn(2, 5))
+
+
+def test_norms_of_a_list_in_another_dtype():
+    check(lambda x: torch._foreach_norm([x, x[0]], 2, dtype=torch.float64), torch.randn(2, 3))

@@ -6,6 +6,7 @@ import torch
 from agreement import check
 
 from ortbridge import backend, providers
+from ortbridge.options import Options
 
 without_cuda = pytest.mark.skipif(providers.CUDA in providers.available(), reason="CUDA is here")
 
@@ -39,7 +40,7 @@ def test_an_absent_provider_is_an_error_that_lists_those_present(entry):
 @pytest.mark.parametrize("wrong", [providers.CPU, [3], [(providers.CPU, "fast")]])
 def test_a_provider_of_the_wrong_form(wrong):
     with pytest.raises(TypeError, match="provider"):
-        providers.checked(wrong)
+        providers.checked(Options.parse({"providers": wrong}).providers)
 
 
 @without_cuda

@@ -1,6 +1,6 @@
 import enum
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, overload
 
 from torch import Tensor
 
@@ -42,8 +42,16 @@ class Model:
 class TensorSession:
     def __init__(self, model: Model, open_on_cuda: Callable[[int, str], Model]) -> None: ...
     def __call__(self, /, *tensors: Tensor, **named: Tensor) -> tuple[Tensor, ...]: ...
+    @overload
     def run(
-        self, output_names: Sequence[str] | None, input_feed: Mapping[str, Tensor]
+        self, names: Sequence[str] | None, feeds: Mapping[str, Tensor], run_options: None = None
+    ) -> list[Tensor]: ...
+    @overload
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Tensor],
+        run_options: None = None,
     ) -> list[Tensor]: ...
 
 class Collective(enum.Enum):

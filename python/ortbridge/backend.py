@@ -15,6 +15,7 @@ from ortbridge.capture.substitutes import substitutes_in_place
 from ortbridge.compiler import GraphCompiler
 from ortbridge.options import Options
 from ortbridge.torch_internals import BoxedCall
+from ortbridge.unusual_tensors import with_plain_gradients
 
 
 def backend(
@@ -89,8 +90,7 @@ class _Stages:
         if self._options.freeze:
             warnings.warn(
                 "ortbridge: freeze=True is ignored, because this call records gradients. "
-                "For inference, call the model under torch.no_grad(). If you train it, drop "
-                "freeze=True: calls without gradients would keep the weights that they first saw.",
+                "For inference, call the model under torch.no_grad().",
                 stacklevel=1,
             )
         compiler = GraphCompiler(module, "forward", self._options)
@@ -101,4 +101,6 @@ class _Stages:
     def backward(self, module: torch.fx.GraphModule, _: object) -> BoxedCall:
         torch_internals.keep_saved_tensors()
         compiler = GraphCompiler(module, "backward", self._options)
-        return compiler.compile(input_strides=self._saved_strides)
+        return with_plain_gradients(
+            compiler.compile(input_strides=self._saved_strides), module.graph
+        )

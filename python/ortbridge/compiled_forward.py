@@ -26,6 +26,8 @@ _DYNAMO_CONFIG = {
     # Otherwise a module that counts its steps is compiled at each one.
     "allow_unspec_int_on_nn_module": True,
     "capture_dynamic_output_shape_ops": True,
+    # Otherwise a checkpointed block that changes any Python object is not compiled at all.
+    "skip_fwd_side_effects_in_bwd_under_checkpoint": True,
 }
 
 # Breaks for the sake of Python alone: the arithmetic on both sides is still compiled.

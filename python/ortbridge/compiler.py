@@ -15,6 +15,7 @@ from ortbridge.capture.crossing import Crossing, location_of, name_of
 from ortbridge.capture.left_whole import is_asked_of_pytorch
 from ortbridge.options import Options
 from ortbridge.torch_internals import BoxedCall
+from ortbridge.unusual_tensors import refuse_tangents
 
 # A graph of this size takes minutes to trace, and some passes grow faster than it does.
 MOST_NODES = 100_000
@@ -153,7 +154,7 @@ class GraphCompiler:
             )
         )
         call = providers.in_stream_order(program, self._device)
-        return torch_internals.named_in_profiler(call, f"ortbridge::{self._kind}")
+        return torch_internals.heeding_modes(call, f"ortbridge::{self._kind}", refuse_tangents)
 
 
 def _device_of(graph: torch.fx.Graph) -> torch.device:

@@ -6,20 +6,19 @@ import torch
 from torch import nn
 
 
-def snapshot(model: nn.Module | None, inputs: Iterable[torch.Tensor] = ()) -> Callable[[], None]:
-    """Gives a function that puts back the inputs' values and the modules' buffers and attributes.
-
-    The values of parameters are left alone, as a copy would double the model's memory.
-    """
+def snapshot(model: nn.Module | None, tensors: Iterable[torch.Tensor]) -> Callable[[], None]:
+    """Gives a function that puts back `tensors`, and the modules' buffers and attributes."""
     modules = list(model.modules()) if model is not None else []
     # A lazy module's first call makes it what it is.
     modules = [m for m in modules if not isinstance(m, nn.modules.lazy.LazyModuleMixin)]
     tables = [(table, dict(table)) for m in modules for table in (vars(m), m._buffers)]
+    for _, before in tables:
+        before.pop("training", None)  # That one is the caller's to set.
     held = [value for _, before in tables for value in before.values()]
-    tensors = {
+    saved = {
         id(value): (value, value.detach().clone())
-        for value in (*inputs, *held)
-        if isinstance(value, torch.Tensor) and value.layout == torch.strided and not value.is_meta
+        for value in (*tensors, *held)
+        if isinstance(value, torch.Tensor) and _has_values(value)
     }
 
     def restore() -> None:
@@ -28,8 +27,14 @@ def snapshot(model: nn.Module | None, inputs: Iterable[torch.Tensor] = ()) -> Ca
                 if isinstance(table[name], torch.Tensor):
                     del table[name]
             table.update(before)
-        for tensor, value in tensors.values():
+        for tensor, value in saved.values():
             if not torch.equal(tensor, value):
                 tensor.data.copy_(value)
 
     return restore
+
+
+def _has_values(tensor: torch.Tensor) -> bool:
+    return (
+        not nn.parameter.is_lazy(tensor) and tensor.layout == torch.strided and not tensor.is_meta
+    )

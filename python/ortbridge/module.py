@@ -1,6 +1,7 @@
 """The one line that moves a training script onto ONNX Runtime."""
 
 import contextlib
+import copy
 import functools
 import sys
 import weakref
@@ -46,9 +47,12 @@ class ORTModule(nn.Module):
         object.__setattr__(self, "_ortbridge", _State(module, options))
 
     @property
-    def module(self) -> nn.Module:
+    def module(self) -> Any:
         # The model's own attribute of that name comes first, since its methods will look for it.
         return self._modules.get("module", vars(self).get("module", self._ortbridge.module))
+
+    def __copy__(self) -> "ORTModule":
+        return ORTModule(copy.copy(self._ortbridge.module), **self._ortbridge.options)
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         return _rebuild, (self._ortbridge.module, self._ortbridge.options)
@@ -56,6 +60,15 @@ class ORTModule(nn.Module):
 
 def _rebuild(module: nn.Module, options: dict[str, Any]) -> ORTModule:
     return ORTModule(module, **options)
+
+
+def _deep_copy(wrapper: ORTModule, memo: dict[int, Any]) -> ORTModule:
+    """The model and a replaced `forward` may refer to the wrapper, so its copy is made first."""
+    state = wrapper._ortbridge
+    twin = memo[id(wrapper)] = object.__new__(type(wrapper))
+    ORTModule.__init__(twin, copy.deepcopy(state.module, memo), **state.options)
+    twin._ortbridge.replaced_forward = copy.deepcopy(state.replaced_forward, memo)
+    return twin
 
 
 def _original(module: object) -> nn.Module:
@@ -195,7 +208,7 @@ def _wrapper_class(base: Any) -> type:
         # FSDP keeps a unit's state in a dict whose key is the original.
         namespace["__hash__"] = lambda self: hash(self._ortbridge.module)
         namespace["__eq__"] = lambda self, other: other is self or other is self._ortbridge.module
-    elif hasattr(base, "__deepcopy__"):
-        namespace["__deepcopy__"] = None  # The model's own would not wrap the copy.
+    else:
+        namespace["__deepcopy__"] = _deep_copy
     made = _wrapper_classes[id(base)] = type(base)(base.__name__, (ORTModule, base), namespace)
     return made

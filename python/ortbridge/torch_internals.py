@@ -411,17 +411,36 @@ def traced_dim_order(traced: torch.Tensor) -> list[int]:
     return sorted(range(traced.ndim), key=lambda d: -hints[d])
 
 
-def named_in_profiler(call: Callable[[Any], Any], name: str) -> Callable[[Any], Any]:
-    """`call`, shown by name in torch.profiler. `record_function` costs even when that is off."""
-    profiler = torch.autograd.profiler
+def heeding_modes(call: BoxedCall, name: str, in_dual_level: Callable[[Any], None]) -> BoxedCall:
+    """`call`, shown by name in torch.profiler. Under forward-mode AD, `in_dual_level` comes first.
 
-    def named(arguments: Any) -> Any:
+    Both take a single frame, and `record_function` would cost even when the profiler is off.
+    """
+    profiler, forward_ad = torch.autograd.profiler, torch.autograd.forward_ad
+
+    def heeding(arguments: Any) -> Any:
+        if forward_ad._current_level >= 0:
+            in_dual_level(arguments)
         if not profiler._is_profiler_enabled:
             return call(arguments)
         with profiler.record_function(name):
             return call(arguments)
 
-    return named
+    return heeding
+
+
+def is_batched(tensor: torch.Tensor) -> bool:
+    functorch = torch._C._functorch
+    return functorch.is_legacy_batchedtensor(tensor) or functorch.is_batchedtensor(tensor)
+
+
+def is_implicit_zero(tensor: torch.Tensor) -> bool:
+    return tensor._is_zerotensor()
+
+
+def is_ragged(number: object) -> bool:
+    """The size of a nested tensor's jagged axis, which is no number."""
+    return isinstance(number, torch.SymInt) and number.node.is_nested_int()
 
 
 def in_backward_pass() -> bool:

@@ -29,6 +29,11 @@ PyObject* call_session(PyObject* self, PyObject* positional, PyObject* named) {
   return nullptr;
 }
 
+nb::object run(const TensorSession& self, nb::handle names, nb::handle feeds, nb::handle options) {
+  if (!options.is_none()) throw nb::type_error("ortbridge: run_options must be None");
+  return nb::steal(self.run(names.ptr(), feeds.ptr()).release());
+}
+
 }  // namespace
 
 void bind_session(nb::module_& m) {
@@ -62,13 +67,11 @@ void bind_session(nb::module_& m) {
   nb::class_<TensorSession>(m, "TensorSession", nb::type_slots(slots))
       .def(nb::init<std::shared_ptr<Session>, TensorSession::OpenOnCuda>(), nb::arg("model"),
            nb::arg("open_on_cuda"))
-      .def(
-          "run",
-          [](const TensorSession& self, nb::handle names, nb::handle feeds) {
-            return nb::steal(self.run(names.ptr(), feeds.ptr()).release());
-          },
-          nb::arg("output_names").none(), nb::arg("input_feed"),
-          "The named outputs, or all for None, as a list of tensors.");
+      .def("run", run, nb::arg("names").none(), nb::arg("feeds"),
+           nb::arg("run_options") = nb::none(),
+           "The named outputs, or all for None, as a list of tensors.")
+      .def("run", run, nb::arg("output_names").none(), nb::arg("input_feed"),
+           nb::arg("run_options") = nb::none(), "The same with the keywords of InferenceSession.");
 }
 
 }  // namespace ortbridge::bindings

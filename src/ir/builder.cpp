@@ -167,12 +167,8 @@ Value Builder::iota(const Size& count, int axis, int rank) {
 
 Value Builder::cast(Value x, DType dtype) {
   if (x.dtype() == dtype) return x;
-  Value source = x;
-  while (source.producer() != nullptr && source.producer()->is_view()) {
-    source = source.producer()->input(0);
-  }
   if (x.scalar()) {
-    const std::string& bytes = source.producer()->text("bytes");
+    const std::string& bytes = x.base().producer()->text("bytes");
     return is_float(x.dtype()) ? full(x.shape(), *x.scalar(), dtype)
                                : full(x.shape(), decode_integer(bytes, x.dtype()), dtype);
   }

@@ -40,11 +40,16 @@ Node* Value::made_by(std::string_view op) const {
   return data_ != nullptr && producer() != nullptr && producer()->is(op) ? producer() : nullptr;
 }
 
-std::optional<double> Value::scalar() const {
+Value Value::base() const {
   Value source = *this;
   while (source.producer() != nullptr && source.producer()->is_view()) {
     source = source.producer()->input(0);
   }
+  return source;
+}
+
+std::optional<double> Value::scalar() const {
+  const Value source = base();
   const Node* constant = source.made_by("Constant");
   if (constant == nullptr || source.numel() != 1) return std::nullopt;
   return decode_real(constant->text("bytes"), dtype());
@@ -114,7 +119,7 @@ Node& Graph::add(std::string op, Values inputs, const std::vector<Type>& results
       Node{.op = std::move(op), .inputs = std::move(inputs), .attributes = std::move(attributes)});
   node.id = node_count() - 1;
   node.position = position_;
-  bool frozen = symbols.empty() && !node.op.starts_with("Random");
+  bool frozen = symbols.empty();
   for (Value input : node.inputs) {
     use(input, node);
     frozen = frozen && (!input || input.frozen());
@@ -175,10 +180,8 @@ void Graph::remove_if_unused(Node* first) {
 }
 
 void Graph::set_input(Node& node, size_t index, Value value) {
-  Values inputs = node.inputs;
-  if (index >= inputs.size()) inputs.resize(index + 1);
-  const Value old = std::exchange(inputs[index], value);
-  node.inputs = std::move(inputs);
+  if (index >= node.inputs.size()) node.inputs.resize(index + 1);
+  const Value old = std::exchange(node.inputs[index], value);
   if (node.removed) return;
   use(value, node);
   release(old, node);

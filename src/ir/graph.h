@@ -71,8 +71,12 @@ class Value {
   int index() const { return data().index; }
   // One entry for each use. Being a graph output is a use, by a node whose op is "return".
   const std::vector<Node*>& users() const { return data().users; }
+  // Null unless there is exactly one use.
+  Node* only_user() const { return users().size() == 1 ? users()[0] : nullptr; }
   // The same in every call: a constant, a frozen weight, or computed from those alone.
   bool frozen() const { return data().frozen; }
+  // The value itself, or else the first that is no view among those that it is a view of.
+  Value base() const;
   // The number in every element, if the value is one constant or a view of one.
   std::optional<double> scalar() const;
 
@@ -96,7 +100,7 @@ class Value {
 using Values = std::vector<Value>;
 
 // A double is written to ONNX as a float. Sizes are for views and never reach ONNX.
-using Attribute = std::variant<int64_t, double, std::string, Integers, std::vector<float>, Shape>;
+using Attribute = std::variant<int64_t, double, std::string, Integers, Shape>;
 using Attributes = std::map<std::string, Attribute, std::less<>>;
 
 // Change `inputs` and `after` only through Graph, which keeps the lists of users right.
@@ -155,7 +159,6 @@ class Graph {
   void set_outputs(Values values) { set_inputs(*return_, std::move(values)); }
   const Values& outputs() const { return return_->inputs; }
   void set_name(Value value, std::string name) { value.data().name = std::move(name); }
-  void set_type(Value value, Type type) { value.data().type = std::move(type); }
 
   // A new node takes the position that was last set. There is no insertion point: the order of
   // nodes follows from their inputs.

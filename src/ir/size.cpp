@@ -109,7 +109,10 @@ int64_t Size::evaluate(const Bindings& bindings) const {
   int64_t sum = constant_;
   for (const Term& term : *terms_) {
     int64_t part = term.coefficient;
-    for (const Factor& factor : term.factors) part = times(part, evaluate_atom(*factor, bindings));
+    for (const Factor& factor : term.factors) {
+      if (__builtin_mul_overflow(part, evaluate_atom(*factor, bindings), &part)) [[unlikely]]
+        throw std::runtime_error("ortbridge: the integer " + text() + " overflows 64 bits");
+    }
     sum = plus(sum, part);
   }
   return sum;

@@ -64,10 +64,6 @@ Message tensor_heading(Value value) {
 void put(Message& out, double value) { out.real(2, static_cast<float>(value)).integer(20, 1); }
 void put(Message& out, int64_t value) { out.integer(3, value).integer(20, 2); }
 void put(Message& out, const std::string& value) { out.text(4, value).integer(20, 3); }
-void put(Message& out, const std::vector<float>& values) {
-  for (const float value : values) out.real(7, value);
-  out.integer(20, 6);
-}
 void put(Message& out, const Integers& values) {
   for (const int64_t value : values) out.integer(8, value);
   out.integer(20, 7);

@@ -13,6 +13,10 @@ bool add_into_scatter(Graph& graph) {
   return rewrite(graph, y + sums, [&](Builder& b, const Match& m) {
     const Node& scatter = m.node(sums);
     if (scatter.text("reduction") != "add" || m[y].type() != m[sums].type()) return Value();
+    // Each addend is now rounded against y. A running count would lose them all.
+    const Node* source = m[y].base().producer();
+    if (source == nullptr || !(source->is("ortbridge.Gemm") || source->is(scatter.op)))
+      return Value();
     Values inputs = scatter.inputs;
     inputs[0] = m[y];
     return b.rebuild(scatter, inputs)[0];

@@ -30,7 +30,7 @@ bool same(const Node& a, const Node& b) {
 bool dedupe(Graph& graph) {
   std::unordered_multimap<size_t, const Node*> seen;
   return rewrite_nodes(graph, "", [&](Builder&, Node& node) -> Values {
-    if (node.effect || node.op.starts_with("Random")) return {};
+    if (node.effect) return {};
     const size_t hash = hash_of(node);
     for (auto [entry, end] = seen.equal_range(hash); entry != end; ++entry) {
       if (same(*entry->second, node)) return entry->second->outputs;

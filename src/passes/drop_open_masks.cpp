@@ -7,13 +7,8 @@
 namespace ortbridge {
 namespace {
 
-Value without_views(Value x) {
-  while (x.producer() != nullptr && x.producer()->is_view()) x = x.producer()->input(0);
-  return x;
-}
-
 bool is_never_negative(Value x) {
-  x = without_views(x);
+  x = x.base();
   if (x.dtype() != DType::int64) return false;
   if (const Node* range = x.made_by("Range")) {
     return range->input(0).scalar() >= 0.0 && range->input(2).scalar() > 0.0;
@@ -27,11 +22,12 @@ bool is_never_negative(Value x) {
   return true;
 }
 
-bool is_all_true(Value mask) {
-  mask = without_views(mask);
-  if (mask.dtype() != DType::boolean) return false;
+bool is_all_true(Value mask, int depth = 0) {
+  constexpr int kMostDepth = 8;
+  mask = mask.base();
+  if (mask.dtype() != DType::boolean || depth > kMostDepth) return false;
   if (const Node* both = mask.made_by("pointwise.bit_and")) {
-    return is_all_true(both->input(0)) && is_all_true(both->input(1));
+    return is_all_true(both->input(0), depth + 1) && is_all_true(both->input(1), depth + 1);
   }
   if (const Node* test = mask.made_by("pointwise.le")) {
     return test->input(0).scalar() == 0.0 && is_never_negative(test->input(1));

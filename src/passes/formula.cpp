@@ -12,7 +12,7 @@ namespace {
 
 std::string literal_of(Value scalar) {
   if (is_float(scalar.dtype())) return number_text(*scalar.scalar());
-  const std::string& bytes = ViewChain(scalar).base().producer()->text("bytes");
+  const std::string& bytes = scalar.base().producer()->text("bytes");
   return std::to_string(decode_integer(bytes, scalar.dtype()));
 }
 

@@ -12,12 +12,10 @@
 namespace ortbridge {
 namespace {
 
-bool is_used_once(Value x) { return x.users().size() == 1; }
-
 // The operand of a reshape that regroups only the leading axes, or else x.
 Value before_regrouping(Value x) {
   const Node* reshape = x.made_by("view.reshape");
-  if (reshape == nullptr || !is_used_once(x)) return x;
+  if (reshape == nullptr || !x.only_user()) return x;
   const Value source = reshape->input(0);
   const bool same_matrices = source.rank() >= 2 && x.rank() >= 2 && source.size(-1) == x.size(-1) &&
                              source.size(-2) == x.size(-2);
@@ -50,7 +48,7 @@ std::optional<Scoring> trace(Value scores, Scoring found) {
   }
   scores = before_regrouping(scores);
   const Node* node = scores.producer();
-  if (node == nullptr || !is_used_once(scores) || found.masks.size() > kMostMasks)
+  if (node == nullptr || !scores.only_user() || found.masks.size() > kMostMasks)
     return std::nullopt;
   if (node->is("ortbridge.Gemm")) {
     if (node->input(2)) found.masks.push_back({node->input(2), scores.shape(), found.scale});
@@ -87,19 +85,21 @@ bool masks_can_be_added(const Scoring& scoring) {
 Value joint_mask(Builder& b, const Scoring& scoring) {
   const bool alone = scoring.masks.size() == 1;
   Value joint;
-  for (const Scoring::Mask& mask : scoring.masks) {
-    Value term = mask.addend;
-    if (!mask.fill) {
-      term = term * mask.factor;
-    } else if (alone && std::isinf(*mask.fill)) {
-      term = mask.hides ? ~term : term;
-    } else {
-      const double fill = alone ? std::numeric_limits<float>::lowest() : *mask.fill * mask.factor;
-      term = mask.hides ? b.where(term, fill, 0.0) : b.where(term, 0.0, fill);
+  // In the program's order, since a fill also wipes out the masks before it.
+  for (auto mask = scoring.masks.rbegin(); mask != scoring.masks.rend(); ++mask) {
+    Value term = mask->fill ? mask->addend : mask->addend * mask->factor;
+    const bool is_flags = mask->fill && alone && std::isinf(*mask->fill);
+    if (is_flags && mask->hides) term = ~term;
+    if (term.rank() > 2 && mask->shape != scoring.shape)
+      term = b.reshape(b.expand(term, mask->shape), scoring.shape);
+    if (is_flags) return term;
+    if (!mask->fill) {
+      joint = joint ? joint + term : term;
+      continue;
     }
-    if (term.rank() > 2 && mask.shape != scoring.shape)
-      term = b.reshape(b.expand(term, mask.shape), scoring.shape);
-    joint = joint ? joint + term : term;
+    const double fill = alone ? std::numeric_limits<float>::lowest() : *mask->fill * mask->factor;
+    const Operand rest = joint ? Operand(joint) : Operand(0.0);
+    joint = mask->hides ? b.where(term, fill, rest) : b.where(term, rest, fill);
   }
   return joint;
 }
@@ -118,7 +118,7 @@ Values as_attention(Builder& b, const Node& summing) {
     return {};
   const Value weights = before_regrouping(summing.input(0));
   const Node* softmax = weights.made_by("ortbridge.Softmax");
-  if (softmax == nullptr || !is_used_once(weights) || weights.rank() < 2) return {};
+  if (softmax == nullptr || !weights.only_user() || weights.rank() < 2) return {};
   const Shape& result = summing.output().shape();
   const Size stacked = product(Shape(result.begin(), result.end() - 2));
   if (stacked * weights.size(-2) * weights.size(-1) != weights.numel()) return {};

@@ -41,23 +41,20 @@ void read_gate(Follower& follower, Value value) {
   if ((*found)[high]) follower.limits["gate_high"] = found->number(high);
 }
 
-// Null unless the value has just one.
-Node* only_user(Value value) { return value.users().size() == 1 ? value.users()[0] : nullptr; }
-
 std::optional<Follower> follower_of(Builder& b, const Node& convolution) {
   Value value = convolution.output();
   Integers perm;
   for (int d = 0; d < value.rank(); ++d) perm.push_back(d);
-  if (const Node* turned = only_user(value); turned != nullptr && turned->is("view.transpose")) {
+  if (const Node* turned = value.only_user(); turned != nullptr && turned->is("view.transpose")) {
     perm = turned->integers("perm");
     value = turned->output();
   }
-  Follower follower{only_user(value), {}, perm};
+  Follower follower{value.only_user(), {}, perm};
   const Node* node = follower.node;
   if (node == nullptr || !node->is_primitive()) return {};
   // A rounding to bfloat16 and back counts as one node, with no other operand.
   if (node->is("pointwise.cast") && node->output().dtype() == DType::bfloat16) {
-    node = follower.node = only_user(node->output());
+    node = follower.node = node->output().only_user();
     const bool back =
         node != nullptr && node->is("pointwise.cast") && node->output().type() == value.type();
     return back ? std::optional(follower) : std::nullopt;
@@ -83,9 +80,9 @@ using Absorb = bool (*)(Builder&, const Node&, const Follower&, Draft&);
 // Whether the node's result is next rounded to bfloat16, perhaps after the second half of an
 // affine map or of a clamp.
 bool is_rounded_next(const Node& node) {
-  const Node* next = only_user(node.output());
+  const Node* next = node.output().only_user();
   if (next != nullptr && (next->is("pointwise.add") || next->is("pointwise.min")))
-    next = only_user(next->output());
+    next = next->output().only_user();
   return next != nullptr && next->is("pointwise.cast") && next->output().dtype() == DType::bfloat16;
 }
 

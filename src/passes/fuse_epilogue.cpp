@@ -18,7 +18,7 @@ class Fusion {
  public:
   explicit Fusion(Graph& graph) {
     for (const Node* node : graph.nodes()) {
-      if (node->in_place) written_.insert(ViewChain(node->input(0)).base().id());
+      if (node->in_place) written_.insert(node->input(0).base().id());
     }
   }
 
@@ -34,7 +34,7 @@ class Fusion {
     for (int i = 0; i < formula.terms.size(); ++i) {
       Value& input = formula.terms[i].input;
       if (!input) continue;
-      const Value base = ViewChain(input).base();
+      const Value base = input.base();
       if (base == product) {
         if (product_term >= 0 || !is_reshaped(input, product)) return {};
         product_term = i;
@@ -70,15 +70,14 @@ class Fusion {
 
   // A Gemm that waited for the other operands might read a tensor after it has been overwritten.
   bool may_wait(const Node& gemm) const {
-    return std::ranges::none_of(gemm.inputs, [&](Value input) {
-      return input && written_.contains(ViewChain(input).base().id());
-    });
+    return std::ranges::none_of(
+        gemm.inputs, [&](Value input) { return input && written_.contains(input.base().id()); });
   }
 
   Node* latest_product(const Node& pointwise) const {
     Node* latest = nullptr;
     for (const Value input : pointwise.inputs) {
-      Node* gemm = ViewChain(input).base().made_by("ortbridge.Gemm");
+      Node* gemm = input.base().made_by("ortbridge.Gemm");
       if (gemm == nullptr || gemm->has("epilogue") || gemm->output().rank() != 2) continue;
       if (may_wait(*gemm) && (latest == nullptr || gemm->position > latest->position))
         latest = gemm;

@@ -21,7 +21,7 @@ class Order {
     for (size_t i = 0; i < nodes.size(); ++i) {
       set(*nodes[i], static_cast<int>(i));
       if (!nodes[i]->in_place) continue;
-      writes_.emplace_back(ViewChain(nodes[i]->input(0)).base(), static_cast<int>(i));
+      writes_.emplace_back(nodes[i]->input(0).base(), static_cast<int>(i));
     }
   }
 
@@ -40,7 +40,7 @@ class Order {
     return std::ranges::any_of(writes_, [&](const auto& write) {
       return write.second < place &&
              std::ranges::any_of(
-                 node.inputs, [&](Value input) { return ViewChain(input).base() == write.first; });
+                 node.inputs, [&](Value input) { return input.base() == write.first; });
     });
   }
 
@@ -64,11 +64,11 @@ bool is_widening(const Node& node) {
 // Computing it again reads no more memory than reading its result would.
 bool is_cheap(const Node& node) {
   const auto is_free = [&](Value input) {
-    const Node* source = ViewChain(input).base().producer();
+    const Node* source = input.base().producer();
     return input.scalar() || (source != nullptr && source->is("ortbridge.Draw"));
   };
   const auto is_stored = [&](Value input) {
-    const Node* source = ViewChain(input).base().producer();
+    const Node* source = input.base().producer();
     return source == nullptr || !source->is_primitive();
   };
   return primitive_of(node) <= Primitive::mul && !node.is("pointwise.cast") &&
@@ -80,7 +80,7 @@ bool joins_equal_parts(const Node& node) {
   constexpr size_t kMostParts = 4;
   const auto is_like_first = [&](Value part) { return part.type() == node.input(0).type(); };
   const auto is_computed = [](Value part) {
-    const Value base = ViewChain(part).base();
+    const Value base = part.base();
     return base.producer() != nullptr && base.producer()->is_primitive();
   };
   return node.is("ortbridge.Concat") && node.inputs.size() <= kMostParts &&
@@ -134,7 +134,7 @@ class Group {
   const Node* latest_producer() const {
     const Node* latest = nullptr;
     for (const Formula::Term& term : formula_.terms) {
-      const Node* node = term.input ? ViewChain(term.input).base().producer() : nullptr;
+      const Node* node = term.input ? term.input.base().producer() : nullptr;
       if (node == nullptr || !node->is_primitive() || tried_.contains(node)) continue;
       if (latest == nullptr || order_.of(*node) > order_.of(*latest)) latest = node;
     }
@@ -183,6 +183,7 @@ class Group {
     for (int d = 0; d < view.rank(); ++d) repeats |= view.size(d) != 1 && window.strides[d] == 0;
     if (repeats && !is_small(formula_.shape)) return Way::leave;
 
+    if (has_many_readers(node.output())) return is_widening(node) ? Way::compute : Way::leave;
     std::vector<Reader> others = readers_of(node.output());
     std::erase_if(others, [&](const Reader& reader) { return members_.contains(reader.node); });
     const auto is_pointwise = [](const Reader& reader) { return reader.node->is_primitive(); };
@@ -201,7 +202,7 @@ class Group {
     std::vector<int> reads;
     for (int i = 0; i < formula_.terms.size(); ++i) {
       const Value input = formula_.terms[i].input;
-      if (input && ViewChain(input).base() == node.output()) reads.push_back(i);
+      if (input && input.base() == node.output()) reads.push_back(i);
     }
     const Way way = way_to_take(node, reads);
     if (way == Way::leave) return;
@@ -215,13 +216,14 @@ class Group {
     }
 
     // A node that others compute again stays in the graph, and still reads its operands.
-    const std::vector<Reader> readers = readers_of(node.output());
     const auto is_member = [&](const Reader& reader) { return members_.contains(reader.node); };
     if (way == Way::compute_and_store) {
       stored_.push_back(formula_.terms[reads[0]].input);
       formula_.results.push_back({{reads[0]}});
     }
-    if (way == Way::compute_and_store || std::ranges::all_of(readers, is_member)) {
+    if (way == Way::compute_and_store ||
+        (!has_many_readers(node.output()) &&
+         std::ranges::all_of(readers_of(node.output()), is_member))) {
       members_.insert(&node);
     }
     const int first_new = static_cast<int>(formula_.terms.size());

@@ -24,8 +24,8 @@ Shape column_of(Value x) {
 // Whether `number` is the size, as a float.
 bool holds(Value number, const Size& size) {
   if (size.is_constant()) return number.scalar() == static_cast<double>(size.value());
-  const Node* cast = ViewChain(number).base().made_by("pointwise.cast");
-  const Node* sizes = cast != nullptr ? ViewChain(cast->input(0)).base().made_by("sizes") : nullptr;
+  const Node* cast = number.base().made_by("pointwise.cast");
+  const Node* sizes = cast != nullptr ? cast->input(0).base().made_by("sizes") : nullptr;
   return sizes != nullptr && sizes->sizes("sizes") == Shape{size};
 }
 

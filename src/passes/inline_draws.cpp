@@ -12,7 +12,7 @@ namespace {
 
 // The step that gives `view`, if that shows all of a Draw, with its axes in any order or repeated.
 std::optional<Formula::Term> step_for(Builder& b, Formula& formula, Value view) {
-  const Node* draw = ViewChain(view).base().made_by("ortbridge.Draw");
+  const Node* draw = view.base().made_by("ortbridge.Draw");
   if (draw == nullptr) return std::nullopt;
   Window window = window_of(view);
   for (int d = 0; d < view.rank(); ++d) {
@@ -45,7 +45,7 @@ bool inline_into(Builder& b, Formula& formula) {
 }
 
 Values inline_into_reader(Builder& b, Node& node) {
-  const auto is_drawn = [](Value x) { return ViewChain(x).base().made_by("ortbridge.Draw"); };
+  const auto is_drawn = [](Value x) { return x.base().made_by("ortbridge.Draw"); };
   if (std::ranges::none_of(node.inputs, is_drawn)) return {};
   Formula formula = Formula::of(b, node);
   return inline_into(b, formula) ? formula.emit(b) : Values();

@@ -6,15 +6,6 @@
 namespace ortbridge {
 namespace {
 
-// The bfloat16 tensor that `value` was widened from, or null.
-Value before_widening(Builder& b, Value value) {
-  const ViewChain chain(value);
-  const Node* cast = chain.base().made_by("pointwise.cast");
-  const bool widened = cast != nullptr && cast->input(0).dtype() == DType::bfloat16 &&
-                       value.dtype() == DType::float32;
-  return widened ? chain.apply(b, cast->input(0)) : Value();
-}
-
 bool read_narrow(Graph& graph) {
   return rewrite_nodes(graph, "", [](Builder& b, Node& node) -> Values {
     const bool is_sum = node.is("ortbridge.Reduce") && node.text("kind") == "sum";

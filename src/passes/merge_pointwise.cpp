@@ -64,8 +64,8 @@ class Merger {
   static bool share_a_tensor(const Node& first, const Node& second) {
     const Size least = first.output().numel();
     return std::ranges::any_of(second.inputs, [&](Value input) {
-      const Value base = ViewChain(input).base();
-      const auto is_same = [&](Value other) { return ViewChain(other).base() == base; };
+      const Value base = input.base();
+      const auto is_same = [&](Value other) { return other.base() == base; };
       return base.producer() == &first ||
              (base.numel().at_least(least) && std::ranges::any_of(first.inputs, is_same));
     });
@@ -76,7 +76,7 @@ class Merger {
              std::vector<int>& known) {
     if (known[index] >= 0) return known[index];
     Formula::Term term = second.terms[index];
-    if (const Value base = term.input ? ViewChain(term.input).base() : Value();
+    if (const Value base = term.input ? term.input.base() : Value();
         base && base.producer() == &first) {
       const Formula::Result& result = merged.results[base.index()];
       const bool in_place =
@@ -91,7 +91,8 @@ class Merger {
   }
 
   Node* merge(Node& first, Node& second) {
-    if (!share_a_tensor(first, second)) return nullptr;
+    if (!share_a_tensor(first, second) || std::ranges::any_of(first.outputs, has_many_readers))
+      return nullptr;
     const std::optional<int> place = meeting_place(first, second);
     if (!place) return nullptr;
     Formula merged = Formula::of(b_, first);

@@ -15,18 +15,10 @@ bool processor_has_bfloat16() {
 #endif
 }
 
-// The bfloat16 value that `operand` was widened from, or null.
-Value narrow_source(Builder& b, Value operand) {
-  const ViewChain chain(operand);
-  const Node* cast = chain.base().made_by("pointwise.cast");
-  if (cast == nullptr || cast->input(0).dtype() != DType::bfloat16) return {};
-  return chain.apply(b, cast->input(0));
-}
-
 Values with_narrow_operands(Builder& b, const Node& gemm) {
   Values inputs = gemm.inputs;
   for (const int i : {0, 1}) {
-    inputs[i] = narrow_source(b, inputs[i]);
+    inputs[i] = before_widening(b, inputs[i]);
     if (!inputs[i]) return {};
   }
   return b.rebuild(gemm, inputs);

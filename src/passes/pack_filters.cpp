@@ -4,12 +4,12 @@
 #include "passes/pass.h"
 #include "passes/pattern.h"
 #include "types/depthwise.h"
+#include "types/panel.h"
 
 namespace ortbridge {
 namespace {
 
 Values pack_filter(Builder& b, Node& node) {
-  constexpr int64_t kPanelWidth = 16;
   const Value weight = node.input(conv::kWeight);
   if (node.has("packed_channels") || !weight.frozen() || !is_constant(weight.shape()) ||
       weight.numel() == 0) {

@@ -1,11 +1,10 @@
 // Gives Gemm its frozen right operand in panels, which the prologue then writes once.
 #include "passes/pass.h"
 #include "passes/pattern.h"
+#include "types/panel.h"
 
 namespace ortbridge {
 namespace {
-
-constexpr int64_t kPanelWidth = 16;
 
 Values with_packed_weight(Builder& b, const Node& gemm) {
   const Value weight = gemm.input(1);

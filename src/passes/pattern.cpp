@@ -12,7 +12,6 @@ struct Pattern::Rule {
   std::function<bool(Value)> test;
   std::string op;
   std::vector<Pattern> inputs;
-  int output = 0;
   std::vector<Pattern> alternatives;
 };
 
@@ -25,7 +24,7 @@ class Matcher {
     if (!value) return false;
     if (const Value earlier = found[pattern]) return earlier == value && then();
     const Pattern::Rule& rule = pattern.rule();
-    if (!rule.op.empty() && (value.made_by(rule.op) == nullptr || value.index() != rule.output)) {
+    if (!rule.op.empty() && (value.made_by(rule.op) == nullptr || value.index() != 0)) {
       return false;
     }
     found.bound_.emplace_back(&rule, value);
@@ -82,24 +81,21 @@ Pattern Pattern::where(std::function<bool(Value)> test) const {
 }
 
 Pattern Pattern::used_once() const {
-  return where([](Value value) { return value.users().size() == 1; });
+  return where([](Value value) { return value.only_user() != nullptr; });
 }
 
-Pattern op(std::string name, std::vector<Pattern> inputs, int output) {
-  return Pattern({.op = std::move(name), .inputs = std::move(inputs), .output = output});
+Pattern op(std::string name, std::vector<Pattern> inputs) {
+  return Pattern({.op = std::move(name), .inputs = std::move(inputs)});
 }
 
 Pattern any_number() {
   return Pattern().where([](Value value) { return value.scalar().has_value(); });
 }
 
-Pattern maybe(const std::string& name, const Pattern& inner) { return op(name, {inner}) | inner; }
-
 Pattern operator|(const Pattern& a, const Pattern& b) {
   return Pattern(Pattern::Rule{.alternatives = {a, b}});
 }
 Pattern operator+(const Pattern& a, const Pattern& b) { return op("pointwise.add", {a, b}); }
-Pattern operator-(const Pattern& a, const Pattern& b) { return op("pointwise.sub", {a, b}); }
 Pattern operator*(const Pattern& a, const Pattern& b) { return op("pointwise.mul", {a, b}); }
 Pattern operator/(const Pattern& a, const Pattern& b) { return op("pointwise.div", {a, b}); }
 

@@ -32,17 +32,14 @@ class Pattern {
   std::shared_ptr<const Rule> rule_;
 };
 
-// Output `output` of a node whose first inputs match `inputs`. The operands of a commutative
+// The first output of a node whose first inputs match `inputs`. The operands of a commutative
 // primitive match in either order.
-Pattern op(std::string name, std::vector<Pattern> inputs = {}, int output = 0);
+Pattern op(std::string name, std::vector<Pattern> inputs = {});
 // Any constant whose elements are all one number. Read it with Match::number.
 Pattern any_number();
-// `inner`, or the node `name` applied to it. maybe("view.reshape", x) sees through a reshape.
-Pattern maybe(const std::string& name, const Pattern& inner);
 // The first that matches.
 Pattern operator|(const Pattern& a, const Pattern& b);
 Pattern operator+(const Pattern& a, const Pattern& b);
-Pattern operator-(const Pattern& a, const Pattern& b);
 Pattern operator*(const Pattern& a, const Pattern& b);
 Pattern operator/(const Pattern& a, const Pattern& b);
 

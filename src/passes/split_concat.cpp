@@ -90,7 +90,7 @@ Values split(Builder& b, Node& node) {
   const Node* concat = nullptr;
   for (Value input : node.inputs) {
     // A slice of a draw would have to be stored.
-    if (ViewChain(input).base().made_by("ortbridge.Draw") != nullptr) return {};
+    if (input.base().made_by("ortbridge.Draw") != nullptr) return {};
     if (const Node* found = joined_operand(node, input); found && is_worth_splitting(*found)) {
       concat = found;
     }

@@ -43,7 +43,7 @@ bool needs_copy(Value view) {
 
 bool same_elements(Value a, Value b) {
   if (a == b) return true;
-  if (ViewChain(a).base() != ViewChain(b).base() || a.shape() != b.shape()) return false;
+  if (a.base() != b.base() || a.shape() != b.shape()) return false;
   const Window first = window_of(a);
   const Window second = window_of(b);
   for (int d = 0; d < a.rank(); ++d) {
@@ -66,6 +66,34 @@ std::vector<Reader> readers_of(Value value) {
     }
   }
   return readers;
+}
+
+bool has_many_readers(Value value) {
+  constexpr size_t kMany = 256;
+  size_t count = 0;
+  for (Values pending{value}; !pending.empty();) {
+    const Value view = pending.back();
+    pending.pop_back();
+    if ((count += view.users().size()) > kMany) return true;
+    for (const Node* user : view.users()) {
+      if (user->is_view()) pending.push_back(user->output());
+    }
+  }
+  return false;
+}
+
+Value before_widening(Builder& b, Value value) {
+  const ViewChain chain(value);
+  const Node* cast = chain.base().made_by("pointwise.cast");
+  if (cast == nullptr || cast->input(0).dtype() != DType::bfloat16 ||
+      value.dtype() != DType::float32) {
+    return {};
+  }
+  const auto overwrites = [](const Reader& reader) {
+    return reader.node->in_place && reader.node->input(0) == reader.view;
+  };
+  if (std::ranges::any_of(readers_of(cast->input(0).base()), overwrites)) return {};
+  return chain.apply(b, cast->input(0));
 }
 
 }  // namespace ortbridge

@@ -36,5 +36,11 @@ struct Reader {
 };
 // The nodes other than views that use `value`, directly or through views.
 std::vector<Reader> readers_of(Value value);
+// Whether they are so many that a pass which listed them for each would take quadratic time.
+bool has_many_readers(Value value);
+
+// The bfloat16 tensor that a float32 `value` was widened from. Null if there is none, or if the
+// graph overwrites it, so that a later reader would get the new contents.
+Value before_widening(Builder& b, Value value);
 
 }  // namespace ortbridge

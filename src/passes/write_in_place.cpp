@@ -62,7 +62,7 @@ bool write_in_place(Graph& graph) {
     }
     graph.set_position(change->position);
     const std::optional<Update> update = as_update(b, *change, target);
-    const auto overlaps = [&](Value operand) { return ViewChain(operand).base() == window.buffer; };
+    const auto overlaps = [&](Value operand) { return operand.base() == window.buffer; };
     if (!update || std::ranges::any_of(update->operands, overlaps)) return {};
     Values inputs = update->operands;
     inputs.insert(inputs.begin(), target);

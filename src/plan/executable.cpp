@@ -146,7 +146,7 @@ class Compiler {
         dense_order(sizes, value.strides)
             ? value.strides
             : permuted(dense_strides(permuted(sizes, order)), inverse_permutation(order));
-    return {Result::Kind::view_of_fetch, entry->second, {sizes, strides, 0}};
+    return {Result::Kind::view_of_fetch, entry->second, {sizes, strides, 0}, 0, true};
   }
 
   void add_outputs() {

@@ -61,6 +61,8 @@ struct Result {
   // A view of an argument has its offset from the argument's.
   Layout layout;
   Size integer;
+  // It is the tensor that the fetch's other results are views of.
+  bool is_base = false;
   // An earlier result that is the very same tensor, or -1.
   int same_as = -1;
 };

@@ -20,6 +20,7 @@ class Partitioner {
   Partitioner(const aten::Graph& graph, Dialect dialect) : graph_(graph), lowerer_(graph) {
     for (int i = 0; i < graph.nodes.size(); ++i) homes_.push_back(home_of(i, dialect));
     for (const int view : views_placed_by_torch()) homes_[view] = Home::torch;
+    leave_aliased_writes_to_torch();
   }
 
   Plan run() {
@@ -52,10 +53,7 @@ class Partitioner {
   // Our collectives have finished when they return. Only PyTorch can wait for one of its own.
   bool waits_for_torch(const aten::Node& node) const {
     if (!node.op.starts_with("_c10d_functional.wait_tensor")) return false;
-    std::optional<int> source = graph_.values[node.uses.at(0)].producer;
-    while (source && graph_.nodes[*source].kind == Kind::view) {
-      source = graph_.values[graph_.nodes[*source].uses.at(0)].producer;
-    }
+    const std::optional<int> source = graph_.values[base_of(node.uses.at(0))].producer;
     return !source || homes_[*source] != Home::runtime;
   }
 
@@ -85,6 +83,30 @@ class Partitioner {
       }
     }
     return found;
+  }
+
+  int base_of(int value) const {
+    std::optional<int> source = graph_.values[value].producer;
+    while (source && graph_.nodes[*source].kind == Kind::view) {
+      value = graph_.nodes[*source].uses.at(0);
+      source = graph_.values[value].producer;
+    }
+    return value;
+  }
+
+  // What PyTorch makes of an input may share its memory, as a view of another dtype does. A
+  // partition could not know, and might write the input before it has read that.
+  void leave_aliased_writes_to_torch() {
+    std::set<int> read_by_torch;
+    for (int i = 0; i < graph_.nodes.size(); ++i) {
+      const aten::Node& node = graph_.nodes[i];
+      if (node.op == "aten.copy_.default" && read_by_torch.contains(base_of(node.uses.at(0)))) {
+        homes_[i] = Home::torch;
+      } else if (homes_[i] == Home::torch &&
+                 (node.kind == Kind::operation || node.kind == Kind::view)) {
+        for (const int value : node.uses) read_by_torch.insert(base_of(value));
+      }
+    }
   }
 
   Home home_of(int index, Dialect dialect) {

@@ -1,6 +1,6 @@
 #include "plan/pipeline.h"
 
-#include <algorithm>
+#include <unordered_map>
 
 #include "lowering/definition.h"
 #include "passes/copy.h"
@@ -62,20 +62,22 @@ std::vector<Window> settle_outputs(Graph& graph, size_t first_free) {
   }
   std::vector<Window> windows;
   Values buffers;
+  std::unordered_map<int, size_t> places;  // Of each buffer, by its id.
   size_t exact_count = 0;
   for (Value output : graph.outputs()) {
     const bool is_free = windows.size() >= first_free;
     Window window = window_of(output);
-    const size_t place = std::ranges::find(buffers, window.buffer) - buffers.begin();
+    const auto known = places.find(window.buffer.id());
     // What the caller can see and write shares no memory with anything else.
-    if (place < exact_count || (!is_free && !window.is_whole())) {
+    if ((known != places.end() && known->second < exact_count) ||
+        (!is_free && !window.is_whole())) {
       window = window_of(copy(output));
     } else if (!is_computed(window.buffer)) {
       const bool repeats = is_free && window.buffer.numel() == 1;
       if (repeats) window.buffer = copy(window.buffer);
       if (!repeats) window = window_of(copy(output));
     }
-    if (std::ranges::count(buffers, window.buffer) == 0) buffers.push_back(window.buffer);
+    if (places.emplace(window.buffer.id(), buffers.size()).second) buffers.push_back(window.buffer);
     if (!is_free) exact_count = buffers.size();
     windows.push_back(window);
   }

@@ -13,7 +13,7 @@ constexpr int64_t kLargestKeptConstant = int64_t{1} << 20;
 enum class Origin : char { varying, constants, weights };
 
 Origin origin_of(const Node& node, const std::vector<Origin>& origins) {
-  if (node.effect || !node.after.empty() || node.is("sizes") || node.op.starts_with("Random")) {
+  if (node.effect || !node.after.empty() || node.is("sizes")) {
     return Origin::varying;
   }
   Origin origin = Origin::constants;

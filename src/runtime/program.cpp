@@ -20,6 +20,7 @@ struct Program::Buffer {
 
 struct Program::Prepared {
   std::vector<PyRef> weights;  // Weak references.
+  std::vector<int64_t> versions;
   std::shared_ptr<const std::vector<Buffer>> buffers;
 };
 
@@ -175,8 +176,8 @@ class Program::Call {
       return {owner.get(), owner, nullptr};
     }
     PyRef tensor;
-    if (const int sole = visible < 0 ? -1 : program_.sole_results_[visible]; sole >= 0) {
-      const plan::Layout& layout = executable_.results[sole].layout;
+    if (const int base = visible < 0 ? -1 : program_.base_results_[visible]; base >= 0) {
+      const plan::Layout& layout = executable_.results[base].layout;
       tensor = empty_strided(Numbers(layout.sizes, bindings_), Numbers(layout.strides, bindings_),
                              view.type, device());
     } else {
@@ -205,15 +206,19 @@ class Program::Call {
     Buffer& buffer = buffers[result.index];
     const plan::Fetch& fetch = executable_.main.fetches[result.index];
     const ElementType type = element_type_of(fetch.type.dtype);
-    const bool is_sole = program_.sole_results_[result.index] >= 0;
-    if (!buffer.tensor && (is_sole || fetch.saved)) {
+    if (!buffer.tensor && fetch.saved) {
       return wrap_tensor(buffer.owner, {buffer.data, type, sizes, strides, device()}, offset);
     }
-    if (is_sole && !fetch.saved) return std::move(buffer.tensor);
+    const int place = fetch.saved ? -1 : program_.base_results_[result.index];
+    const Result* base = place < 0 ? nullptr : &executable_.results[place];
     if (!buffer.tensor) {
-      const int64_t count[] = {product(fetch.type.shape).evaluate(bindings_)};
-      buffer.tensor = wrap_tensor(buffer.owner, {buffer.data, type, count, {}, device()});
+      const plan::Layout flat{base ? Shape() : Shape{product(fetch.type.shape)}};
+      const plan::Layout& layout = base ? base->layout : flat;
+      buffer.tensor =
+          wrap_tensor(buffer.owner, {buffer.data, type, Numbers(layout.sizes, bindings_),
+                                     Numbers(layout.strides, bindings_), device()});
     }
+    if (base == &result) return PyRef(Py_NewRef(buffer.tensor.get()));
     return as_strided(buffer.tensor.get(), sizes, strides, offset);
   }
 
@@ -227,13 +232,13 @@ class Program::Call {
 Program::Program(plan::Executable executable, const ProgramSettings& settings)
     : executable_(std::move(executable)),
       settings_(settings),
-      sole_results_(executable_.main.fetches.size(), -1) {
+      base_results_(executable_.main.fetches.size(), -1) {
   SessionSettings unprofiled = settings.session;
   unprofiled.profile_prefix.clear();
   prologue_ = open(executable_.prologue.bytes, unprofiled);
   main_ = open(executable_.main.bytes, settings.session);
 
-  std::vector<int> views(sole_results_.size());
+  std::vector<int> views(base_results_.size());
   for (int i = 0; i < executable_.results.size(); ++i) {
     const Result& result = executable_.results[i];
     if (result.kind != Result::Kind::view_of_fetch) continue;
@@ -241,7 +246,9 @@ Program::Program(plan::Executable executable, const ProgramSettings& settings)
     const bool covers =
         offset == 0 && dense_order(sizes, strides) &&
         product(sizes) == product(executable_.main.fetches[result.index].type.shape);
-    sole_results_[result.index] = ++views[result.index] == 1 && covers ? i : -1;
+    int& base = base_results_[result.index];
+    if (base >= 0 && executable_.results[base].is_base) continue;
+    base = (++views[result.index] == 1 || result.is_base) && covers ? i : -1;
   }
 }
 
@@ -249,15 +256,25 @@ std::shared_ptr<const std::vector<Program::Buffer>> Program::prepared_for(
     std::span<PyObject* const> arguments) {
   if (!prologue_) return nullptr;
   const std::vector<plan::Parameter>& weights = executable_.prologue.parameters;
-  const auto is_current = [&](const PyRef& reference, const plan::Parameter& weight) {
+  const auto is_same = [&](const PyRef& reference, const plan::Parameter& weight) {
     return refers_to(reference.get(), arguments[weight.argument]);
   };
-  for (const auto& prepared : prepared_) {
-    if (prepared->buffers && std::ranges::equal(prepared->weights, weights, is_current)) {
-      return prepared->buffers;
-    }
+  // Another graph of the same model may have written a buffer that this one only reads.
+  const auto is_unchanged = [&](int64_t version, const plan::Parameter& weight) {
+    return version < 0 || version == version_of(arguments[weight.argument]);
+  };
+  // Reading a version may run Python code, and so let another thread change the list.
+  for (size_t i = 0; i < prepared_.size(); ++i) {  // NOLINT(modernize-loop-convert)
+    const std::shared_ptr<Prepared> known = prepared_[i];
+    auto buffers = known->buffers;
+    if (!buffers || !std::ranges::equal(known->weights, weights, is_same)) continue;
+    if (std::ranges::equal(known->versions, weights, is_unchanged)) return buffers;
+    known->buffers.reset();
   }
   const auto prepared = std::make_shared<Prepared>();
+  for (const plan::Parameter& weight : weights) {
+    prepared->versions.push_back(version_of(arguments[weight.argument]));
+  }
   Values inputs(executable_.prologue.feeds.size());
   prepared->buffers = std::make_shared<const std::vector<Buffer>>(
       Call(*this, arguments).run(executable_.prologue, *prologue_, inputs, nullptr));

@@ -39,8 +39,9 @@ class Program {
   // Null while a call has them. They own no memory, and a call uses one again only if its own
   // argument lies at that address, as a weight's mostly does.
   std::unique_ptr<Values> last_inputs_;
-  // For each fetch, the only result that views it if that result covers it, or else -1.
-  std::vector<int> sole_results_;
+  // For each fetch, the result that covers it and is its only one or the base of the others, or
+  // else -1. Autograd lets the caller write to it, which it would not if that were a view.
+  std::vector<int> base_results_;
   // One entry for each set of frozen weights: Dynamo shares a graph among all instances of a class.
   std::vector<std::shared_ptr<Prepared>> prepared_;
 };

@@ -57,6 +57,16 @@ int64_t storage_offset(PyObject* tensor) { return integer_from("storage_offset",
 
 int64_t item(PyObject* tensor) { return integer_from("item", tensor); }
 
+int64_t version_of(PyObject* tensor) {
+  static PyObject* name = nullptr;
+  if (name == nullptr) name = owned(PyUnicode_InternFromString("_version")).release();
+  const PyRef version(PyObject_GetAttr(tensor, name));
+  if (version) return PyLong_AsLongLong(version.get());
+  if (PyErr_ExceptionMatches(PyExc_RuntimeError) == 0) throw PythonError();
+  PyErr_Clear();
+  return -1;
+}
+
 PyRef copy_with_strides(PyObject* tensor, Extents sizes, Extents strides) {
   // An axis that repeats its element is written once.
   std::vector<int64_t> distinct(sizes.begin(), sizes.end());

@@ -14,6 +14,8 @@ PyRef empty_strided(Extents sizes, Extents strides, ElementType type, DLDevice d
 PyRef as_strided(PyObject* tensor, Extents sizes, Extents strides, int64_t offset);
 int64_t storage_offset(PyObject* tensor);
 int64_t item(PyObject* tensor);
+// It rises with each write but one through `.data`. -1 for an inference tensor, which has none.
+int64_t version_of(PyObject* tensor);
 // A tensor whose memory holds the values, at these strides.
 PyRef copy_with_strides(PyObject* tensor, Extents sizes, Extents strides);
 

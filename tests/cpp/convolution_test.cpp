@@ -160,6 +160,16 @@ TEST(Convolution, LongRowsOfFewChannels) {
   check({1, 1, 1, 32, {1, 703}, {1, 10}, {1, 5}, {1, 0}});
 }
 
+TEST(Convolution, DepthwiseWindowsThatSlide) {
+  for (const int64_t width : {3, 4, 5, 7}) {
+    for (const int64_t stride : {1, 2}) {
+      for (const int64_t length : {14, 16, 37}) {
+        check({2, 35, 1, 1, {5, length}, {3, width}, {stride, stride}, {1, width / 2}});
+      }
+    }
+  }
+}
+
 TEST(Convolution, FewOutputChannels) {
   check({2, 1, 20, 3, {5, 70}, {3, 3}, {1, 1}, {2, 0}, {2, 1}});
   check({2, 1, 3, 20, {9, 8}, {4, 4}, {2, 3}, {1, 1}});

@@ -176,3 +176,24 @@ def test_state_that_a_call_rebinds_is_put_back(tool):
 
 def test_does_not_claim_to_agree_where_nothing_was_compiled():
     assert str(ortbridge.verify(nn.LSTM(2, 2), torch.ones(3, 2))).startswith("PyTorch ran all")
+
+
+def test_a_weight_that_the_model_writes_hides_no_fault():
+    class Decaying(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.weight = nn.Parameter(torch.ones(4), requires_grad=False)
+
+        def forward(self, x):
+            self.weight.mul_(0.9)
+            return x * self.weight * (1.2 if torch.compiler.is_compiling() else 1)
+
+    model = Decaying()
+    assert not ortbridge.verify(model, torch.randn(3, 4), ortbridge_repro=False)
+    assert model.weight.tolist() == [1, 1, 1, 1]
+
+
+def test_a_lazy_module():
+    assert ortbridge.verify(
+        nn.Sequential(nn.LazyLinear(3), nn.LazyBatchNorm1d()), torch.randn(5, 4)
+    )

@@ -129,10 +129,13 @@ def _replace(curve: Node) -> bool:
                 and _dtype(result) == dtype
                 and _are_adjacent(steps, result)
             ):
+                # The steps by hand may save other tensors than x, which may be written later.
+                with result.graph.inserting_before(result):
+                    kept = result.graph.call_method("clone", (x,))
                 result.op, result.target = "call_function", torch.nn.functional.gelu
-                result.args, result.kwargs = (x,), {"approximate": approximate}
-                while result.prev in steps and not result.prev.users:
-                    result.graph.erase_node(result.prev)
+                result.args, result.kwargs = (kept,), {"approximate": approximate}
+                while kept.prev in steps and not kept.prev.users:
+                    result.graph.erase_node(kept.prev)
                 return True
     return False
 

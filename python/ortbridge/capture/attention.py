@@ -156,15 +156,22 @@ def _attention(
     shape = (*wide[0].shape[:-1], value.shape[-1])
     if attn_mask is not None and attn_mask.dim() > len(shape):
         return NotImplemented
+    # Eager saves flags only as an addend, so they may be written later.
+    mask = (
+        attn_mask.clone() if attn_mask is not None and attn_mask.dtype == torch.bool else attn_mask
+    )
     output, _ = torch.ops.ortbridge.attention(
         *(_with_four_axes(x, shape[:-3]) for x in wide),
-        None if attn_mask is None else _with_four_axes(attn_mask, shape[:-3]),
+        None if mask is None else _with_four_axes(mask, shape[:-3]),
         draw_seed(query.device) if dropout_p > 0 else None,
         dropout_p,
         is_causal,
         scale,
     )
     output = output.reshape(shape)
+    # Nor does it save its result where it has no fused kernel.
+    if output.requires_grad and (query.dim() != 4 or dropout_p > 0):
+        output = output.clone()
     # Code that follows may view the result, so it needs the strides that PyTorch gives.
     if dropout_p > 0 and query.device.type == "cpu":
         return output.contiguous()

@@ -79,6 +79,8 @@ class GraphWriter:
             return self.graph.add_tensor(
                 name, _DTYPES[traced.dtype], sizes, strides, offset, frozen
             )
+        if torch_internals.is_ragged(traced):
+            return self.graph.add_other("sparse or nested tensors")
         if isinstance(traced, int | torch.SymInt | torch.SymBool):
             return self.graph.add_integer(self._size(traced))
         if isinstance(traced, float | torch.SymFloat):
@@ -186,7 +188,7 @@ class Crossing(GraphWriter):
             numbers = traced.shape if isinstance(traced, torch.Tensor) else [traced]
             known |= {str(number) for number in numbers if isinstance(number, torch.SymInt)}
         # An output that views an input takes its strides from the trace.
-        returned = {_base_of(node).name for node in self.outputs if isinstance(node, torch.fx.Node)}
+        returned = {base_of(node).name for node in self.outputs if isinstance(node, torch.fx.Node)}
         usable = {
             name: given
             for name, given in strides.items()
@@ -325,7 +327,7 @@ def _is_view(node: torch.fx.Node) -> bool:
     )
 
 
-def _base_of(node: Any) -> torch.fx.Node:
+def base_of(node: Any) -> torch.fx.Node:
     while node.target is operator.getitem or _is_view(node):
         node = node.args[0]
     return node

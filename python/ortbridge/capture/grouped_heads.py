@@ -50,11 +50,15 @@ def share_repeated_heads(graph: Graph) -> bool:
         heads = [_shape(node)[:2] for node in (*call.args[:2], *sources)]
         if not (_same(*heads[:2]) and _same(*heads[2:])):
             continue
-        for node, source in zip(repeated, sources, strict=True):
-            # Like the reshape, the clone is safe from later writes. It costs nothing once lowered.
+        for place, (node, source) in enumerate(zip(repeated, sources, strict=True), 1):
+            _, groups, copies, *_ = _shape(node.args[0])
             with graph.inserting_before(node):
-                shared = graph.call_method("clone", (graph.call_method("squeeze", (source, 2)),))
-            call.replace_input_with(node, shared)
+                shared = graph.call_method("squeeze", (source, 2))
+                # Where the reshape copies, it is safe from later writes, and so is the clone,
+                # which costs nothing once lowered.
+                if not (statically_known_true(groups == 1) or statically_known_true(copies == 1)):
+                    shared = graph.call_method("clone", (shared,))
+            call.update_arg(place, shared)
         call.update_kwarg("enable_gqa", True)
         changed = True
     return changed

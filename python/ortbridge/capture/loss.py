@@ -85,7 +85,7 @@ def save_narrow_logits(joint: torch.fx.Graph) -> None:
     op = torch.ops.ortbridge.cross_entropy.default
     for loss in joint.find_nodes(op="call_function", target=op):
         steps = [loss.all_input_nodes[0]]
-        while steps[-1].target in views:
+        while steps[-1].target in (*views, aten.clone.default):
             steps.append(steps[-1].all_input_nodes[0])
         cast = steps[-1]
         if cast.target is not aten._to_copy.default or "recompute" in cast.meta:
@@ -124,7 +124,8 @@ def _cross_entropy_loss(
         or (logits.dim() > 2 and logits.stride(1) != 1)
     ):
         return NotImplemented
-    loss, _ = torch.ops.ortbridge.cross_entropy(logits.movedim(1, -1), target, ignore_index)
+    # Eager does not save the logits, so they may be written later. A clone costs nothing lowered.
+    loss, _ = torch.ops.ortbridge.cross_entropy(logits.clone().movedim(1, -1), target, ignore_index)
     weights = counted = target != ignore_index
     if weight is not None:
         weights = torch.where(counted, weight[target * counted], 0)

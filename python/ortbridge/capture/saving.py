@@ -7,7 +7,7 @@ from torch.utils.checkpoint import CheckpointPolicy
 
 from ortbridge import torch_internals
 from ortbridge.capture import loss, seeds
-from ortbridge.capture.crossing import has_lowering
+from ortbridge.capture.crossing import base_of, has_lowering
 from ortbridge.capture.left_whole import is_asked_of_pytorch
 from ortbridge.options import Options
 
@@ -26,6 +26,8 @@ def split(
 def _read_clamped_results(graph: torch.fx.Graph) -> None:
     """A clamp's result shows where it clamped, and the next layer saves that anyway."""
     aten = torch.ops.aten
+    # The caller may write to what it gets.
+    returned = set(map(base_of, graph.output_node().all_input_nodes))
     for gradient in graph.find_nodes(op="call_function", target=aten.hardtanh_backward.default):
         x, *limits = gradient.args[1:]
         # Limits that every dtype holds exactly.
@@ -33,7 +35,11 @@ def _read_clamped_results(graph: torch.fx.Graph) -> None:
             continue
         for user in list(x.users):
             given = (*user.args[1:], *(-1, 1)[len(user.args) - 1 :])
-            if user.target is aten.hardtanh.default and given == tuple(limits):
+            if (
+                user.target is aten.hardtanh.default
+                and given == tuple(limits)
+                and user not in returned
+            ):
                 gradient.update_arg(1, user)
 
 

@@ -36,6 +36,16 @@ _BINARY: dict[str, Any] = {
 }
 
 
+def _may_overflow(expression: Any) -> bool:
+    """Python's integers have no end, and a hash or a seed counts on that."""
+    if expression.is_Atom:
+        return False
+    most = 2**31 if expression.is_Mul else 2**63
+    return any(
+        abs(part) >= most if part.is_Integer else _may_overflow(part) for part in expression.args
+    )
+
+
 class Sizes:
     """Converts the sizes of one graph.
 
@@ -49,6 +59,8 @@ class Sizes:
     def __call__(self, number: Any, is_length: bool = False) -> Any:
         if not isinstance(number, torch.SymInt | torch.SymBool):
             return int(number)
+        if not is_length and _may_overflow(number.node.expr):
+            return Size.symbol(f"({number.node.expr})")
         return self._convert(number.node.expr, number.node.shape_env, is_length)
 
     def unknown_in(self, number: torch.SymBool) -> Size:

@@ -108,6 +108,11 @@ class Trial:
         self.gradients = True
         self.drew_random_numbers = False
         module = self._module = module_of(model)
+        if module is not None and any(
+            map(nn.parameter.is_lazy, (*module.parameters(), *module.buffers()))
+        ):
+            with torch.no_grad(), torch.compiler.set_stance("force_eager"):
+                self.run(model)  # A lazy module takes its sizes from its first call.
         weights = module.named_parameters() if module is not None else ()
         # Holding each tensor keeps its id from being used again.
         self._names: dict[int, tuple[str, torch.Tensor]] = {
@@ -151,7 +156,9 @@ class Trial:
 
     @contextlib.contextmanager
     def _restoring(self) -> Iterator[None]:
-        restore = model_state.snapshot(self._module)
+        weights = self._module.parameters() if self._module is not None else ()
+        passed = (x for x in pytree.tree_leaves(self.arguments) if isinstance(x, nn.Parameter))
+        restore = model_state.snapshot(self._module, [*weights, *passed])
         devices = list(range(torch.cuda.device_count())) if torch.cuda.is_initialized() else []
 
         def generators() -> torch.Tensor:

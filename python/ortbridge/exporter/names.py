@@ -1,7 +1,7 @@
 """What the outputs and the dynamic dimensions are called in an exported file."""
 
 import inspect
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -21,6 +21,23 @@ def distinct(wanted: Iterable[str], taken: Iterable[str] = ()) -> list[str]:
         used.add(name)
         names.append(name)
     return names
+
+
+def spelling(model: Any, kwargs: Mapping[str, Any]) -> Callable[[str], str]:
+    """Gives an input's name the capitals of its parameter, which torch.export drops."""
+    try:
+        parameters = [*inspect.signature(getattr(model, "forward", model)).parameters, *kwargs]
+    except ValueError:  # A function written in C.
+        parameters = list(kwargs)
+
+    def spelt(name: str) -> str:
+        for parameter in sorted(parameters, key=len, reverse=True):
+            alike = {other for other in parameters if other.lower() == parameter.lower()}
+            if len(alike) == 1 and f"{name}_".startswith(f"{parameter.lower()}_"):
+                return parameter + name[len(parameter) :]
+        return name
+
+    return spelt
 
 
 def of_outputs(structure: Any) -> list[str]:

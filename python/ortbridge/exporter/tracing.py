@@ -61,10 +61,15 @@ def trace(
             program, given = _captured(model, args, kwargs, shapes)
         placeholders = program.graph.find_nodes(op="placeholder")
         specs = zip(placeholders, program.graph_signature.input_specs, strict=True)
-        size_names = _size_names([n for n, s in specs if s.kind == InputKind.USER_INPUT], given)
+        inputs = [node for node, spec in specs if spec.kind == InputKind.USER_INPUT]
+        size_names = _size_names(inputs, given)
         warn_of_branches(program, size_names)
         traced = _retraced(program, dialect)
     traced.size_names = size_names
+    if given:
+        taken = {*traced.weights, *traced.output_names}
+        spelt = names.spelling(torch_internals.uncompiled(model), kwargs)
+        traced.input_names = [n if {n, spelt(n)} & taken else spelt(n) for n in traced.input_names]
     return traced
 
 

@@ -5,10 +5,10 @@
 #include <cstdint>
 #include <span>
 
+#include "types/panel.h"
+
 namespace ortbridge::kernels {
 
-// The right operand is read in panels of this many columns, on every SIMD target.
-inline constexpr int64_t kPanelWidth = 16;
 // A product is fastest when its rows and columns are multiples of these.
 inline constexpr int64_t kTileRows = 6;
 inline constexpr int64_t kTileColumns = 64;

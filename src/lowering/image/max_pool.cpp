@@ -105,8 +105,7 @@ Values largest_in_windows(Builder& b, Value x, const Values& positions) {
 }
 
 bool is_rectified(Value x) {
-  while (x.producer() != nullptr && x.producer()->is_view()) x = x.producer()->input(0);
-  const Node* relu = x.made_by("pointwise.max");
+  const Node* relu = x.base().made_by("pointwise.max");
   return relu != nullptr && relu->input(1).scalar() >= 0.0;
 }
 

@@ -1,0 +1,42 @@
+"""Tensors that are more, or less, than their memory, which is all that a program reads."""
+
+from typing import Any
+
+import torch
+from torch.autograd import forward_ad
+
+from ortbridge import torch_internals
+from ortbridge.torch_internals import BoxedCall
+
+
+def refuse_tangents(arguments: list[Any]) -> None:
+    tensors = (x for x in arguments if isinstance(x, torch.Tensor))
+    if any(forward_ad.unpack_dual(x).tangent is not None for x in tensors):
+        raise NotImplementedError(
+            "ortbridge: a compiled graph cannot carry the tangents of forward-mode AD. "
+            "Run the model eagerly for that."
+        )
+
+
+def with_plain_gradients(call: BoxedCall, backward: torch.fx.Graph) -> BoxedCall:
+    """Autograd may send zeros that have no memory, or a whole batch of gradients as one."""
+    inputs = backward.find_nodes(op="placeholder")
+    places = [place for place, node in enumerate(inputs) if node.name.startswith("tangents_")]
+
+    def checked(arguments: list[Any]) -> Any:
+        for place in places:
+            gradient = arguments[place]
+            if not isinstance(gradient, torch.Tensor):
+                continue
+            if torch_internals.is_batched(gradient):
+                raise NotImplementedError(
+                    "ortbridge: a compiled backward pass takes one gradient at a time. "
+                    "Drop vectorize=True or is_grads_batched=True, or run the model eagerly."
+                )
+            if torch_internals.is_implicit_zero(gradient):
+                arguments[place] = torch.zeros(
+                    gradient.shape, dtype=gradient.dtype, device=gradient.device
+                )
+        return call(arguments)
+
+    return torch_internals.boxed(checked)
