@@ -5,6 +5,7 @@ torchrun --nproc-per-node 2 benchmarks/collectives.py
 
 import copy
 import functools
+import random
 import statistics
 import time
 from collections.abc import Callable
@@ -23,14 +24,15 @@ MEGABYTES = [1, 4, 16]
 
 
 def milliseconds(contenders: list[Work], rounds: int, calls: int = 1) -> list[float]:
+    """Turns come in a new order each round, the same on all ranks: each affects the next."""
     samples: list[list[float]] = [[] for _ in contenders]
-    for _ in range(rounds + 2):
-        for work, times in zip(contenders, samples, strict=True):
+    for number in range(rounds + 2):
+        for place in random.Random(number).sample(range(len(contenders)), len(contenders)):
             dist.barrier()
             start = time.perf_counter()
             for _ in range(calls):
-                work()
-            times.append((time.perf_counter() - start) * 1e3 / calls)
+                contenders[place]()
+            samples[place].append((time.perf_counter() - start) * 1e3 / calls)
     return [statistics.median(times[2:]) for times in samples]
 
 
@@ -55,8 +57,9 @@ def time_collective(name: str, start: Callable[[torch.Tensor], torch.Tensor]) ->
         ours = torch.compile(direct, backend="ortbridge", options={"strict": True})
         x = torch.randn(megabytes * 2**18 // dist.get_world_size() * dist.get_world_size())
         torch.testing.assert_close((ours(x), *session(x)), (direct(x),) * 2)
-        contenders: list[Work] = [functools.partial(f, x) for f in (direct, ours, session)]
-        report(f"{name}, {megabytes} MB", *milliseconds(contenders, 15, 16 // megabytes))
+        control = torch.compile(direct, backend="eager")
+        calls: list[Work] = [functools.partial(f, x) for f in (direct, session, ours, control)]
+        report(f"{name}, {megabytes} MB", *milliseconds(calls, 50, 16 // megabytes))
 
 
 def time_ddp() -> None:
@@ -85,8 +88,8 @@ def main() -> None:
     assert world is not None
     operators, name, count = torch.ops._c10d_functional, world.group_name, world.size()
     if dist.get_rank() == 0:
-        print("Milliseconds a call. `compiled` includes what torch.compile itself adds to a call.")
-        print(f"{f'{count} ranks':<28}{'PyTorch':>8}{'compiled':>17}{'Session':>17}")
+        print("Milliseconds a call. The control is the direct call under torch.compile alone.")
+        print(f"{f'{count} ranks':<28}{'PyTorch':>8}{'Session':>17}{'compiled':>17}{'control':>17}")
     time_collective("AllReduce", lambda x: operators.all_reduce(x, "sum", name))
     time_collective("AllGather", lambda x: operators.all_gather_into_tensor(x, count, name))
     time_collective(

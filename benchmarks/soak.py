@@ -153,7 +153,8 @@ def alternation() -> Iterator[Figure]:
                 "theirs": lambda: theirs(x),  # noqa: B023
                 "both": lambda: (fast(x), theirs(x)),  # noqa: B023
             },
-            rounds=5,
+            rounds=15,
+            turn_s=0.1,
         )
         ratio = times["both"] / (times["ours"] + times["theirs"])
         yield Figure(
@@ -176,7 +177,8 @@ CHECKS = {
 
 
 def _in_child(function: Callable[..., Any], *arguments: Any) -> Any:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+    """A fresh process, as a user's is. A forked one could not borrow PyTorch's threads."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
 
 

@@ -3,6 +3,9 @@
 The operators in src/collectives check the shapes. What arrives here is two flat tensors over
 ONNX Runtime's own buffers, which must not be kept. The process group is called directly: the
 functions of `torch.distributed` would put the work off inside a coalescing block.
+
+Each is the very collective that eager would start, even where another would be faster, because
+another rank may be running the same program in eager.
 """
 
 import functools
@@ -22,12 +25,18 @@ _WIDER = {torch.int16: torch.int32, torch.uint16: torch.int32, torch.uint32: tor
 
 
 def _group(name: str) -> Any:
-    if not (dist.is_available() and dist.is_initialized()):
+    try:
+        group = process_group_named(name) if name else dist.group.WORLD
+    except RuntimeError:
+        if dist.is_initialized():
+            raise
+        group = None
+    if group is None:
         raise RuntimeError(
             "there is no process group. Call torch.distributed.init_process_group() in each rank, "
             "and start the ranks with torchrun."
         )
-    return process_group_named(name) if name else dist.group.WORLD
+    return group
 
 
 def group_size(name: str) -> int:
@@ -58,11 +67,13 @@ def exchange(
         received, sent = ([count * width for count in counts] for counts in (received, sent))
         group.alltoall_base(target, source, received, sent).wait()
     else:
-        if group.rank() == root:
-            target.copy_(source)
         options = dist.BroadcastOptions()
         options.rootRank = root
-        group.broadcast([target], options).wait()
+        is_root = group.rank() == root
+        work = group.broadcast([source if is_root else target], options)
+        if is_root:
+            target.copy_(source)  # While the others receive.
+        work.wait()
 
 
 def _gather(group: Any, source: torch.Tensor, target: torch.Tensor, rows: int) -> None:

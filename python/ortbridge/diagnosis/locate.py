@@ -172,5 +172,6 @@ def _first_unknown_to_eager(trial: Trial, calls: list[GraphCall]) -> Culprit | N
 
 def locate(trial: Trial, options: dict[str, Any], random: bool) -> Culprit | None:
     calls = _record_calls(trial)
-    culprit = _Locator(options).first_in_graphs(calls)
-    return culprit if culprit or random else _first_unknown_to_eager(trial, calls)
+    with trial.restoring():  # The calls hold the model's own weights.
+        culprit = _Locator(options).first_in_graphs(calls)
+        return culprit if culprit or random else _first_unknown_to_eager(trial, calls)

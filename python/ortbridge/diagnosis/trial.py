@@ -133,7 +133,7 @@ class Trial:
             for name, tensor in inputs.items()
             for leaf in _leaves_behind([tensor] if tensor.requires_grad else [])
         }
-        with self._restoring(), mode or contextlib.nullcontext():
+        with self.restoring(), mode or contextlib.nullcontext():
             result = function(*args, **kwargs)
             buffers = dict(self._module.named_buffers()) if self._module is not None else {}
             state = {n: t for n, t in (inputs | buffers).items() if not isinstance(t, nn.Parameter)}
@@ -155,7 +155,7 @@ class Trial:
         return self._names.setdefault(id(leaf), (label, leaf))[0]
 
     @contextlib.contextmanager
-    def _restoring(self) -> Iterator[None]:
+    def restoring(self) -> Iterator[None]:
         weights = self._module.parameters() if self._module is not None else ()
         passed = (x for x in pytree.tree_leaves(self.arguments) if isinstance(x, nn.Parameter))
         restore = model_state.snapshot(self._module, [*weights, *passed])
