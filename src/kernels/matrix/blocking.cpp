@@ -59,6 +59,15 @@ Blocking for_shallow(const ProductSize& size) {
           band_rows, even_piece(band_rows, kTaskRows, kTileRows)};
 }
 
+// With few rows the time goes on fetching the right operand, which is fastest in long runs.
+Blocking for_long_runs(const ProductSize& size, int team) {
+  constexpr int64_t kRun = 384;
+  const int64_t pieces = round_up(ceil_div(size.columns, kRun), team);
+  const int64_t rows = round_up(size.rows, kTileRows);
+  return {even_piece(size.depth, block_floats() / kRun, kPanelWidth),
+          round_up(ceil_div(size.columns, pieces), kPanelWidth), rows, rows};
+}
+
 // The time until the last thread is done, in units of its own.
 double cost_of(const ProductSize& size, const Blocking& blocking, int team) {
   const int64_t tasks = size.batches * ceil_div(size.columns, blocking.columns) *
@@ -100,6 +109,10 @@ Blocking choose_blocking(const ProductSize& size, Reading reading, int team) {
   const bool streams = reading == Reading::rows || (reading == Reading::dots && size.rows <= 24) ||
                        (reading == Reading::packed && size.rows <= kTileRows);
   if (streams) return for_streaming(size, reading, team);
+  if (reading == Reading::packing && size.row_major && size.rows <= 96 &&
+      size.columns >= kMostColumns * team) {
+    return for_long_runs(size, team);
+  }
   return size.depth <= most_depth() ? for_shallow(size) : for_deep(size, team);
 }
 

@@ -19,6 +19,8 @@ struct ProductSize {
   int64_t rows = 0;
   int64_t columns = 0;
   int64_t depth = 0;
+  // The right operand's rows, and not its columns, are contiguous.
+  bool row_major = false;
 };
 
 // A block of the right operand stays in the L2 cache while a band of rows passes over it. A task is

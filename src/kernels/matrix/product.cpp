@@ -245,7 +245,8 @@ class Run {
 void run_product(Context& context, const Product& product, std::span<char>& workspace) {
   const int64_t rows = product.c.shape[-2];
   const int64_t columns = product.c.shape[-1];
-  const ProductSize size{product.c.numel() / (rows * columns), rows, columns, product.a.shape[-1]};
+  const ProductSize size{product.c.numel() / (rows * columns), rows, columns, product.a.shape[-1],
+                         product.b.strides[-1] == 1};
   Run(context, product, size, workspace).start(context);
 }
 
