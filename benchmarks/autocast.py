@@ -19,7 +19,7 @@ def run(model: Any, x: torch.Tensor, train: bool, mixed: bool) -> torch.Tensor:
 
 
 def main() -> None:
-    for name in ("bert", "llama"):
+    for name in models.SUITE:
         for train in (False, True):
             torch.compiler.reset()
             model, x = models.build(name)

@@ -1,17 +1,13 @@
 """The peak memory of bert's training step at batch 40, each contender in a process of its own."""
 
 import multiprocessing
-import re
 from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
 
 import contenders
 import models
 import torch
 
-
-def megabytes(field: str) -> float:
-    return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1e3
+from ortbridge.compare.meters import PeakMemory
 
 
 def peak(name: str) -> float:
@@ -19,11 +15,10 @@ def peak(name: str) -> float:
     model, x = models.build("bert", batch=40)
     run = contenders.compiled(model.train(), name)
     slope = torch.randn(*x.shape, 384)
-    Path("/proc/self/clear_refs").write_text("5")
-    before = megabytes("VmRSS")
+    memory = PeakMemory()
     for _ in range(3):
         contenders.step(run, x, slope)
-    return megabytes("VmHWM") - before
+    return memory.read("step")["step_peak_mb"]
 
 
 def main() -> None:

@@ -183,3 +183,13 @@ def test_norms_update_their_statistics(dtype):
     x = torch.randn(6, 3, 2, 4, 5, dtype=dtype)
     tolerance = 1e-4 if dtype == torch.float32 else 1e-11
     check(Norms().to(dtype), x, then=[(x + 1,)], grad=True, rtol=tolerance, atol=tolerance)
+
+
+@pytest.mark.parametrize("groups", [1, 4])
+def test_padding_by_hand_is_never_stored_in_training(dialect, groups):
+    def function(x, weight):
+        return F.conv2d(F.pad(x.sin(), (0, 1, 2, 1)), weight, stride=2, groups=groups)
+
+    x, weight = torch.randn(2, 4, 9, 8), torch.randn(4, 4 // groups, 3, 3)
+    record = check(function, x, weight, grad=True, rtol=1e-4, atol=1e-4)
+    assert record.nodes["Concat"] == record.backward_nodes["Concat"] == 0

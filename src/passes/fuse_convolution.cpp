@@ -176,7 +176,7 @@ bool absorb_epilogue(Builder& b, const Node& node, const Follower& next, Draft& 
   return true;
 }
 
-// Concatenated zeros become the convolution's own padding.
+// Concatenated zeros become the own padding of a convolution, or of its weight's gradient.
 Values absorb_padding(Builder& b, Node& node) {
   if (node.has("transposed")) return {};
   Draft draft{node.inputs, node.attributes};
@@ -200,11 +200,12 @@ Values absorb_padding(Builder& b, Node& node) {
   if (x == padded) return {};
   draft.inputs[kInput] = b.cast(x, node.input(kInput).dtype());
   draft.attributes["pads"] = pads;
-  return b.fused("Conv", draft.inputs, node.output_types(), draft.attributes);
+  return b.graph().add(node.op, draft.inputs, node.output_types(), draft.attributes).outputs;
 }
 
 const Pass kAbsorbPadding("absorb_convolution_padding", Stage::fuse, [](Graph& graph) {
-  return rewrite_nodes(graph, "ortbridge.Conv", absorb_padding);
+  const bool changed = rewrite_nodes(graph, "ortbridge.Conv", absorb_padding);
+  return rewrite_nodes(graph, "ortbridge.ConvWeightGrad", absorb_padding) || changed;
 });
 const Pass kFoldAffine("fold_convolution_affine", Stage::fuse,
                        [](Graph& graph) { return absorb_followers(graph, absorb_affine); });

@@ -17,6 +17,7 @@ def split(
 ) -> tuple[torch.fx.GraphModule, torch.fx.GraphModule]:
     """A minimum cut, which recomputes views and cheap elementwise steps instead of saving them."""
     _read_clamped_results(joint.graph)
+    _pad_again(joint.graph)
     for draw in seeds.draws_in(joint.graph):
         draw.meta["recompute"] = CheckpointPolicy.MUST_SAVE
     loss.save_narrow_logits(joint.graph)
@@ -41,6 +42,16 @@ def _read_clamped_results(graph: torch.fx.Graph) -> None:
                 and user not in returned
             ):
                 gradient.update_arg(1, user)
+
+
+def _pad_again(graph: torch.fx.Graph) -> None:
+    """Zeros around a convolution's input become its own padding, unless the copy is saved."""
+    aten = torch.ops.aten
+    convolutions = (aten.convolution.default, aten.convolution_backward.default)
+    for pad in graph.find_nodes(op="call_function", target=aten.constant_pad_nd.default):
+        is_zeros = not any(pad.args[2:]) and "recompute" not in pad.meta
+        if is_zeros and all(user.target in convolutions for user in pad.users):
+            pad.meta.update(recompute=CheckpointPolicy.PREFER_RECOMPUTE, ac_graph_id=0)
 
 
 def takes_any_strides(backward: torch.fx.GraphModule, options: Options) -> bool:
