@@ -14,9 +14,3 @@ def dialect(request, monkeypatch):
     """Runs a test with our kernels, and again with their definitions in standard ONNX."""
     monkeypatch.setattr("ortbridge.providers.dialect", lambda chosen: request.param)
     return request.param
-
-
-@pytest.fixture
-def portable(monkeypatch):
-    """Compiles to standard ONNX, as for an execution provider that lacks our kernels."""
-    monkeypatch.setattr("ortbridge.providers.dialect", lambda chosen: "standard")

@@ -44,7 +44,8 @@ def test_float64_keeps_its_precision():
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-def test_definitions(dtype, portable):
+@pytest.mark.parametrize("dialect", ["standard"], indirect=True)
+def test_definitions(dtype, dialect):
     record = check(*random_convolutions(4, dtype), grad=True, **CLOSE)
     assert "ConvWeightGrad" not in record.backward_nodes
 
@@ -145,7 +146,8 @@ def test_network_of_changing_sizes(training):
     assert len(record.graphs) == 2
 
 
-def test_network_by_definitions(portable):
+@pytest.mark.parametrize("dialect", ["standard"], indirect=True)
+def test_network_by_definitions(dialect):
     first, second = torch.randn(2, 3, 14, 18), torch.randn(5, 3, 22, 10)
     check(Block(), first, then=[(second,)], dynamic=True, grad=True, **CLOSE)
 

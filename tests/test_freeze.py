@@ -3,6 +3,7 @@ import gc
 import pytest
 import torch
 from agreement import check
+from conformance.compiling import compiled
 
 from ortbridge import _core, observers
 
@@ -10,10 +11,6 @@ from ortbridge import _core, observers
 def network(width=64):
     layers = [torch.nn.Linear(width, width), torch.nn.Tanh(), torch.nn.Linear(width, 48)]
     return torch.nn.Sequential(*layers).eval()
-
-
-def compiled(model, **options):
-    return torch.compile(model, backend="ortbridge", options={"strict": True, **options})
 
 
 class Scaled(torch.nn.Module):

@@ -4,6 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 import transformers
+from conformance.compiling import compiled
 from pretrained import TEXTS, load, padded, photographs
 
 from ortbridge import observers
@@ -18,12 +19,6 @@ Text, Causal, Image = (
 
 def slow(*values):
     return pytest.param(*values, marks=pytest.mark.slow)
-
-
-def compiled(model, **options):
-    return torch.compile(
-        model, backend="ortbridge", fullgraph=True, options={"strict": True, **options}
-    )
 
 
 def assert_near(actual, expected):

@@ -1,4 +1,4 @@
-"""What a model returns, as named tensors, and a backward pass through all of them."""
+"""What a model returns, as named tensors: their errors, and a backward pass through all of them."""
 
 import dataclasses
 from collections.abc import Iterable, Mapping
@@ -21,6 +21,14 @@ def named_tensors(value: Any, name: str = "output") -> dict[str, torch.Tensor]:
     else:
         return {}
     return {key: t for path, item in parts for key, t in named_tensors(item, path).items()}
+
+
+def absolute_errors(actual: torch.Tensor, expected: torch.Tensor) -> torch.Tensor:
+    """Zero where both are the same NaN or infinity, and infinite where only one is."""
+    wide = torch.complex128 if expected.is_complex() else torch.float64
+    actual, expected = actual.to(wide), expected.to(wide)
+    same = (actual == expected) | (actual.isnan() & expected.isnan())
+    return (actual - expected).abs().masked_fill_(same, 0).nan_to_num_(torch.inf, torch.inf)
 
 
 def differentiable(value: Any) -> list[torch.Tensor]:

@@ -7,18 +7,13 @@ import torch
 import torch.distributed as dist
 import torch.distributed._functional_collectives as funcol
 from agreement import check
+from conformance.compiling import compiled
 from torch.testing import assert_close
 
 from ortbridge import providers
 
 DTYPES = [torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]
 DTYPES += [torch.float16, torch.bfloat16, torch.float32, torch.float64]
-
-
-def compiled(function, **options):
-    return torch.compile(
-        function, backend="ortbridge", fullgraph=True, options={"strict": True, **options}
-    )
 
 
 def waited(*tensors):

@@ -6,16 +6,13 @@ import weakref
 import pytest
 import torch
 from agreement import check
+from conformance.compiling import compiled
 from torch import nn
 
 import ortbridge
 from ortbridge import _core
 from ortbridge.backend import backend
 from ortbridge.compiler import FallbackWarning
-
-
-def compiled(model, **options):
-    return torch.compile(model, backend=backend, options={"strict": True} | options)
 
 
 def bytes_in_use():

@@ -5,6 +5,8 @@ from typing import Any
 
 import torch
 
+from ortbridge.outputs import absolute_errors
+
 # Shares of a tensor's largest magnitude. They catch wrong answers; `verify` judges precision.
 _TOLERANCE = {torch.float64: 1e-6, torch.float32: 1e-3}
 TOLERANCE_16_BIT = 5e-2
@@ -14,9 +16,7 @@ def _differences(actual: torch.Tensor, expected: torch.Tensor) -> tuple[torch.Te
     """The errors, infinite where only one side is NaN, and the finite magnitudes expected."""
     wide = torch.complex128 if expected.is_complex() else torch.float64
     actual, expected = (t.detach().cpu().to_dense().to(wide) for t in (actual, expected))
-    same = (actual == expected) | (actual.isnan() & expected.isnan())
-    errors = (actual - expected).abs().masked_fill_(same, 0).nan_to_num_(torch.inf, torch.inf)
-    return errors, expected.abs().nan_to_num_(0, 0)
+    return absolute_errors(actual, expected), expected.abs().nan_to_num_(0, 0)
 
 
 def _tolerance(tensor: torch.Tensor, chosen: float | None) -> float:

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from ortbridge.diagnosis.trial import GRADIENT, Answer, Trial, autocast_dtypes
+from ortbridge.outputs import absolute_errors
 from ortbridge.torch_internals import TorchDispatchMode, in_backward_pass, pytree, written_arguments
 
 aten = torch.ops.aten
@@ -75,13 +76,6 @@ def _plain(tensor: torch.Tensor) -> torch.Tensor:
     return (torch.view_as_real(tensor) if tensor.is_complex() else tensor).flatten()
 
 
-def _errors(tensor: torch.Tensor, exact: torch.Tensor) -> torch.Tensor:
-    """Zero where both are the same NaN or infinity, and infinite where only one is."""
-    tensor, exact = tensor.double(), exact.double()
-    same = (tensor == exact) | (tensor.isnan() & exact.isnan())
-    return (tensor - exact).abs().masked_fill_(same, 0).nan_to_num_(torch.inf, torch.inf)
-
-
 def _largest_finite(values: torch.Tensor) -> float:
     return values.abs().nan_to_num(0, 0).max().item() if values.numel() else 0.0
 
@@ -139,22 +133,24 @@ class Referee:
         sizes = eagers.double().abs().nan_to_num_(0, 0)
         floor = self._gradient_scale if name.startswith(GRADIENT) else 0
         rounding = _ROUNDING.get(ours.dtype, 0) * (sizes + max(sizes.median().item(), floor))
-        apart = _errors(ours, eagers) > rounding
+        apart = absolute_errors(ours, eagers) > rounding
         if not apart.any():
             return ""
         exact = self._reference(name, 0)
         if exact is None:
             coarsest = max((_ROUNDING[dtype] for dtype in autocast_dtypes().values()), default=0)
-            apart = _errors(ours, eagers) > 50 * rounding + coarsest * sizes.max()
+            apart = absolute_errors(ours, eagers) > 50 * rounding + coarsest * sizes.max()
             return self._describe(name, apart, ours, eagers, None) if apart.any() else ""
-        errors = _errors(ours, exact)
-        apart &= errors > rounding + _ERROR_RATIO * _largest_finite(_errors(eagers, exact))
+        errors = absolute_errors(ours, exact)
+        apart &= errors > rounding + _ERROR_RATIO * _largest_finite(absolute_errors(eagers, exact))
         # Eager may have been lucky: one rounding can flip a ReLU, or be all that a sum has left.
         for jitter in range(1, _JITTERED_RUNS + 1):
             if not apart.any() or ours.dtype == torch.float64:
                 break
             if (shaken := self._reference(name, jitter)) is not None:
-                apart &= errors > rounding + _ERROR_RATIO * _largest_finite(_errors(shaken, exact))
+                apart &= errors > rounding + _ERROR_RATIO * _largest_finite(
+                    absolute_errors(shaken, exact)
+                )
         return self._describe(name, apart, ours, eagers, exact) if apart.any() else ""
 
     def _judge_integers(self, name: str, ours: torch.Tensor, eagers: torch.Tensor) -> str:
@@ -173,7 +169,7 @@ class Referee:
         eagers: torch.Tensor,
         exact: torch.Tensor | None,
     ) -> str:
-        worst = torch.where(apart, _errors(ours, eagers), -1).argmax()
+        worst = torch.where(apart, absolute_errors(ours, eagers), -1).argmax()
         expected = self.expected[name]
         place = torch.unravel_index(worst // (2 if expected.is_complex() else 1), expected.shape)
         values = [t[worst].item() for t in (ours, eagers, exact) if t is not None]
