@@ -3,6 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from agreement import check
 from conformance.closeness import require_agreement
 from conformance.compiling import compiled
 from torch import inf, nan, tensor
@@ -193,3 +194,21 @@ def test_bad_data_raises_and_the_function_still_works(name):
         with pytest.raises((RuntimeError, IndexError)):
             candidate(tensor([bad]))
     require_agreement(ours(tensor([1])), function(tensor([1])))
+
+
+def test_a_python_float_counts_as_the_default_dtype():
+    x = torch.tensor([16777217])
+    torch.set_default_dtype(torch.float64)
+    try:
+        check(lambda x: (x > 16777216.5, torch.bucketize(16777216.5, x), x.logsumexp(0)), x)
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def test_searches_and_nansum_convert_as_eager_does():
+    def function(point, bounds, whole, coarse):
+        found = torch.bucketize(point, bounds, right=True), torch.bucketize(whole, coarse)
+        return found, (bounds * torch.tensor([torch.nan, 10])).nansum(dtype=torch.int64)
+
+    point, bounds = torch.tensor(0.1, dtype=torch.float64), torch.tensor([0.1, 0.2])
+    check(function, point, bounds, torch.tensor([257]), torch.tensor([256, 2048]).bfloat16())

@@ -193,3 +193,40 @@ def test_a_bfloat16_input_is_read_before_and_after_a_write():
         return old @ cache.float().T
 
     check(function, torch.randint(4, (4, 4)).bfloat16())
+
+
+class Remembering(torch.nn.Module):
+    def __init__(self, read):
+        super().__init__()
+        self.read = read
+        self.weight = torch.nn.Parameter(torch.randn(3, 3, 3))
+        self.register_buffer("state", torch.rand(3, 3, 6)[..., ::2] + 1)
+
+    def forward(self, x):
+        y = self.read(x, self.state, self.weight)
+        self.state.lerp_(x.detach().exp(), 0.5)
+        return y
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda x, state, weight: (x - state) * weight,
+        lambda x, state, weight: x * weight * state.rsqrt(),
+        lambda x, state, weight: x * weight * state[0].clone(),
+        lambda x, state, weight: x + F.conv1d(F.pad(state, (2, 0)), weight),
+    ],
+)
+def test_gradients_use_a_buffer_as_it_was_before_its_update(read):
+    x = torch.randn(3, 3, 3)
+    check(Remembering(read), x, then=[(x,)], grad=True, rtol=1e-4, atol=1e-5)
+
+
+def test_logits_that_are_returned_and_saved_are_not_copied():
+    def function(x, w, target):
+        logits = x @ w
+        return F.cross_entropy(logits.view(-1, 4), target), logits
+
+    record = check(function, torch.randn(2, 2, 3), torch.randn(3, 4), torch.arange(4), grad=True)
+    texts = [text for _, text in record.graphs[0].partitions[0].programs]
+    assert "input float32; output %0" not in texts

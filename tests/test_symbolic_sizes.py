@@ -66,3 +66,11 @@ def test_numbers_from_the_data_are_checked():
     compiled = torch.compile(function, backend="ortbridge", options={"strict": True})
     with pytest.raises(RuntimeError, match=">= 2"):
         compiled(x, torch.tensor(1))
+
+
+def test_ranges_whose_length_is_worked_out_in_floats():
+    def function(x):
+        n = x.shape[0]
+        return x + torch.arange(0.0, n), torch.arange(0, n, 2.0) * x[0]
+
+    check(function, torch.randn(4), then=[(torch.randn(7),), (torch.randn(10),)])

@@ -110,6 +110,7 @@ class TensorId:
 class AtenGraph:
     inputs: list[int]
     outputs: list[int]
+    default_float: DType
     first_saved_output: int
     def __init__(self) -> None: ...
     def add_tensor(

@@ -76,6 +76,7 @@ void bind_aten_graph(nb::module_& m) {
 
   nb::class_<aten::Graph>(m, "AtenGraph")
       .def(nb::init<>())
+      .def_rw("default_float", &aten::Graph::default_float)
       .def(
           "add_tensor",
           [](aten::Graph& self, std::string name, DType dtype, Shape sizes, Shape strides,

@@ -64,6 +64,8 @@ struct Graph {
   std::vector<int> inputs;
   // -1 is an output that Python fills in, such as None.
   std::vector<int> outputs;
+  // What a Python float counts as: torch.get_default_dtype().
+  DType default_float = DType::float32;
   // Outputs from this one on are read only by our backward graph, so any strides will do.
   size_t first_saved_output = std::numeric_limits<size_t>::max();
 };

@@ -51,11 +51,11 @@ const Lowering kNegate({"aten.neg"}, unary(&Builder::neg));
 const Lowering kAbsolute({"aten.abs"}, unary(&Builder::abs));
 const Lowering kReciprocal({"aten.reciprocal"}, unary([](Builder&, Value x) { return 1 / x; }));
 
-// These two pass NaN on only if both operands are NaN.
 const Lowering kFma({"prims.fma"}, [](Builder& b, const Call& call) {
   const auto operand = [&](int i) { return call.operand(call.name_at(i), call.result().dtype); };
   return Values{b.mul(operand(0), operand(1)) + operand(2)};
 });
+// These two pass NaN on only if both operands are NaN.
 const Lowering kFmax({"aten.fmax"}, binary([](Builder& b, Value x, Value y) {
                        return is_float(x.dtype()) ? b.where(b.ge(x, y) | b.isnan(y), x, y)
                                                   : b.max(x, y);

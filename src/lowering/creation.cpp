@@ -45,11 +45,30 @@ const Lowering kFill({"aten.fill", "prims.fill"},
 const Lowering kScalar({"aten.scalar_tensor", "prims.scalar_tensor"},
                        [](Builder& b, const Call& call) { return filled_from(b, call, "s"); });
 
+// 0, 1, ... for each element. A count that is worked out in floats is a symbol of its own, which
+// nothing else may tell.
+Value places_in_range(Builder& b, const Call& call) {
+  const Size& length = call.result().shape[0];
+  std::vector<std::string> symbols;
+  length.collect_symbols(symbols);
+  if (std::ranges::none_of(symbols, [](const auto& name) { return name.starts_with("("); }) ||
+      !call.has("end")) {
+    return b.iota(length);
+  }
+  const auto number = [&](const char* name, double absent) {
+    return call.has(name) ? call.operand(name, DType::float64) : b.tensor(absent, DType::float64);
+  };
+  const Value count = b.ceil((number("end", 0) - number("start", 0)) / number("step", 1));
+  return b.onnx("Range",
+                {b.tensor(0, DType::int64), b.cast(count, DType::int64), b.tensor(1, DType::int64)},
+                {DType::int64, {length}});
+}
+
 // PyTorch steps through floats in float64.
 Values arange(Builder& b, const Call& call) {
   const Type& type = call.result();
   const DType work = is_float(type.dtype) ? DType::float64 : DType::int64;
-  const Value index = b.iota(type.shape[0]);
+  const Value index = places_in_range(b, call);
   const Value start = call.has("start") ? call.operand("start", work) : b.tensor(0, work);
   const Value step = call.has("step") ? call.operand("step", work) : b.tensor(1, work);
   if (start.scalar() == 0.0 && step.scalar() == 1.0) return {index};

@@ -38,6 +38,6 @@ struct Sorted {
   Value values, indices;
 };
 // Stable. NaN counts as the largest number.
-Sorted sort(Builder& b, Value x, int axis, bool descending = false);
+Sorted sort(Builder& b, Value x, int axis);
 
 }  // namespace ortbridge

@@ -145,12 +145,18 @@ Value floor_quotient(Builder& b, Value x, Value y) {
   return b.where(b.eq(y, 0), x / y, whole + b.gt(quotient - whole, 0.5));
 }
 
-// Whether the value only scales other tensors, as in SiLU, so that its absolute error is what
-// counts.
-bool is_gate(Value value) {
-  return std::ranges::all_of(value.users(), [](const Node* user) {
-    return (user->is("pointwise.mul") || user->is("Mul")) && !user->input(0).scalar() &&
-           !user->input(1).scalar();
+// Whether a sigmoid only scales its own operand, as in SiLU and QuickGELU, so that its absolute
+// error is what counts.
+bool is_gate(const Node& sigmoid) {
+  const auto is_product = [](const Node* node) {
+    return node != nullptr && (node->is("pointwise.mul") || node->is("Mul"));
+  };
+  const Value x = sigmoid.input(0);
+  return std::ranges::all_of(sigmoid.output().users(), [&](const Node* user) {
+    if (!is_product(user)) return false;
+    const Value other = user->input(user->input(0) == sigmoid.output() ? 1 : 0);
+    return other == x ||
+           (is_product(x.producer()) && std::ranges::count(x.producer()->inputs, other) != 0);
   });
 }
 
@@ -179,11 +185,10 @@ Value on_floats(Builder& b, const Node& node) {
       return unary(b, "Reciprocal", b.sqrt(x));
     case Primitive::tanh:
       // ONNX Runtime's can pass 1, and then acos or atanh of it would be NaN.
-      if (is_gate(node.output())) return unary(b, "Tanh", x);
       return b.clamp(unary(b, "Tanh", x), -1, 1);
     case Primitive::sigmoid:
       // ONNX Runtime's is 0 from -18 down, and can pass 1.
-      if (is_gate(node.output())) return unary(b, "Sigmoid", x);
+      if (is_gate(node)) return unary(b, "Sigmoid", x);
       return unary(b, "Reciprocal", 1 + b.exp(-x));
     case Primitive::erf:
       if (single) return b.where(b.eq(x, x), unary(b, "Erf", x), x);

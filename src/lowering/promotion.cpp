@@ -15,7 +15,7 @@ Claim claim_of(const Call& call, std::string_view name) {
   if (const auto* value = std::get_if<Value>(&operand.held)) {
     return {value->dtype(), value->rank() == 0 ? 1 : 2};
   }
-  return {std::holds_alternative<double>(operand.held) ? DType::float32 : DType::int64, 0};
+  return {std::holds_alternative<double>(operand.held) ? call.default_float() : DType::int64, 0};
 }
 
 }  // namespace

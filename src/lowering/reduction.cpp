@@ -38,8 +38,11 @@ Lower logical(Reduction reduction) {
   };
 }
 
-Value nansum(Builder& b, Value x, const Integers& axes, bool keep) {
-  return sum(b, is_float(x.dtype()) ? b.where(b.isnan(x), 0, x) : x, axes, keep);
+Values nansum(Builder& b, const Call& call) {
+  Value x = call.tensor("self");
+  if (is_float(x.dtype())) x = b.where(b.isnan(x), 0, x);
+  if (call.has("dtype")) x = b.cast(x, call.dtype("dtype"));
+  return {sum(b, x, axes_of(call), keeps(call))};
 }
 
 Value count_nonzero(Builder& b, Value x, const Integers& axes, bool keep) {
@@ -47,7 +50,7 @@ Value count_nonzero(Builder& b, Value x, const Integers& axes, bool keep) {
 }
 
 Value logsumexp(Builder& b, Value x, const Integers& axes, bool keep) {
-  if (!is_float(x.dtype())) x = b.cast(x, DType::float32);
+  if (!is_float(x.dtype())) x = b.cast(x, DType::float64);
   if (reduced_count(x, axes) == 0) return b.log(sum(b, x, axes, keep));
   const Value top = amax(b, x, axes, true);
   const Value shift = b.where(b.eq(b.abs(top), HUGE_VAL), 0, top);
@@ -88,7 +91,7 @@ Values lower_vector_norm(Builder& b, const Call& call) {
 }
 
 const Lowering kSum({"aten.sum"}, plain(sum));
-const Lowering kNansum({"aten.nansum"}, plain(nansum));
+const Lowering kNansum({"aten.nansum"}, nansum);
 const Lowering kProd({"aten.prod"}, plain(prod));
 const Lowering kMean({"aten.mean"}, plain(mean));
 const Lowering kMax({"aten.amax", "aten.max.default"}, plain(amax));

@@ -50,6 +50,7 @@ class Call {
   int axis(std::string_view name, int rank) const { return normal_axis(integer(name), rank); }
   const std::string& text(std::string_view name) const;
   DType dtype(std::string_view name) const;
+  DType default_float() const { return graph_.default_float; }
   // A tensor argument as eager PyTorch lays it out.
   const aten::Value& traced(std::string_view name) const;
 

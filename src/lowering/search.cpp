@@ -4,7 +4,7 @@
 #include <bit>
 
 #include "lowering/definition.h"
-#include "lowering/registry.h"
+#include "lowering/promotion.h"
 
 namespace ortbridge {
 namespace {
@@ -27,14 +27,12 @@ Values search_in_onnx(Builder& b, const Node& node) {
 const Define kDefinition("SearchSorted", {.standard = search_in_onnx, .has_kernel = always});
 
 Values positions(Builder& b, const Call& call) {
-  Value sequences = call.tensor(call.is("aten.bucketize") ? "boundaries" : "sorted_sequence");
-  const Operand wanted = call.operand("self");
-  // Adding them finds the dtype in which eager compares them.
-  const DType sum = (b.zeros({sequences.dtype(), {1}}) + wanted).dtype();
-  unsupported_if(is_half(sequences.dtype()) && !call.is_tensor("self"),
+  const char* name = call.is("aten.bucketize") ? "boundaries" : "sorted_sequence";
+  unsupported_if(is_half(call.tensor(name).dtype()) && !call.is_tensor("self"),
                  "a number and 16-bit floats");
-  const DType dtype = is_float(sum) ? sum : DType::int64;
-  sequences = b.cast(sequences, dtype);
+  const DType common = result_type(call, name, "self");
+  const DType dtype = is_float(common) ? common : DType::int64;
+  Value sequences = promoted(b, call, name, dtype);
   if (call.has("sorter")) {
     const Value sorter = call.tensor("sorter");
     b.check(b.ge(sorter, 0) & b.lt(sorter, sequences.size(-1)),
@@ -42,7 +40,7 @@ Values positions(Builder& b, const Call& call) {
     sequences = b.onnx("GatherElements", {sequences, b.clamp(sorter, 0, sequences.size(-1) - 1)},
                        sequences.type(), {{"axis", int64_t{-1}}});
   }
-  Value values = b.tensor(wanted, dtype);
+  Value values = promoted(b, call, "self", dtype);
   if (sequences.rank() == 1) values = b.flatten(values);
   const bool right = call.flag("right") || (call.has("side") && call.text("side") == "right");
   return {b.reshape(search_sorted(b, sequences, values, right), call.result().shape)};

@@ -75,8 +75,8 @@ const Lowering kTopK({"aten.topk"}, topk);
 
 }  // namespace
 
-Sorted sort(Builder& b, Value x, int axis, bool descending) {
-  return order(b, x, axis, std::nullopt, {{"descending", int64_t{descending}}});
+Sorted sort(Builder& b, Value x, int axis) {
+  return order(b, x, axis, std::nullopt, {{"descending", int64_t{0}}});
 }
 
 }  // namespace ortbridge

@@ -68,7 +68,9 @@ class SizeWriter {
       const Value x = number(atom.left);
       const Value y = number(atom.right);
       if (atom.kind == floor_div) {
-        return op("Div", {atom.lowest >= 0 ? x : op("Sub", {x, op("Mod", {x, y})}), y});
+        // ONNX Runtime's optimizer would turn 1 / y * z into z / y, even for integers.
+        const bool is_plain = atom.lowest >= 0 && atom.left != 1;
+        return op("Div", {is_plain ? x : op("Sub", {x, op("Mod", {x, y})}), y});
       }
       // ONNX Runtime's Max and Min are wrong for integers past 2^31.
       return op("Where", {op(atom.kind == min ? "Less" : "Greater", {x, y}, DType::boolean), x, y});

@@ -62,6 +62,7 @@ class GraphWriter:
 
     def __init__(self, device: torch.device, guarded: bool = True) -> None:
         self.graph = _core.AtenGraph()
+        self.graph.default_float = _DTYPES[torch.get_default_dtype()]
         self.device = device
         # Python floats that vary, which the compiler sees as tensors of rank 0.
         self.floats: set[int] = set()

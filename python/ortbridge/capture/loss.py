@@ -79,7 +79,7 @@ torch.library.register_autograd(
 
 
 def save_narrow_logits(joint: torch.fx.Graph) -> None:
-    """Where logits were widened for the loss, has the backward pass keep the narrow ones."""
+    """Has the backward pass keep the logits as they were before any copy, or widening."""
     aten = torch.ops.aten
     views = (aten.view.default, aten.permute.default, aten.slice.Tensor, aten.transpose.int)
     op = torch.ops.ortbridge.cross_entropy.default
@@ -87,6 +87,11 @@ def save_narrow_logits(joint: torch.fx.Graph) -> None:
         steps = [loss.all_input_nodes[0]]
         while steps[-1].target in (*views, aten.clone.default):
             steps.append(steps[-1].all_input_nodes[0])
+        # The substitute's clone has done its job. Saved, it would be a copy of returned logits.
+        for clone in [step for step in steps if step.target is aten.clone.default][:1]:
+            (source,) = clone.all_input_nodes
+            if str(source.meta["val"].stride()) == str(clone.meta["val"].stride()):
+                clone.replace_all_uses_with(source)
         cast = steps[-1]
         if cast.target is not aten._to_copy.default or "recompute" in cast.meta:
             continue

@@ -18,17 +18,48 @@ def split(
     """A minimum cut, which recomputes views and cheap elementwise steps instead of saving them."""
     _read_clamped_results(joint.graph)
     _pad_again(joint.graph)
+    _keep_old_contents(joint.graph)
     for draw in seeds.draws_in(joint.graph):
         draw.meta["recompute"] = CheckpointPolicy.MUST_SAVE
     loss.save_narrow_logits(joint.graph)
     return torch_internals.min_cut_partition(joint, inputs, **settings)
 
 
+def _exposed(graph: torch.fx.Graph) -> set[torch.fx.Node]:
+    """The caller may write to these, so they cannot be saved in the place of something else."""
+    returned = map(base_of, graph.output_node().all_input_nodes)
+    return {*returned, *graph.find_nodes(op="placeholder")}
+
+
+def _keep_old_contents(graph: torch.fx.Graph) -> None:
+    """The cut would compute things again from an input that the forward pass has overwritten."""
+    aten = torch.ops.aten
+    aliases = set()
+    for node in graph.output_node().all_input_nodes:
+        while node is not base_of(node):
+            aliases.add(node)
+            node = node.all_input_nodes[0]
+    first = next(node for node in graph.nodes if node.op != "placeholder")
+    for write in graph.find_nodes(op="call_function", target=aten.copy_.default):
+        x = write.all_input_nodes[0]
+        if x.op != "placeholder" or write.meta.get("partitioner_tag") == "must_be_in_backward":
+            continue
+        readers = [user for user in x.users if user is not write and user.op != "output"]
+        with graph.inserting_before(first):
+            old = graph.call_function(aten.clone.default, (x,))
+        with x.meta["val"].fake_mode:
+            old.meta["val"] = x.meta["val"].detach().clone()
+        old.meta.update(recompute=CheckpointPolicy.MUST_SAVE, partitioner_tag="is_forward")
+        for reader in readers:
+            # A view that is returned, or that counts on the input's strides, stays one of it.
+            if "as_strided" not in str(reader.target) and reader not in aliases:
+                reader.replace_input_with(x, old)
+
+
 def _read_clamped_results(graph: torch.fx.Graph) -> None:
     """A clamp's result shows where it clamped, and the next layer saves that anyway."""
     aten = torch.ops.aten
-    # The caller may write to what it gets.
-    returned = set(map(base_of, graph.output_node().all_input_nodes))
+    exposed = _exposed(graph)
     for gradient in graph.find_nodes(op="call_function", target=aten.hardtanh_backward.default):
         x, *limits = gradient.args[1:]
         # Limits that every dtype holds exactly.
@@ -39,7 +70,7 @@ def _read_clamped_results(graph: torch.fx.Graph) -> None:
             if (
                 user.target is aten.hardtanh.default
                 and given == tuple(limits)
-                and user not in returned
+                and user not in exposed
             ):
                 gradient.update_arg(1, user)
 
@@ -48,7 +79,10 @@ def _pad_again(graph: torch.fx.Graph) -> None:
     """Zeros around a convolution's input become its own padding, unless the copy is saved."""
     aten = torch.ops.aten
     convolutions = (aten.convolution.default, aten.convolution_backward.default)
+    exposed = _exposed(graph)
     for pad in graph.find_nodes(op="call_function", target=aten.constant_pad_nd.default):
+        if base_of(pad.args[0]) in exposed:
+            continue
         is_zeros = not any(pad.args[2:]) and "recompute" not in pad.meta
         if is_zeros and all(user.target in convolutions for user in pad.users):
             pad.meta.update(recompute=CheckpointPolicy.PREFER_RECOMPUTE, ac_graph_id=0)

@@ -16,7 +16,9 @@ def warn_of_branches(program: torch.export.ExportedProgram, names: Mapping[str, 
     lines: dict[str, str] = {}
     for condition, place in torch_internals.conditions_on_sizes(program):
         text = _named(condition, names)
-        if place.filename.startswith(torch_internals.TORCH_FOLDER):
+        # A pool that rounds up may drop its last window, which is a true branch.
+        is_branch = place.name == "pooling_output_shape_pad_lr"
+        if place.filename.startswith(torch_internals.TORCH_FOLDER) and not is_branch:
             if condition.is_Equality and condition.lhs.is_Symbol and condition.rhs == 1:
                 raise ValueError(
                     f"ortbridge: {_named(condition.lhs, names)} cannot be dynamic, as the model "

@@ -65,8 +65,15 @@ class Sampler {
   Value onnx_forward(const Call& call) const {
     const bool contrib = b_.dialect() == Dialect::contrib && axes_ == 2;
     const std::string mode = std::array{"linear", "nearest", "cubic"}.at(static_cast<int>(mode_));
-    return b_.onnx(contrib ? "com.microsoft.GridSample" : "GridSample",
-                   {x_, b_.widen(call.tensor("grid"))}, {x_.dtype(), call.result().shape},
+    Value grid = b_.widen(call.tensor("grid"));
+    if (padding_ != Padding::reflection) {
+      // Its integer coordinates overflow far outside the image.
+      constexpr double kFar = 1e4;
+      grid = b_.onnx("Clip", {grid, b_.tensor(-kFar, grid.dtype()), b_.tensor(kFar, grid.dtype())},
+                     grid.type());
+    }
+    return b_.onnx(contrib ? "com.microsoft.GridSample" : "GridSample", {x_, grid},
+                   {x_.dtype(), call.result().shape},
                    {{"mode", contrib && mode_ != Mode::nearest ? "bi" + mode : mode},
                     {"padding_mode",
                      std::array{"zeros", "border", "reflection"}.at(static_cast<int>(padding_))},

@@ -151,7 +151,8 @@ class Resizer {
                                 outputs == inputs * 4 || outputs == inputs * 8;
       if (is_nearest() && !power_of_two) return false;
     }
-    return !antialias_;
+    // It takes three dimensions as one volume, and lets a NaN into the next channel.
+    return !antialias_ && (axes_ != 1 || is_nearest());
   }
 
   Value onnx_resize() const {

@@ -102,12 +102,11 @@ Value adaptive_positions(Builder& b, const Size& size, const Size& places) {
   return b.where(b.lt(position * places, (place + 1) * size), position, -1);
 }
 
-Value take(Builder& b, Value x, int axis, Value positions, const std::optional<Operand>& fill) {
+Value take(Builder& b, Value x, int axis, Value positions, const Operand& fill) {
   Type type = x.type();
   type.shape.insert(type.shape.erase(type.shape.begin() + axis), positions.shape().begin(),
                     positions.shape().end());
-  return b.onnx("Gather", {fill ? b.pad(x, axis, 0, 1, *fill) : x, positions}, type,
-                {{"axis", axis}});
+  return b.onnx("Gather", {b.pad(x, axis, 0, 1, fill), positions}, type, {{"axis", axis}});
 }
 
 Value take_windows(Builder& b, Value x, const Values& positions, const Operand& fill) {

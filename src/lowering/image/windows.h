@@ -56,7 +56,7 @@ Value inside(Builder& b, Value positions, const Size& size);
 Value adaptive_positions(Builder& b, const Size& size, const Size& places);
 
 // Replaces `axis` of x by the axes of `positions`. The position -1 gives `fill`.
-Value take(Builder& b, Value x, int axis, Value positions, const std::optional<Operand>& fill);
+Value take(Builder& b, Value x, int axis, Value positions, const Operand& fill);
 // [batch, channels, places..., all taps], from positions [places, taps] for each axis.
 Value take_windows(Builder& b, Value x, const Values& positions, const Operand& fill);
 // The sums of `values` at each of `size` places along the last axis. The index -1 names none.
