@@ -20,6 +20,8 @@ from ortbridge.unusual_tensors import refuse_tangents
 # A graph of this size takes minutes to trace, and some passes grow faster than it does.
 MOST_NODES = 100_000
 
+_profile_numbers = itertools.count()
+
 
 class FallbackWarning(UserWarning):
     """Part of a graph runs in PyTorch."""
@@ -139,9 +141,15 @@ class GraphCompiler:
         settings = _core.SessionSettings()
         settings.providers = self._providers
         settings.config = dict(self._options.session_options)
-        settings.profile_prefix = max((o.profile_prefix for o in self._observers), default="")
+        if prefix := max((o.profile_prefix for o in self._observers), default=""):
+            # Older releases of ONNX Runtime tell the files apart only by the second.
+            settings.profile_prefix = f"{prefix}{next(_profile_numbers)}"
         settings.optimizer_level = providers.optimizer_level(self._providers)
-        settings.disabled_optimizers = engine.UNSOUND_OPTIMIZERS + engine.IMPRECISE_OPTIMIZERS
+        disabled = engine.UNSOUND_OPTIMIZERS + engine.IMPRECISE_OPTIMIZERS
+        values = (node.meta.get("val") for node in crossing.module.graph.nodes)
+        if any(x.dtype == torch.float64 for x in values if isinstance(x, torch.Tensor)):
+            disabled.append("MatmulTransposeFusion")  # 1.24 has no kernel for what it makes.
+        settings.disabled_optimizers = disabled
         cuda_device = self._device.index or 0 if self._device.type == "cuda" else None
         program = _core.Program(executable, settings, cuda_device, self._kind != "backward")
         self._partitions.append(

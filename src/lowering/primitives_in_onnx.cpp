@@ -188,7 +188,7 @@ Value on_floats(Builder& b, const Node& node) {
       return b.clamp(unary(b, "Tanh", x), -1, 1);
     case Primitive::sigmoid:
       // ONNX Runtime's is 0 from -18 down, and can pass 1.
-      if (is_gate(node)) return unary(b, "Sigmoid", x);
+      if (single && is_gate(node)) return unary(b, "Sigmoid", x);
       return unary(b, "Reciprocal", 1 + b.exp(-x));
     case Primitive::erf:
       if (single) return b.where(b.eq(x, x), unary(b, "Erf", x), x);
