@@ -1,6 +1,8 @@
 // Operators that make a tensor from numbers.
 #include <cmath>
 
+#include <algorithm>
+
 #include "lowering/registry.h"
 
 namespace ortbridge {

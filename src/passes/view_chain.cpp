@@ -74,7 +74,8 @@ bool has_many_readers(Value value) {
   for (Values pending{value}; !pending.empty();) {
     const Value view = pending.back();
     pending.pop_back();
-    if ((count += view.users().size()) > kMany) return true;
+    count += view.users().size();
+    if (count > kMany) return true;
     for (const Node* user : view.users()) {
       if (user->is_view()) pending.push_back(user->output());
     }
