@@ -92,6 +92,20 @@ def test_session_options_reach_onnx_runtime():
         check(sine, torch.ones(2), session_options={"session.load_model_format": "ORT"})
 
 
+def test_dynamo_keeps_its_profiler_marks_for_other_backends():
+    def marks(backend):
+        function = torch.compile(sine, backend=backend)
+        function(torch.ones(3))
+        with torch.profiler.profile() as profile:
+            function(torch.ones(3))
+        return {event.name for event in profile.events()}
+
+    ours = marks("ortbridge")
+    assert "ortbridge::inference" in ours
+    assert "Pregraph bytecode" not in ours
+    assert "Pregraph bytecode" in marks("eager")
+
+
 def test_another_thread_count_warns():
     check(sine, torch.ones(2))
     with pytest.warns(UserWarning, match="threads=77 is ignored"):

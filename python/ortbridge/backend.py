@@ -52,6 +52,7 @@ def backend(
         marking_composites(parsed),
     ):
         wrapped = compile_with_autograd(module, example_inputs)
+    torch_internals.drop_profiler_marks()
     # For a small model, AOTAutograd's wrappers take longer than the work, even with nothing to do.
     call = stages.bare_call
     if call and torch_internals.same_plain_border(module, stages.inference_module):

@@ -63,7 +63,7 @@ def ops_library_path() -> str:
 
 
 def _connect_torch() -> None:
-    _core.connect_torch(torch.Tensor)
+    _core.connect_torch(torch.Tensor, torch_internals.empty_on_host())
     _core.connect_transport(collectives.group_size, collectives.exchange)
 
 

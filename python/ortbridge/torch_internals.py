@@ -162,6 +162,24 @@ def compile_watched(
     return context(function)
 
 
+def drop_profiler_marks() -> None:
+    """Keeps two calls that only torch.profiler needs out of the frame that Dynamo is converting.
+
+    They time the gathering of a graph's arguments, and take a tenth of a tiny model's call.
+    """
+    from torch._dynamo import config, symbolic_convert
+
+    if translator := getattr(symbolic_convert.tls, "current_tx", None):
+        scope = contextlib.ExitStack()
+        scope.enter_context(config.patch(record_runtime_overhead=False))
+        translator.output.add_cleanup_hook(scope.close)
+
+
+def empty_on_host() -> Callable[..., torch.Tensor]:
+    """`torch.empty_strided(sizes, strides, dtype)` with no dispatch, in half the time."""
+    return torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[attr-defined]
+
+
 def ignored_logger_methods() -> set[Callable[..., Any]]:
     from torch._dynamo import config
 

@@ -9,7 +9,7 @@
 #include "runtime/arena.h"
 #include "runtime/interrupt.h"
 #include "runtime/session.h"
-#include "runtime/torch_tensor.h"
+#include "runtime/torch_calls.h"
 
 namespace ortbridge::bindings {
 
@@ -25,7 +25,10 @@ void bind_engine(nb::module_& m) {
     }
   });
 
-  m.def("connect_torch", [](nb::handle tensor_class) { connect_torch(tensor_class.ptr()); });
+  m.def("connect_torch", [](nb::handle tensor_class, nb::handle empty_on_host) {
+    connect_torch(tensor_class.ptr());
+    set_host_allocator(empty_on_host.ptr());
+  });
   m.def("start_engine", &start_engine, nb::arg("library_path"), nb::arg("threads"));
   m.def("end_runs_on_interrupt", &end_runs_on_interrupt);
   m.def("borrow_openmp_team", &library::borrow_openmp_team);

@@ -6,6 +6,8 @@ namespace ortbridge::runtime {
 namespace {
 
 // What is looked up once is never released, as Python may be gone when statics are destroyed.
+PyObject* host_allocator = nullptr;
+
 PyObject* from_torch(const char* name) {
   return owned(PyObject_GetAttrString(owned(PyImport_ImportModule("torch")).get(), name)).release();
 }
@@ -24,27 +26,29 @@ int64_t integer_from(const char* method, PyObject* tensor) {
 
 }  // namespace
 
+void set_host_allocator(PyObject* function) {
+  if (host_allocator == nullptr) host_allocator = Py_NewRef(function);
+}
+
 PyRef empty_strided(Extents sizes, Extents strides, ElementType type, DLDevice device) {
   // The GIL guards these. A static's own guard could deadlock with it.
   static PyObject* function = nullptr;
   static PyObject* keywords = nullptr;
-  static PyObject* host = nullptr;
   static std::array<PyObject*, 32> dtypes{};
-  if (function == nullptr) {
-    keywords = owned(Py_BuildValue("(NN)", PyUnicode_InternFromString("dtype"),
-                                   PyUnicode_InternFromString("device")))
-                   .release();
-    host = owned(PyObject_CallFunction(from_torch("device"), "s", "cpu")).release();
-    function = from_torch("empty_strided");
-  }
   PyObject*& dtype = dtypes.at(type);
   if (dtype == nullptr) dtype = from_torch(name_of(type).c_str());
-  const PyRef place =
-      owned(device.device_type == kDLCPU ? Py_NewRef(host)
-                                         : PyUnicode_FromFormat("cuda:%d", device.device_id));
   const PyRef size_tuple = tuple_of(sizes);
   const PyRef stride_tuple = tuple_of(strides);
-  PyObject* arguments[] = {size_tuple.get(), stride_tuple.get(), dtype, place.get()};
+  PyObject* arguments[] = {size_tuple.get(), stride_tuple.get(), dtype, nullptr};
+  if (device.device_type == kDLCPU) {
+    return owned(PyObject_Vectorcall(host_allocator, arguments, 3, nullptr));
+  }
+  if (function == nullptr) {
+    keywords = owned(Py_BuildValue("(ss)", "dtype", "device")).release();
+    function = from_torch("empty_strided");
+  }
+  const PyRef place = owned(PyUnicode_FromFormat("cuda:%d", device.device_id));
+  arguments[3] = place.get();
   return owned(PyObject_Vectorcall(function, arguments, 2, keywords));
 }
 

@@ -9,6 +9,8 @@ namespace ortbridge::runtime {
 
 using Extents = std::span<const int64_t>;
 
+// `function` takes sizes, strides and a dtype, and makes empty_strided's tensors on the host.
+void set_host_allocator(PyObject* function);
 // Unlike allocate_tensor's, its storage can be resized.
 PyRef empty_strided(Extents sizes, Extents strides, ElementType type, DLDevice device);
 PyRef as_strided(PyObject* tensor, Extents sizes, Extents strides, int64_t offset);
