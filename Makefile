@@ -7,7 +7,7 @@ JOBS := $(shell nproc)
 CXX_FILES := $(shell find src tests examples -name '*.cpp' -o -name '*.h')
 BUILD_FILES := CMakeLists.txt $(wildcard cmake/*)
 
-.PHONY: demo test test-cpp test-python test-slow test-oldest test-providers test-gpu test-install lint format bench bench-more conformance soak sanitize install clean
+.PHONY: demo test test-cpp test-python test-slow test-oldest test-torch test-providers test-gpu test-install lint format bench bench-more conformance soak sanitize install clean
 
 # PyTorch comes first and alone: with an open range, pip would fetch a CUDA build of several GB.
 .venv/ready: requirements-dev.txt
@@ -49,6 +49,12 @@ engine = pip install --quiet --disable-pip-version-check --no-deps --upgrade --t
 test-oldest: install
 	$(call engine,OLDEST)
 	PYTHONPATH=$(ENGINES)/OLDEST $(MAKE) test-python
+
+# Another release of PyTorch, in a folder of its own. On PyPI that is a CUDA build of several GB.
+TORCH ?= 2.10.0
+test-torch: install
+	pip install --quiet --disable-pip-version-check --upgrade --target build/torch-$(TORCH) torch==$(TORCH)
+	PYTHONPATH=$(CURDIR)/build/torch-$(TORCH) $(MAKE) test-python
 
 test-providers: install
 	$(call engine,OPENVINO)

@@ -1,5 +1,12 @@
 import pytest
 import torch
+from release_gaps import GAPS
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.name in GAPS:
+            item.add_marker(pytest.mark.xfail(reason=GAPS[item.name]))
 
 
 @pytest.fixture(autouse=True)

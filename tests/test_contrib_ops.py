@@ -241,7 +241,7 @@ def test_the_users_symbolic_comes_back():
 def test_the_users_table_comes_first():
     from onnxscript import opset18
 
-    table = {torch.ops.aten.gelu.default: lambda x: opset18.Relu(x)}
+    table = {torch.ops.aten.gelu.default: lambda self: opset18.Relu(self)}
     model = export(F.gelu, (torch.randn(3),), "default", custom_translation_table=table)
     assert [node.op_type for node in model.graph.node] == ["Relu"]
 

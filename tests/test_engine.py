@@ -124,11 +124,13 @@ try:
 except KeyboardInterrupt:
     print(endless(torch.ones(1), torch.tensor(False))[0].item())
 
+# The threads free no tensor: PyTorch aborts if a daemon thread does so while Python exits.
 def work():
     while True:
-        square.run(None, {{"x": square(kept)[0]}})
+        kept.append(square(kept[0]))
+        kept.append(square.run(None, {{"x": kept[0]}}))
 
-(kept,) = square(torch.ones(200, 200))
+kept = list(square(torch.ones(1000, 1000)))
 for _ in range(2):
     threading.Thread(target=work, daemon=True).start()
 threading.Event().wait(0.1)

@@ -138,7 +138,7 @@ def test_bfloat16_is_read_without_a_copy(dialect):
 
 def test_cross_entropy_is_one_node_each_way(dialect):
     x, target = torch.randn(4, 33) + 1000, torch.tensor([0, 32, -100, 5])
-    record = check(F.cross_entropy, x, target, grad=True, dynamic=True)
+    record = check(lambda x, y: F.cross_entropy(x, y), x, target, grad=True, dynamic=True)
     if dialect == "native":
         assert record.nodes["CrossEntropy"] == record.backward_nodes["CrossEntropyGrad"] == 1
         assert "LogSoftmax" not in record.nodes

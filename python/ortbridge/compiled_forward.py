@@ -139,7 +139,7 @@ def _describe(lapse: Lapse) -> str:
     own = [f for f in lapse.stack if not _is_torchs(f) and f.filename != __file__]
     place = f" ({own[-1].filename}:{own[-1].lineno}, in {own[-1].name})" if own else ""
     reason = lapse.reason.strip().splitlines()[0].rstrip(".")
-    if "recompile limit" in reason:
+    if re.search("recompile[ _]limit", reason):
         reason = (
             f"it has made {GRAPHS_PER_MODULE} graphs, and this call needs another. "
             'Run with TORCH_LOGS="recompiles" to see what keeps changing'

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 from torch.utils import _pytree as pytree
-from torch.utils._python_dispatch import TorchDispatchMode  # noqa: F401
+from torch.utils._python_dispatch import TorchDispatchMode, is_in_torch_dispatch_mode  # noqa: F401
 
 TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
 
@@ -109,6 +109,32 @@ def _skip_only_this_call(result: Any) -> None:
     result.apply_to_code = False
 
 
+def _convert_with_reason(convert: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Dynamo's result for a frame, with the `skip_reason` that torch 2.10 leaves out."""
+    from torch._dynamo import convert_frame, exc, types
+
+    if hasattr(types.ConvertFrameReturn, "skip_reason"):
+        return convert(*args, **kwargs)
+    reason = "dispatch mode" if is_in_torch_dispatch_mode(include_infra_modes=False) else ""
+
+    def noting(*args: Any, **kwargs: Any) -> Any:
+        nonlocal reason
+        try:
+            return compile_frame(*args, **kwargs)
+        except exc.SkipFrame as error:
+            reason = _SKIP_PREFIX + str(error)
+            raise
+
+    with convert_frame.compile_lock:
+        compile_frame, convert_frame.compile_frame = convert_frame.compile_frame, noting
+        try:
+            result = convert(*args, **kwargs)
+        finally:
+            convert_frame.compile_frame = compile_frame
+    result.skip_reason = None if result.guarded_code else reason
+    return result
+
+
 def compile_watched(
     function: Callable[..., Any],
     backend: Callable[..., Any],
@@ -137,9 +163,9 @@ def compile_watched(
         known_breaks, known_failures = len(utils.graph_break_reasons), failures()
         known_reasons = utils.counters["unimplemented"].copy()
         with config.patch(**dynamo_config, **_ddp_config()):
-            result = convert(frame, *arguments)
+            result = _convert_with_reason(convert, frame, *arguments)
         lapses = [Lapse(b.reason, b.user_stack) for b in utils.graph_break_reasons[known_breaks:]]
-        code, skip_reason = frame.f_code, getattr(result, "skip_reason", None) or ""
+        code, skip_reason = frame.f_code, result.skip_reason or ""
         place = [traceback.FrameSummary(code.co_filename, code.co_firstlineno, code.co_name)]
         if failures() > known_failures:
             reason = [*(utils.counters["unimplemented"] - known_reasons)] or ["tracing failed"]
@@ -490,13 +516,13 @@ def watch_dynamo() -> Iterator[list[Lapse]]:
     def watched(code: CodeType, *args: Any, **kwargs: Any) -> Any:
         known = len(utils.graph_break_reasons)
         try:
-            result = convert(code, *args, **kwargs)
+            result = _convert_with_reason(convert, code, *args, **kwargs)
         except Exception as error:
             lapses.append(Lapse(str(error), list(getattr(error, "real_stack", None) or []), code))
             raise
         lapses.extend(Lapse(b.reason, b.user_stack) for b in utils.graph_break_reasons[known:])
         if result.guarded_code is None:
-            reason = getattr(result, "skip_reason", None) or "Dynamo gave no reason"
+            reason = result.skip_reason or "Dynamo gave no reason"
             if _EMPTY_FUNCTION not in reason and "No ops traced" not in reason:
                 lapses.append(Lapse(reason.removeprefix(_SKIP_PREFIX), [], code))
         return result

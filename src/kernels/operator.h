@@ -78,8 +78,9 @@ class Context {
   }
 
   // Runs body(task, worker) for each task in [0, tasks), in parallel. A thread mostly gets
-  // neighbouring tasks, in order. `worker` is below workers() and is never shared by two running tasks. A single
-  // task runs on the caller's thread. The first exception is thrown again here. Does not nest.
+  // neighbouring tasks, in order. `worker` is below workers() and is never shared by two running
+  // tasks. A single task runs on the caller's thread. The first exception is thrown again here.
+  // Does not nest.
   virtual void parallel_for(int64_t tasks, const std::function<void(int64_t, int)>& body) = 0;
   virtual int workers() const = 0;
   // Splits [0, count) into ranges and runs body(begin, end, worker) on each. `cost` is roughly the

@@ -32,8 +32,8 @@ Tensor window(const Tensor& buffer, int64_t offset, const Dims& shape, const Dim
   return {buffer.as<char>() + offset * size_of(buffer.dtype), buffer.dtype, shape, strides};
 }
 
-// Each worker takes its own stretch of the tasks, and then helps with the others'. So a thread reads
-// memory in order, and often finds there what it wrote for the node before.
+// Each worker takes its own stretch of the tasks, and then helps with the others'. So a thread
+// reads memory in order, and often finds there what it wrote for the node before.
 class ParallelJob {
  public:
   ParallelJob(const std::function<void(int64_t, int)>& body, int64_t tasks, int64_t team)

@@ -77,7 +77,9 @@ Values reshard(Builder& b, const Call& call) {
 }
 
 // The partitioner lets PyTorch wait for the collectives that PyTorch starts.
-Values wait(Builder& /*b*/, const Call& call) { return {call.tensor("tensor")}; }
+Values wait(Builder& /*b*/, const Call& call) {
+  return call.has("tensors") ? call.tensors("tensors") : Values{call.tensor("tensor")};
+}
 
 const Lowering kAllReduce({"_c10d_functional.all_reduce", "_c10d_functional.all_reduce_coalesced"},
                           each_tensor("AllReduce"));
@@ -90,7 +92,7 @@ const Lowering kReduceScatter({"_c10d_functional.reduce_scatter_tensor",
 const Lowering kBroadcast({"_c10d_functional.broadcast"}, each_tensor("Broadcast"));
 const Lowering kAllToAll({"_c10d_functional.all_to_all_single"}, all_to_all);
 const Lowering kReshard({"_dtensor.shard_dim_alltoall"}, reshard);
-const Lowering kWait({"_c10d_functional.wait_tensor"}, wait);
+const Lowering kWait({"_c10d_functional.wait_tensor", "_c10d_functional.wait_tensors"}, wait);
 
 const Pass kChain("chain_collectives", Stage::portable, chain_collectives);
 

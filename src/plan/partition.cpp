@@ -53,8 +53,10 @@ class Partitioner {
   // Our collectives have finished when they return. Only PyTorch can wait for one of its own.
   bool waits_for_torch(const aten::Node& node) const {
     if (!node.op.starts_with("_c10d_functional.wait_tensor")) return false;
-    const std::optional<int> source = graph_.values[base_of(node.uses.at(0))].producer;
-    return !source || homes_[*source] != Home::runtime;
+    return std::ranges::any_of(node.uses, [&](int value) {
+      const std::optional<int> source = graph_.values[base_of(value)].producer;
+      return !source || homes_[*source] != Home::runtime;
+    });
   }
 
   bool only_torch_knows(const std::string& symbol) const {

@@ -135,6 +135,13 @@ def pytorchs_collectives_are_waited_for(rank, count):
     started = torch.ops._c10d_functional.all_reduce(x, "sum", dist.group.WORLD.group_name)
     assert torch.equal(compiled(lambda x: funcol.wait_tensor(x) + 1)(started), x * count + 1)
 
+    def coalesced(x):
+        return waited(*funcol.all_reduce_coalesced([x * 2, x * 3], "sum", dist.group.WORLD))
+
+    options = {"torch_ops": ["_c10d_functional.all_reduce_coalesced"]}
+    totals = torch.compile(coalesced, backend="ortbridge", options=options)(x)
+    torch.testing.assert_close(totals, [x * 2 * count, x * 3 * count])
+
 
 def shards_move_between_axes(rank, count):
     def function(x):

@@ -1,5 +1,6 @@
 """Which operators PyTorch takes apart before our compiler sees them."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -41,6 +42,18 @@ def _weight_norm_backward(
     return (g / norms * (grad - along * direction)).to(v.dtype), along.to(g.dtype)
 
 
+def _angle_by_sign_bit(x: Tensor) -> Any:
+    return torch.atan2(torch.zeros_like(x), x) if x.is_floating_point() else NotImplemented
+
+
+@functools.cache
+def _in_place_of_lowerings() -> Table:
+    """Where this release of PyTorch gives another answer than the one that our lowering follows."""
+    with torch_internals.real_tensors():
+        minus_zero_is_negative = bool(torch.tensor(-0.0, device="cpu").angle())
+    return {aten.angle.default: _angle_by_sign_bit} if minus_zero_is_negative else {}
+
+
 _OURS: Table = {
     aten.binary_cross_entropy.default: _binary_cross_entropy,
     aten._weight_norm_interface_backward.default: _weight_norm_backward,
@@ -53,9 +66,13 @@ def decompositions(options: Options, dialect: _core.Dialect) -> Table:
     """A fresh table, which later changes to PyTorch's own do not reach."""
     table = torch_internals.core_decompositions()
     table |= {op: torch_internals.decomposition_of(op) for op in _ALSO}
-    return {
+    table = {
         op: _unless_lowered(op, decompose, dialect) if has_lowering(op) else decompose
         for op, decompose in (table | _OURS).items()
+    }
+    return {
+        op: decompose
+        for op, decompose in (table | _in_place_of_lowerings()).items()
         if op not in _NEVER and not options.leaves_to_torch(op)
     }
 

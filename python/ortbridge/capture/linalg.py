@@ -103,3 +103,12 @@ def _lu_factor(a: Tensor, *, pivot: bool = True) -> Any:
 @substitute(aten.linalg_solve)
 def _solve(a: Tensor, b: Tensor, *, left: bool = True) -> Any:
     return aten.linalg_solve_ex(a, b, left=left, check_errors=True)[0]
+
+
+@substitute(aten.linalg_solve_ex)
+def _solve_ex(a: Tensor, b: Tensor, **flags: bool) -> Any:
+    """For a row-major matrix, torch 2.10's gradient counts on factors of the transpose."""
+    if not _is_real(a) or not (_needs_gradient(a) or _needs_gradient(b)):
+        return NotImplemented
+    solution, _, _, info = aten._linalg_solve_ex(a.mT.contiguous().mT, b, **flags)
+    return solution, info

@@ -137,7 +137,8 @@ HWY_INLINE void convolve_points(const Convolution& c, const Row& row, int64_t fi
 }
 
 template <bool Single>
-HWY_INLINE void sum_points(const Convolution& c, const Row& row, Range points, int64_t channel, float* sums) {
+HWY_INLINE void sum_points(const Convolution& c, const Row& row, Range points, int64_t channel,
+                           float* sums) {
   const int64_t channels = c.output.channels;
   const int64_t left = Single ? kLanes : channels - channel;
   const int64_t step = row.input_step;

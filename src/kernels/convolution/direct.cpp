@@ -145,8 +145,7 @@ class DirectConvolution {
           product.upcoming = {operand + (sums + j - c_.output.data), points.count, some.count,
                               stride};
         } else if (j + width < columns.count) {
-          product.upcoming =
-              filter_.memory(group, columns.piece(j / width + 1, width), channels);
+          product.upcoming = filter_.memory(group, columns.piece(j / width + 1, width), channels);
         } else if (!last) {
           product.upcoming =
               filter_.memory(group, columns.piece(0, width), depth.piece(i + 1, step));

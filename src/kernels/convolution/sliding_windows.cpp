@@ -65,7 +65,8 @@ HWY_INLINE void fetch_next(const Block& block, int64_t channels, int64_t channel
 #pragma GCC unroll 16
   for (int i = 0; i < Count; ++i) {
     // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie past the end of the image.
-    __builtin_prefetch(reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(lowest[i]) + ahead), 0, 2);
+    __builtin_prefetch(reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(lowest[i]) + ahead), 0,
+                       2);
   }
 }
 
@@ -170,7 +171,8 @@ SlidingWindows::SlidingWindows(const Convolution& problem, const Phase& phase)
   });
   if (std::ssize(phase.taps) > width_ * Block::kMostRows) return;
   first_offset_ = first[2];
-  points_ = round_up(phase.count[2], 7) < round_up(phase.count[2], 8) || phase.count[2] % 7 == 0 ? 7 : 8;
+  points_ =
+      round_up(phase.count[2], 7) < round_up(phase.count[2], 8) || phase.count[2] % 7 == 0 ? 7 : 8;
   const Loops loops = ORTBRIDGE_DISPATCH(sliding_loops)(width_, stride_, points_);
   if (loops.convolve == nullptr) return;
   convolve_ = loops.convolve;

@@ -1,0 +1,28 @@
+"""Tests that fail on other releases of PyTorch than the pinned one, for that release's faults."""
+
+import torch
+
+_GAPS = {
+    "2.10": {
+        "test_bad_data_raises_and_the_function_still_works[one_hot]": (
+            "one_hot is traced without its check of the classes"
+        ),
+        "test_a_python_float_counts_as_the_default_dtype": "Dynamo cannot bucketize a number",
+        "test_searches_and_nansum_convert_as_eager_does": "eager has no integer nansum",
+        "test_kernels[order1-paddings]": "the traced strides are not eager's",
+        "test_fast_paths_of_torch_nn": "the traced strides are not eager's",
+        "test_recurrent_layers[LSTM]": "torch.export gives an LSTM's last states an extra axis",
+        "test_finds_a_fault_that_only_a_fusion_has": "Dynamo refuses a graph that ends in autocast",
+        "test_a_skipped_function_is_reported_each_time": "Dynamo names the function, not the line",
+        "test_on_ranks[2-values_and_gradients_are_eagers]": (
+            "eager cannot differentiate all_gather_tensor on axis 1"
+        ),
+    },
+    "2.16": {
+        "test_scripted_module": "torch.jit.script is gone",
+        "test_a_product_of_python_integers_does_not_wrap": "Python multiplies, outside the graph",
+    },
+}
+
+# The reason, by the test's name.
+GAPS = _GAPS.get(".".join(torch.__version__.split(".")[:2]), {})
