@@ -155,6 +155,14 @@ TEST(Convolution, OperandsOfSeveralBlocks) {
   check({2, 1, 3, 20, {40, 40}, {7, 7}, {2, 2}, {3, 3}});
 }
 
+TEST(Convolution, NoInputChannelsGiveZeros) {
+  const Case c{15, 15, 0, 1, {8, 7}, {3, 4}, {1, 3}, {2, 1}};
+  const Operands o(c);
+  on_every_target([&] {
+    expect_close(run_kernel("Conv", c.attributes(), {nchw(o.x), o.w})[0], Reference(c, o).y, 1);
+  });
+}
+
 TEST(Convolution, LongRowsOfFewChannels) {
   check({2, 1, 3, 20, {9, 55}, {7, 7}, {2, 2}, {3, 3}});
   check({1, 1, 1, 32, {1, 703}, {1, 10}, {1, 5}, {1, 0}});

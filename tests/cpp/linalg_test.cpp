@@ -90,6 +90,8 @@ TEST(Linalg, RefusesOperandsThatDoNotFit) {
   const Array a = Array::random({2, 3, 3}, 5);
   const Array pivots = Array::of<int32_t>(DType::int32, {2, 1}, {1, 4});
   EXPECT_THROW(run_kernel("SwapRows", {}, {a, pivots}), std::invalid_argument);
+  EXPECT_THROW(run_kernel("SingularValues", {}, {Array::random({0, int64_t{1} << 45}, 7)}),
+               std::invalid_argument);
   EXPECT_THROW(run_kernel("Cholesky", {}, {a.narrowed(1, 0, 2)}, 2), std::invalid_argument);
   EXPECT_THROW(run_kernel("SolveTriangular", {}, {a, a.narrowed(0, 0, 1)}), std::invalid_argument);
   EXPECT_THROW(run_kernel("Reflect", {}, {a, Array::random({2, 4}, 6), a}), std::invalid_argument);

@@ -116,7 +116,7 @@ Matrix Patches::gather(Range points, Range channels, float* buffer) const {
 }
 
 Upcoming Patches::memory(Range points, Range channels) const {
-  if (points.count <= 0) return {};
+  if (points.count <= 0 || image.channels == 0) return {};
   const auto pixel = [&](int64_t index, const Axes& offset) {
     const Cursor point(phase.count, index);
     return std::clamp<int64_t>(

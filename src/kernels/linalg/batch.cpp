@@ -67,6 +67,12 @@ Batch::Batch(const Tensor& tensor, int item_rank) : tensor_(tensor) {
     columns_ = tensor.shape[-1];
     column_stride_ = tensor.strides[-1];
   }
+  // Loops run along the other side of an empty matrix, and no memory bounds that.
+  constexpr int64_t kMostEmptyLines = 1 << 24;
+  require(std::min(rows_, columns_) > 0 ||
+              Dims{shape_.product(), std::max(rows_, columns_)}.product() <= kMostEmptyLines,
+          "empty matrices may have at most ", kMostEmptyLines, " rows or columns in all, not ",
+          tensor.shape);
 }
 
 template <class Visit>

@@ -108,6 +108,7 @@ class CrossEntropy : public Loss {
     const int64_t* target = checked_targets(context, 1, shape);
     auto* loss = context.output(0, DType::float32, all_but_last(shape)).as<float>();
     auto* totals = context.output(1, DType::float32, with_last(shape, 2)).as<LogSumExp>();
+    if (logits.count() == 0) return;
     context.parallel_ranges(
         logits.count(), kExpCost * shape[-1], [&](int64_t begin, int64_t end, int) {
           for (int64_t row = begin; row < end; ++row) {
