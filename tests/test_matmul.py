@@ -61,6 +61,15 @@ def test_any_sizes_from_one_graph(dtype):
     assert len(check(products, *operands(dtype), dynamic=True, then=more).graphs) == 1
 
 
+@pytest.mark.filterwarnings("ignore:ortbridge")
+@pytest.mark.parametrize("product", [torch.mv, torch.dot, torch.vdot])
+def test_a_product_of_bools_raises_eagers_error(product):
+    x = torch.ones(3, dtype=torch.bool)
+    ours = torch.compile(lambda a, b: product(a, b), backend="ortbridge")
+    with pytest.raises(NotImplementedError, match="not implemented for 'Bool'"):
+        ours(x[None] if product is torch.mv else x, x)
+
+
 def test_a_factor_of_zero_drops_nan():
     def added(x, nan):
         return torch.addmm(nan, x, x, beta=0), torch.baddbmm(nan, x[None], x[None], beta=0)

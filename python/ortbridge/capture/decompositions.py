@@ -16,8 +16,14 @@ from ortbridge.options import Options
 aten = torch.ops.aten
 Table = dict[Any, Callable[..., Any]]
 
-# Its backward operator is not taken apart with it, and would get a wrong logsumexp.
-_NEVER = {aten._scaled_dot_product_flash_attention_for_cpu.default}
+_NEVER = {
+    # Its backward operator is not taken apart with it, and would get a wrong logsumexp.
+    aten._scaled_dot_product_flash_attention_for_cpu.default,
+    # Taken apart, they would multiply bools, which eager refuses.
+    aten.mv.default,
+    aten.dot.default,
+    aten.vdot.default,
+}
 
 # Outside PyTorch's core table, and exact.
 _ALSO = (aten.dist.default, aten.narrow_copy.default, aten.rrelu_with_noise_backward.default)
