@@ -1,5 +1,6 @@
 """A seeded slice of the OpInfo suite. `make conformance` runs all of it."""
 
+import json
 import os
 import pathlib
 import signal
@@ -14,16 +15,18 @@ from conformance.isolation import Death, run_isolated
 TESTS = pathlib.Path(__file__).parent
 
 
-def test_a_slice_of_opinfo_agrees_with_eager():
+def test_a_slice_of_opinfo_agrees_with_eager(tmp_path):
     # Importing the database changes PyTorch's global settings, so it gets a process of its own.
     run = subprocess.run(
-        [sys.executable, "-m", "conformance", "--slice", "12"],
+        [sys.executable, "-m", "conformance", "--slice", "12", "--results", tmp_path / "all"],
         cwd=TESTS,
         capture_output=True,
         text=True,
     )
     assert run.returncode == 0, run.stdout + run.stderr
-    assert " ort" in run.stdout.splitlines()[-1]
+    outcomes = map(json.loads, (tmp_path / "all").read_text().splitlines())
+    ran = {check for _, check, outcome in outcomes if outcome["verdict"] == "ort"}
+    assert ran == {"forward", "gradient", "dtypes"}
 
 
 def double_or_die(number):

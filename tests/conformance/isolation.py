@@ -22,6 +22,8 @@ class Death:
 
 
 def _serve(function, connection):
+    # Renews PyTorch's pool after the fork. Autograd's threads would race to do it, and may abort.
+    torch.set_num_threads(1)
     while (job := connection.recv()) is not None:
         signal.setitimer(signal.ITIMER_PROF, PROCESSOR_SECONDS)
         signal.setitimer(signal.ITIMER_REAL, WALL_SECONDS)
@@ -65,8 +67,8 @@ def warm_up():
     warnings.simplefilter("ignore")
     logging.disable(logging.CRITICAL)
     gc.set_threshold(50_000)
-    x = torch.ones(2, requires_grad=True)
-    torch.compile(lambda x: x.sin(), backend="aot_eager")(x).sum().backward()
+    # No gradient: once autograd has run, a CUDA build of PyTorch refuses it in a forked child.
+    torch.compile(lambda x: x.sin(), backend="aot_eager")(torch.ones(2))
 
 
 def run_isolated(function, jobs, processes=1):
