@@ -158,9 +158,9 @@ TEST(Convolution, OperandsOfSeveralBlocks) {
 TEST(Convolution, NoInputChannelsGiveZeros) {
   const Case c{15, 15, 0, 1, {8, 7}, {3, 4}, {1, 3}, {2, 1}};
   const Operands o(c);
-  on_every_target([&] {
-    expect_close(run_kernel("Conv", c.attributes(), {nchw(o.x), o.w})[0], Reference(c, o).y, 1);
-  });
+  const std::vector<double> zeros(o.dy.numel());
+  on_every_target(
+      [&] { expect_close(run_kernel("Conv", c.attributes(), {nchw(o.x), o.w})[0], zeros, 1); });
 }
 
 TEST(Convolution, LongRowsOfFewChannels) {
