@@ -16,15 +16,17 @@ Call = Callable[[], Any]
 PEERS = ("eager", "inductor", "onnxruntime")
 
 
-def compiled(model: torch.nn.Module, name: str, freeze: bool = False) -> Any:
+def compiled(
+    model: torch.nn.Module, name: str, freeze: bool = False, dynamic: bool | None = False
+) -> Any:
     """A copy, as Inductor's freezing changes the model that it is given."""
     model = copy.deepcopy(model)
     if name == "eager":
         return model
     if name == "inductor":
-        return torch.compile(model, dynamic=False, options={"freezing": freeze})
+        return torch.compile(model, dynamic=dynamic, options={"freezing": freeze})
     options: dict[str, Any] = {"strict": True, "freeze": freeze}
-    return torch.compile(model, backend="ortbridge", dynamic=False, options=options)
+    return torch.compile(model, backend="ortbridge", dynamic=dynamic, options=options)
 
 
 def stock_session(model: str | bytes) -> onnxruntime.InferenceSession:
