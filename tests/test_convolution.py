@@ -124,6 +124,30 @@ def test_frozen_network_is_only_convolutions():
     assert record.prologue_nodes["PackFilter"] == 4
 
 
+class InvertedResidual(nn.Module):
+    def __init__(self, stride, dilation, shows_wide):
+        super().__init__()
+        self.widen = nn.Sequential(nn.Conv2d(8, 40, 1), nn.BatchNorm2d(40), nn.ReLU6())
+        self.mix = nn.Conv2d(40, 40, 3, stride, dilation, dilation, groups=40)
+        self.narrow = nn.Conv2d(40, 8, 1)
+        self.shows_wide = shows_wide
+
+    def forward(self, x):
+        wide = self.widen(x * 5)
+        return self.narrow(self.mix(wide).relu()), wide if self.shows_wide else x
+
+
+@pytest.mark.parametrize(
+    ("stride", "dilation", "shows_wide"), [(1, 1, False), (2, 3, False), (1, 1, True)]
+)
+def test_a_widening_joins_the_depthwise_convolution(stride, dilation, shows_wide):
+    block, x = InvertedResidual(stride, dilation, shows_wide).eval(), torch.randn(3, 8, 27, 33)
+    later = [(torch.randn(2, 8, 4, 5),)]
+    record = check(block, x, freeze=True, **CLOSE)
+    assert record.nodes["Conv"] == (3 if shows_wide else 2)
+    check(block, x, then=later, dynamic=True, freeze=True, **CLOSE)
+
+
 def test_bfloat16_network_rounds_inside_its_convolutions():
     model, x = Block().eval().bfloat16(), torch.randn(2, 3, 14, 14).bfloat16()
     record = check(model, x, freeze=True, rtol=3e-2, atol=3e-2)

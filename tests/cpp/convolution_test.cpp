@@ -178,6 +178,35 @@ TEST(Convolution, DepthwiseWindowsThatSlide) {
   }
 }
 
+// `c` reads the clamped result of a 1x1 convolution of `depth` channels.
+void check_widened(const Case& c, int64_t depth) {
+  const Case first{c.batch, 1, depth, c.groups * c.depth, c.size, {1, 1}, {1, 1}, {0, 0}};
+  const Operands narrow(first);
+  const Array bias = Array::random({first.columns}, 4);
+  const Operands wide(c);
+  const std::vector<double> sums = Reference(first, narrow).y;
+  for (size_t i = 0; i < sums.size(); ++i) {
+    wide.x.as<float>()[i] = std::clamp(sums[i] + bias.as<float>()[i % first.columns], -1.0, 2.0);
+  }
+  const std::vector<double> expected = Reference(c, wide).y;
+  AttributeMap attributes = c.attributes();
+  attributes.insert({{"widening_low", -1.0F}, {"widening_high", 2.0F}});
+  on_every_target([&] {
+    const Array filter = run_kernel("PackFilter", first.attributes(), {narrow.w})[0];
+    expect_close(
+        run_kernel("Conv", attributes, {nchw(narrow.x), wide.w, {}, {}, {}, {}, filter, bias})[0],
+        expected, depth * c.depth * c.kernel[0] * c.kernel[1]);
+  });
+}
+
+TEST(Convolution, DepthwiseOfWidenedRows) {
+  check_widened({2, 6, 1, 1, {4, 5}}, 3);
+  check_widened({3, 48, 1, 1, {30, 29}}, 8);
+  check_widened({2, 37, 1, 1, {21, 26}, {5, 5}, {2, 2}, {2, 2}}, 17);
+  check_widened({2, 20, 1, 1, {9, 11}, {3, 3}, {1, 1}, {6, 1}, {6, 1}}, 5);
+  check_widened({1, 9, 2, 4, {12, 7}, {2, 3}, {3, 1}, {0, 1}, {2, 2}}, 6);
+}
+
 TEST(Convolution, FewOutputChannels) {
   check({2, 1, 20, 3, {5, 70}, {3, 3}, {1, 1}, {2, 0}, {2, 1}});
   check({2, 1, 3, 20, {9, 8}, {4, 4}, {2, 3}, {1, 1}});

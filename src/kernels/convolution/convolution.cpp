@@ -115,10 +115,15 @@ class PackFilter : public ConvolutionKernel {
 
 // Conv(x, weight, bias?, residual?, output sizes if transposed, gate?); see ConvEpilogue.
 // With `packed_channels`, the number of output channels, the weight comes from PackFilter.
+//
+// A depthwise one in two dimensions may take two more inputs, the packed weight and the bias of a
+// 1x1 convolution. That is applied to x first, and clamped by `widening_low` and `widening_high`.
 class Conv : public ConvolutionKernel {
  public:
   explicit Conv(const Attributes& attributes)
       : ConvolutionKernel(attributes), packed_channels_(attributes.integer("packed_channels")) {
+    widening_limits_ = {attributes.real("widening_low").value_or(epilogue_.low),
+                        attributes.real("widening_high").value_or(epilogue_.high)};
     epilogue_.low = attributes.real("low").value_or(epilogue_.low);
     epilogue_.high = attributes.real("high").value_or(epilogue_.high);
     epilogue_.gate_low = attributes.real("gate_low").value_or(epilogue_.gate_low);
@@ -130,6 +135,12 @@ class Conv : public ConvolutionKernel {
     const int axes = window_.axes;
     Convolution c = packed_channels_ ? with_packed_weight(context) : with_weight(context, 1);
     c.input = input_image(context, 0, axes);
+    Widening widening;
+    if (context.has_input(6)) {
+      widening = widening_of(context, c);
+      c.widening = &widening;
+      c.input = {nullptr, c.input.batch, c.input.size, groups_ * c.filter.depth};
+    }
     require(c.input.channels == Dims{groups_, c.filter.depth}.product(), "the input must have ",
             groups_, " groups of ", c.filter.depth, " channels, but it has ", c.input.channels);
     const Axes size =
@@ -160,14 +171,29 @@ class Conv : public ConvolutionKernel {
     return c;
   }
 
+  static const float* bias_at(Context& context, int index, int64_t channels) {
+    if (!context.has_input(index)) return nullptr;
+    const Tensor bias = context.dense(context.input(index, DType::float32, 1));
+    require(bias.shape[0] == channels, "the bias must have ", channels, " values, not ",
+            bias.shape[0]);
+    return bias.as<float>();
+  }
+
+  Widening widening_of(Context& context, const Convolution& c) const {
+    require(c.depthwise > 0 && !transposed_ && window_.axes == 2,
+            "only a depthwise convolution in two dimensions takes input 6");
+    require(c.input.channels > 0 && volume(c.input.size) > 0,
+            "the image to widen must not be empty, but its shape is ", context.input(0).shape);
+    const int64_t channels = Dims{groups_, c.filter.depth}.product();
+    const Tensor weight = context.dense(context.input(6, DType::float32));
+    const Dims expected{1, ceil_div(channels, kPanelWidth), 1, 1, c.input.channels, kPanelWidth};
+    require(weight.shape == expected, "input 6 must have shape ", expected, ", not ", weight.shape);
+    return {c.input, weight.as<float>(), bias_at(context, 7, channels), widening_limits_};
+  }
+
   ConvEpilogue epilogue(Context& context, const Image& output) const {
     ConvEpilogue result = epilogue_;
-    if (context.has_input(2)) {
-      const Tensor bias = context.dense(context.input(2, DType::float32, 1));
-      require(bias.shape[0] == output.channels, "the bias must have ", output.channels,
-              " values, not ", bias.shape[0]);
-      result.bias = bias.as<float>();
-    }
+    result.bias = bias_at(context, 2, output.channels);
     const auto like_output = [&](int index) -> const float* {
       if (!context.has_input(index)) return nullptr;
       const Image image = input_image(context, index, window_.axes);
@@ -182,6 +208,7 @@ class Conv : public ConvolutionKernel {
 
   std::optional<int64_t> packed_channels_;
   ConvEpilogue epilogue_;
+  Limits widening_limits_;
 };
 
 // ConvWeightGrad(x, the output's gradient, kernel sizes). With `channels_last`, the weight's second

@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "kernels/convolution/depthwise_rows.h"
+#include "kernels/convolution/widened_rows.h"
 #include "kernels/convolution/worker_buffers.h"
 #include "kernels/simd.h"
 #undef HWY_TARGET_INCLUDE
@@ -21,7 +22,8 @@ using namespace depthwise;
 
 // Calls `visit` for each row that `points` of the phase touch.
 void for_each_row(const Convolution& c, const Phase& phase, Range points,
-                  const std::function<void(const Row&)>& visit) {
+                  const std::function<void(const Row&)>& visit, WidenedRows* widened = nullptr,
+                  int worker = 0) {
   const int64_t step = phase.input_step[2];
   std::vector<Range> inside;
   for (const Tap& tap : phase.taps) {
@@ -39,9 +41,10 @@ void for_each_row(const Convolution& c, const Phase& phase, Range points,
     for (size_t t = 0; t < phase.taps.size(); ++t) {
       const Axes at = phase.input_at(point.at, phase.taps[t].offset);
       if (!c.input.contains(0, at[0]) || !c.input.contains(1, at[1])) continue;
+      const int64_t input =
+          widened ? widened->offset(point.sample, at, worker) : c.input.offset(point.sample, at);
       for (int64_t member = 0; member < c.filter.depth; ++member) {
-        row.taps.push_back({c.input.offset(point.sample, at),
-                            (phase.taps[t].index * c.filter.depth + member) * kPanelWidth,
+        row.taps.push_back({input, (phase.taps[t].index * c.filter.depth + member) * kPanelWidth,
                             inside[t], member});
       }
     }
@@ -194,18 +197,21 @@ namespace ortbridge::kernels {
 void convolve_depthwise(Context& context, const Convolution& problem) {
   Convolution c = problem;
   c.filter = problem.filter.pack(context);
+  const auto widened = c.widening ? std::make_unique<WidenedRows>(context, c) : nullptr;
+  if (widened) c.input.data = widened->data();
   for (const Phase& phase : c.phases()) {
     const SlidingWindows windows(c, phase);
     const int64_t length = phase.count[2];
     // Whole rows where those are many, so that few blocks of points are cut short.
     const int64_t points = c.output.batch * volume(phase.count);
-    const int64_t unit = points >= length * wanted_tasks(context) ? length : 1;
+    const int64_t unit = widened || points >= length * wanted_tasks(context) ? length : 1;
     const int64_t cost = unit * c.output.channels * (1 + phase.taps.size() * c.filter.depth / 4);
-    context.parallel_ranges(points / unit, cost, [&](int64_t begin, int64_t end, int) {
-      for_each_row(c, phase, {begin * unit, (end - begin) * unit}, [&](const Row& row) {
-        windows.convolve(row);
-        ORTBRIDGE_DISPATCH(convolve_row)(c, row, windows.channels());
-      });
+    const auto convolve = [&](const Row& row) {
+      windows.convolve(row);
+      ORTBRIDGE_DISPATCH(convolve_row)(c, row, windows.channels());
+    };
+    context.parallel_ranges(points / unit, cost, [&](int64_t begin, int64_t end, int worker) {
+      for_each_row(c, phase, {begin * unit, (end - begin) * unit}, convolve, widened.get(), worker);
     });
   }
 }

@@ -51,6 +51,14 @@ struct Phase {
   }
 };
 
+// A 1x1 convolution: clamp(source @ weights + bias). The weights are packed panels.
+struct Widening {
+  Image source;
+  const float* weights = nullptr;
+  const float* bias = nullptr;
+  Limits limits;
+};
+
 struct Convolution {
   Sliding window;
   Axes kernel{};
@@ -63,6 +71,8 @@ struct Convolution {
   // The output channels of each group if the convolution is depthwise, or else 0.
   int64_t depthwise = 0;
   ConvEpilogue epilogue;
+  // Only if depthwise. It makes the input, which then has only sizes.
+  const Widening* widening = nullptr;
 
   std::vector<Phase> phases() const;
 };

@@ -5,7 +5,7 @@
 namespace ortbridge::conv {
 
 // The operands of "ortbridge.Conv". It has all before the gate, though some may be absent.
-enum Operand { kInput, kWeight, kBias, kResidual, kSizes, kGate };
+enum Operand { kInput, kWeight, kBias, kResidual, kSizes, kGate, kWideningWeight, kWideningBias };
 
 // Whether nothing has been fused behind the bias yet.
 inline bool is_linear(const Node& node) {
