@@ -1,7 +1,8 @@
 // Moves a frozen 1x1 convolution into the depthwise one that reads it. Its result, the largest
 // tensor of an inverted residual block, then never leaves the cache.
+#include <algorithm>
+
 #include "lowering/image/convolution.h"
-#include "lowering/image/windows.h"
 #include "passes/pass.h"
 #include "passes/pattern.h"
 #include "types/depthwise.h"
