@@ -44,6 +44,7 @@ def main() -> None:
     parser.add_argument("model", choices=list(models.SUITE | models.OTHERS))
     parser.add_argument("mode", choices=["frozen", "live", "train"])
     parser.add_argument("--shapes", action="store_true", help="split by the outputs' shapes")
+    parser.add_argument("--autocast", action="store_true", help="in bfloat16")
     parser.add_argument("--rows", type=int, default=16)
     parser.add_argument("--calls", type=int, default=7)
     given = parser.parse_args()
@@ -51,6 +52,7 @@ def main() -> None:
     model, x = models.build(given.model)
     train = given.mode == "train"
     run = contenders.compiled(model.train(train), "ortbridge", given.mode == "frozen")
+    run.forward = torch.autocast("cpu", torch.bfloat16, enabled=given.autocast)(run.forward)
     with (
         tempfile.TemporaryDirectory() as folder,
         observers.observe(profile_prefix=f"{folder}/profile") as observer,

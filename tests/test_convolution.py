@@ -6,6 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from agreement import check
+from conformance.compiling import compiled
 from torch import nn
 
 CLOSE = {"rtol": 1e-4, "atol": 1e-4}
@@ -153,6 +154,66 @@ def test_bfloat16_network_rounds_inside_its_convolutions():
     record = check(model, x, freeze=True, rtol=3e-2, atol=3e-2)
     # They convert the input, the pool's result and the output.
     assert record.nodes["Pointwise"] <= 3
+
+
+def small_integers(*shape):
+    """Products and sums of these are exact in float32, in any order."""
+    return torch.randint(-3, 4, shape).float()
+
+
+@pytest.mark.parametrize("batch", [1, 3])
+@pytest.mark.parametrize(("inputs", "groups", "stride"), [(3, 1, 2), (20, 1, 2), (27, 3, 1)])
+def test_autocast_rounds_where_eager_does(batch, inputs, groups, stride):
+    def step(x, w, slope):
+        with torch.autocast("cpu"):
+            y = F.conv2d(x, w, None, stride, 1, 1, groups)
+        return F.max_pool2d(y * 1.7, 2) * slope
+
+    x, w = small_integers(batch, inputs, 8, 28), small_integers(18, inputs // groups, 3, 3) * 7
+    check(step, x, w, torch.tensor(3.0), rtol=0, atol=0)
+    record = check(step, x, w, torch.tensor(3.0), grad=True, rtol=2e-2, atol=8)
+    assert record.backward_nodes["ConvWeightGrad"] == 1
+
+
+def test_a_filters_gradient_is_rounded_as_it_is_written():
+    def step(x, w):
+        with torch.autocast("cpu"):
+            return F.conv2d(x.detach(), w)
+
+    x = torch.randn(2, 4, 5, 5).to(memory_format=torch.channels_last)
+    w = torch.randn(4, 4, 3, 3, requires_grad=True)
+    (gradient,) = torch.autograd.grad(compiled(step)(x, w).sum(), w)
+    assert torch.equal(gradient, gradient.bfloat16().float())
+    torch.testing.assert_close(
+        gradient, torch.autograd.grad(step(x, w).sum(), w)[0], rtol=1e-2, atol=1e-5
+    )
+
+
+@pytest.mark.parametrize("activation", [nn.SiLU, nn.Hardswish, nn.GELU, nn.LeakyReLU, nn.ReLU])
+def test_live_batch_norm_and_any_activation_join_the_convolution(activation):
+    layers = [
+        nn.Conv2d(3, 32, 3, 2, 1),
+        nn.Conv2d(32, 32, 3, 1, 1),
+        nn.Conv2d(32, 32, 5, 2, 2, groups=32),
+        nn.ConvTranspose2d(32, 20, 2, 2),
+    ]
+    model = nn.Sequential(*(part for one in layers for part in (normalized(one), activation())))
+    model = model.eval().to(memory_format=torch.channels_last)
+    x = torch.randn(2, 3, 60, 76).to(memory_format=torch.channels_last)
+    # What is left works out each norm's scale and shift.
+    assert check(model, x, **CLOSE).nodes["Pointwise"] <= len(layers)
+    assert check(model, x, freeze=True, **CLOSE).nodes == {"Conv": len(layers)}
+    check(model, x, then=[(x[:, :, :9, :31],)], dynamic=True, **CLOSE)
+
+
+def test_an_epilogue_keeps_a_result_that_others_read():
+    def function(x, w, other):
+        y = F.conv2d(x, w, padding=1)
+        return F.silu(y) * other, y.sum(), F.conv2d(y, w) * other[:, :1, :1, :1]
+
+    x, other = torch.randn(2, 2, 16, 9, 9).unbind()
+    x, other = (one.contiguous(memory_format=torch.channels_last) for one in (x, other))
+    check(function, x, torch.randn(16, 16, 3, 3) / 12, other, grad=True, **CLOSE)
 
 
 def test_a_rounding_that_the_program_asks_for_is_kept():

@@ -19,6 +19,7 @@ using Expansion = std::function<Values(Builder&, const Node&)>;
 
 // Whether each floating operand and result is float32.
 bool floats_are_float32(const Node& node);
+inline bool gives_float32(const Node& node) { return node.output().dtype() == DType::float32; }
 inline bool always(const Node& /*node*/) { return true; }
 inline bool never(const Node& /*node*/) { return false; }
 

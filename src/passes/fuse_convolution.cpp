@@ -52,13 +52,6 @@ std::optional<Follower> follower_of(Builder& b, const Node& convolution) {
   Follower follower{value.only_user(), {}, perm};
   const Node* node = follower.node;
   if (node == nullptr || !node->is_primitive()) return {};
-  // A rounding to bfloat16 and back counts as one node, with no other operand.
-  if (node->is("pointwise.cast") && node->output().dtype() == DType::bfloat16) {
-    node = follower.node = node->output().only_user();
-    const bool back =
-        node != nullptr && node->is("pointwise.cast") && node->output().type() == value.type();
-    return back ? std::optional(follower) : std::nullopt;
-  }
   if (node->output().type() != value.type()) return {};
   if (node->inputs.size() == 2) follower.other = node->input(node->input(0) == value ? 1 : 0);
   read_gate(follower, value);
@@ -77,26 +70,6 @@ struct Draft {
 
 using Absorb = bool (*)(Builder&, const Node&, const Follower&, Draft&);
 
-// Whether the node's result is next rounded to bfloat16, perhaps after the second half of an
-// affine map or of a clamp.
-bool is_rounded_next(const Node& node) {
-  const Node* next = node.output().only_user();
-  if (next != nullptr && (next->is("pointwise.add") || next->is("pointwise.min")))
-    next = next->output().only_user();
-  return next != nullptr && next->is("pointwise.cast") && next->output().dtype() == DType::bfloat16;
-}
-
-// In bfloat16 PyTorch rounds after each step. We round once, after the last one that is fused.
-bool try_to_absorb(Builder& b, const Node& node, const Follower& next, Absorb absorb,
-                   Draft& draft) {
-  if (!next.other) {
-    draft.attributes["round_to_bfloat16"] = 1;
-    return node.has("from_bfloat16");
-  }
-  const bool rounded = draft.attributes.erase("round_to_bfloat16") != 0;
-  return (!rounded || is_rounded_next(*next.node)) && absorb(b, node, next, draft);
-}
-
 bool absorb_followers(Graph& graph, Absorb absorb) {
   bool changed = false;
   // Last first: of two convolutions that are added, the later takes the sum.
@@ -108,8 +81,7 @@ bool absorb_followers(Graph& graph, Absorb absorb) {
       const auto follower = follower_of(b, *node);
       Draft draft{node->inputs, node->attributes};
       graph.set_position(follower ? follower->node->position : node->position);
-      const bool absorbed = follower && try_to_absorb(b, *node, *follower, absorb, draft);
-
+      const bool absorbed = follower && absorb(b, *node, *follower, draft);
       if (absorbed) {
         node = b.fused("Conv", draft.inputs, node->output_types(), draft.attributes)[0].producer();
         graph.replace(follower->node->output(), b.transpose(node->output(), follower->perm));

@@ -1,7 +1,5 @@
 // Moves a frozen 1x1 convolution into the depthwise one that reads it. Its result, the largest
 // tensor of an inverted residual block, then never leaves the cache.
-#include <algorithm>
-
 #include "lowering/image/convolution.h"
 #include "passes/pass.h"
 #include "passes/pattern.h"
@@ -27,7 +25,7 @@ bool is_widening(const Node& node) {
   return node.integer("group") == 1 && weight.size(2) == 1 && weight.size(3) == 1 &&
          node.integers("strides") == Integers{1, 1} && node.integers("pads") == Integers(4, 0) &&
          !node.input(conv::kResidual) && !node.input(conv::kGate) &&
-         !node.has("round_to_bfloat16") && weight.size(4).value() <= kMostDepth &&
+         weight.dtype() == DType::float32 && weight.size(4).value() <= kMostDepth &&
          weight.numel().value() <= kMostWeights &&
          (!row.is_constant() || row.value() >= kLeastRowPixels);
 }
@@ -39,7 +37,7 @@ Values fuse_widening(Builder& b, Node& node) {
   const Node* first = turned != nullptr ? turned->input(0).made_by("ortbridge.Conv") : nullptr;
   if (first == nullptr || first->output().only_user() != turned ||
       turned->output().only_user() != &node || turned->integers("perm") != Integers{0, 3, 1, 2} ||
-      std::ranges::count(node.inputs, turned->output()) != 1 || !is_widening(*first) ||
+      !is_widening(*first) ||
       !is_depthwise(groups, node.integer("packed_channels") / groups,
                     node.input(conv::kWeight).size(4).value())) {
     return {};

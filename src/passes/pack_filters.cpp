@@ -23,7 +23,8 @@ Values pack_filter(Builder& b, Node& node) {
   Shape shape = image_sizes(weight);
   shape.insert(shape.begin(), {depthwise ? 1 : groups,
                                ceil_div(depthwise ? groups * columns : columns, kPanelWidth)});
-  shape.insert(shape.end(), {depth, kPanelWidth});
+  const int64_t per_element = weight.dtype() == DType::bfloat16 ? 2 : 1;
+  shape.insert(shape.end(), {ceil_div(depth, per_element), kPanelWidth * per_element});
 
   Values inputs = node.inputs;
   Attributes attributes = Sliding::of(node).attributes();
@@ -34,9 +35,9 @@ Values pack_filter(Builder& b, Node& node) {
   return b.fused("Conv", inputs, node.output_types(), attributes);
 }
 
-const Pass kPackFilters("pack_filters", Stage::native, [](Graph& graph) {
-  return rewrite_nodes(graph, "ortbridge.Conv", pack_filter);
-});
+const Pass kPackFilters(
+    "pack_filters", Stage::native,
+    [](Graph& graph) { return rewrite_nodes(graph, "ortbridge.Conv", pack_filter); }, 10);
 
 }  // namespace
 }  // namespace ortbridge

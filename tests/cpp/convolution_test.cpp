@@ -1,4 +1,5 @@
 #include <gtest/gtest.h>
+#include <hwy/base.h>
 
 #include <cmath>
 #include <limits>
@@ -94,36 +95,61 @@ void expect_close(const Array& got, const std::vector<double>& expected, int64_t
 Array nchw(const Array& image) { return image.permuted({0, 3, 1, 2}); }
 Array sizes(const Pair& pair) { return Array::of<int64_t>(DType::int64, {2}, {pair[0], pair[1]}); }
 
-void check(const Case& c, const Operands& o) {
+// An epilogue that multiplies the result by `factors`, which have its shape.
+void expect_scaled(AttributeMap attributes, Inputs inputs, const Array& factors,
+                   std::vector<double> expected, int64_t terms) {
+  attributes["epilogue"] = "input float32; input float32; mul float32 %0 %1; output %2";
+  Array signs =
+      Array::empty(DType::float32, {factors.numel() / factors.shape[3], factors.shape[3]});
+  for (size_t i = 0; i < expected.size(); ++i)
+    expected[i] *= signs.as<float>()[i] = factors.as<float>()[i] < 0 ? -1 : 0.5F;
+  inputs.resize(8);
+  inputs.emplace_back(signs);
+  expect_close(run_kernel("Conv", attributes, inputs)[0], expected, terms);
+}
+
+// `given` has the values of `o`, perhaps as bfloat16.
+void check(const Case& c, const Operands& o, const Operands& given) {
   const Reference reference(c, o);
   const int64_t taps = c.kernel[0] * c.kernel[1];
   const int64_t outputs = c.groups * c.columns;
   const Array bias = Array::random({outputs}, 4);
   const Array gate = Array::random(o.dy.shape, 5);
+  std::vector<double> biased = reference.y;
   std::vector<double> fused = reference.y;
-  for (size_t i = 0; i < fused.size(); ++i)
-    fused[i] =
-        gate.as<float>()[i] <= 0
-            ? 0
-            : std::clamp(fused[i] + bias.as<float>()[i % outputs] + o.dy.as<float>()[i], 0.0, 6.0);
+  for (size_t i = 0; i < fused.size(); ++i) {
+    biased[i] += bias.as<float>()[i % outputs];
+    fused[i] = gate.as<float>()[i] <= 0 ? 0 : std::clamp(biased[i] + o.dy.as<float>()[i], 0.0, 6.0);
+  }
+  const Array x = nchw(given.x);
+  const Array dy = nchw(given.dy);
 
   on_every_target([&] {
     AttributeMap plain = c.attributes();
-    expect_close(run_kernel("Conv", plain, {nchw(o.x), o.w})[0], reference.y, c.depth * taps);
-    expect_close(run_kernel("ConvWeightGrad", plain, {nchw(o.x), nchw(o.dy), sizes(c.kernel)})[0],
-                 reference.dw, o.dy.numel() / outputs);
+    expect_close(run_kernel("Conv", plain, {x, given.w})[0], reference.y, c.depth * taps);
+    expect_scaled(plain, {x, given.w, bias}, gate, biased, c.depth * taps);
+    expect_close(run_kernel("ConvWeightGrad", plain, {x, dy, sizes(c.kernel)})[0], reference.dw,
+                 o.dy.numel() / outputs);
 
     AttributeMap packed = plain;
     packed.insert({{"packed_channels", outputs}, {"low", 0.0F}, {"high", 6.0F}});
-    const Array filter = run_kernel("PackFilter", plain, {o.w})[0];
-    expect_close(
-        run_kernel("Conv", packed, {nchw(o.x), filter, bias, nchw(o.dy), {}, nchw(gate)})[0], fused,
-        c.depth * taps);
+    const Array filter = run_kernel("PackFilter", plain, {given.w})[0];
+    expect_close(run_kernel("Conv", packed, {x, filter, bias, nchw(o.dy), {}, nchw(gate)})[0],
+                 fused, c.depth * taps);
 
     plain["transposed"] = int64_t{1};
-    expect_close(run_kernel("Conv", plain, {nchw(o.dy), o.w, {}, {}, sizes(c.size)})[0],
-                 reference.dx, c.columns * taps);
+    const Inputs back{dy, given.w, {}, {}, sizes(c.size)};
+    expect_close(run_kernel("Conv", plain, back)[0], reference.dx, c.columns * taps);
+    expect_scaled(plain, back, o.x, reference.dx, c.columns * taps);
   });
+}
+
+void check(const Case& c, const Operands& o) {
+  check(c, o, o);
+  SCOPED_TRACE("bfloat16");
+  Operands halves = o;
+  for (Array* array : {&halves.x, &halves.w, &halves.dy}) *array = cut_to_bfloat16(*array);
+  check(c, o, halves);
 }
 
 void check(const Case& c) { check(c, Operands(c)); }
@@ -226,6 +252,23 @@ TEST(Convolution, WinogradDoesNotSpreadInfinityOrNaN) {
   check(c, o);
 }
 
+TEST(Convolution, RoundsTheWeightGradientIfAsked) {
+  for (const Case& c : {Case{2, 1, 32, 32, {16, 16}}, Case{2, 1, 20, 3, {5, 9}},
+                        Case{2, 1, 3, 20, {9, 55}}, Case{2, 35, 1, 1, {5, 14}}}) {
+    const Operands o(c);
+    const Inputs inputs{nchw(o.x), nchw(o.dy), sizes(c.kernel)};
+    AttributeMap rounding = c.attributes();
+    rounding["round_to_bfloat16"] = int64_t{1};
+    on_every_target([&] {
+      const Array exact = run_kernel("ConvWeightGrad", c.attributes(), inputs)[0];
+      const Array rounded = run_kernel("ConvWeightGrad", rounding, inputs)[0];
+      for (int64_t i = 0; i < exact.numel(); ++i) {
+        ASSERT_EQ(rounded.as<float>()[i], hwy::F32FromBF16(hwy::BF16FromF32(exact.as<float>()[i])));
+      }
+    });
+  }
+}
+
 TEST(Convolution, RefusesOperandsThatDoNotFit) {
   const Case c{1, 1, 2, 3, {4, 4}};
   const Operands o(c);
@@ -235,6 +278,9 @@ TEST(Convolution, RefusesOperandsThatDoNotFit) {
     EXPECT_THROW(run_kernel("Conv", attributes, inputs), std::invalid_argument);
   };
   refused({}, {nchw(o.dy), o.w});
+  refused({}, {nchw(o.x), cut_to_bfloat16(o.w)});
+  refused({{"epilogue", "input float32; output %0"}}, {nchw(o.x), o.w, {}, nchw(o.dy)});
+  refused({{"epilogue", "input float32; output %0"}, {"low", 0.0F}}, {nchw(o.x), o.w});
   refused({}, {nchw(o.x), o.w, Array::random({2}, 0)});
   refused({}, {nchw(o.x), o.w, {}, nchw(o.x)});
   refused({{"group", int64_t{2}}}, {nchw(o.x), o.w});

@@ -32,20 +32,6 @@ Array random_matrices(int64_t batch, int64_t rows, int64_t columns, std::mt19937
   }
 }
 
-// Cuts the elements to bfloat16's precision, and gives them as bfloat16 in the same layout.
-Array cut_to_bfloat16(const Array& array) {
-  int64_t count = array.numel() == 0 ? 0 : 1;
-  for (int d = 0; count > 0 && d < 3; ++d) count += (array.shape[d] - 1) * array.strides[d];
-  Array halves = Array::empty(DType::bfloat16, {count});
-  for (int64_t i = 0; i < count; ++i) {
-    halves.as<uint16_t>()[i] = std::bit_cast<uint32_t>(array.as<float>()[i]) >> 16;
-    array.as<float>()[i] = std::bit_cast<float>(uint32_t{halves.as<uint16_t>()[i]} << 16);
-  }
-  halves.shape = array.shape;
-  halves.strides = array.strides;
-  return halves;
-}
-
 // Checks the corners and a sample of the other elements, and that all were written.
 void check_product(int64_t batch, int64_t rows, int64_t columns, int64_t depth,
                    std::mt19937& random) {

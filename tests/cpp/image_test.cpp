@@ -99,6 +99,31 @@ TEST(ChannelSums, KeepTheirPrecisionFarFromZeroInBothLayouts) {
                      Array::random({3, 83, 333}, 2));
 }
 
+TEST(Images, Bfloat16GivesWhatItsFloat32CopyDoes) {
+  const Array x = Array::random({2, 9, 83}, 1).permuted({0, 2, 1});
+  const Array dy = Array::random({2, 83, 9}, 2);
+  const Array narrow_x = cut_to_bfloat16(x);
+  const Array narrow_dy = cut_to_bfloat16(dy);
+  const Array mean = Array::random({83}, 3);
+  const AttributeMap window{{"strides", std::vector<int64_t>{2}},
+                            {"kernel_shape", std::vector<int64_t>{3}}};
+  const auto expect_same = [](const char* op, const AttributeMap& attributes, const Inputs& wide,
+                              const Inputs& narrow) {
+    const auto expected = run_kernel(op, attributes, wide, 2);
+    const auto got = run_kernel(op, attributes, narrow, 2);
+    for (const int i : {0, 1}) {
+      EXPECT_EQ(std::memcmp(got[i].data, expected[i].data, got[i].numel() * size_of(got[i].dtype)),
+                0)
+          << op;
+    }
+  };
+  on_every_target([&] {
+    expect_same("MaxPool", window, {x}, {narrow_x});
+    expect_same("ChannelMoments", {}, {x}, {narrow_x});
+    expect_same("ChannelSums", {}, {dy, x, mean}, {narrow_dy, narrow_x, mean});
+  });
+}
+
 TEST(Resample, AppliesTapsAndTheirTranspose) {
   const Array rows = integers({2, 2}, {2, 0, -1, 1});
   const Array columns = integers({3, 2}, {3, 3, -1, -1, 0, 1});

@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <bit>
 #include <future>
 #include <new>
 #include <random>
@@ -90,6 +91,20 @@ Array Array::random(const Dims& shape, unsigned seed) {
   std::normal_distribution<float> normal;
   std::generate_n(array.as<float>(), array.numel(), [&] { return normal(generator); });
   return array;
+}
+
+Array cut_to_bfloat16(const Array& array) {
+  int64_t count = array.numel() == 0 ? 0 : 1;
+  for (int d = 0; count > 0 && d < array.rank(); ++d)
+    count += (array.shape[d] - 1) * array.strides[d];
+  Array halves = Array::empty(DType::bfloat16, {count});
+  for (int64_t i = 0; i < count; ++i) {
+    halves.as<uint16_t>()[i] = std::bit_cast<uint32_t>(array.as<float>()[i]) >> 16;
+    array.as<float>()[i] = std::bit_cast<float>(uint32_t{halves.as<uint16_t>()[i]} << 16);
+  }
+  halves.shape = array.shape;
+  halves.strides = array.strides;
+  return halves;
 }
 
 Array Array::permuted(const Dims& order) const {

@@ -41,6 +41,9 @@ struct Array : kernels::Tensor {
   Array narrowed(int axis, int64_t start, int64_t length) const;
 };
 
+// Cuts the elements to bfloat16's precision, and gives them as bfloat16 in the same layout.
+Array cut_to_bfloat16(const Array& array);
+
 using Attribute = std::variant<int64_t, float, std::string, std::vector<int64_t>>;
 using AttributeMap = std::map<std::string, Attribute>;
 using Inputs = std::vector<std::optional<Array>>;

@@ -1,5 +1,7 @@
 // The convolution operators. Operands have PyTorch's shapes; images come out channels-last.
-#include "kernels/convolution/problem.h"
+// The two factors are both float32 or both bfloat16. All else is float32.
+#include "kernels/convolution/paired_operands.h"
+#include "kernels/matrix/pairs.h"
 #include "types/depthwise.h"
 
 namespace ortbridge::kernels {
@@ -38,6 +40,14 @@ Phase phase_at(const Convolution& c, const Axes& origin) {
   return phase;
 }
 
+void point_at(const Tensor& weight, Filter& filter) {
+  if (weight.dtype == DType::bfloat16) {
+    filter.halves = weight.as<uint16_t>();
+  } else {
+    filter.data = weight.as<float>();
+  }
+}
+
 // The attributes that the operators share.
 class ConvolutionKernel : public Kernel {
  public:
@@ -62,7 +72,7 @@ class ConvolutionKernel : public Kernel {
   // Input `index` is [output channels, depth, kernel...], or [input channels, columns, kernel...]
   // for a transposed convolution.
   Convolution with_weight(Context& context, int index) const {
-    Tensor weight = context.input(index, DType::float32, window_.axes + 2);
+    Tensor weight = context.input(index, operand_dtype(context), window_.axes + 2);
     require(weight.shape[0] % groups_ == 0, "a weight of shape ", weight.shape,
             " cannot be cut into ", groups_, " groups");
     for (int d = 2; d + 1 < weight.rank(); ++d) {
@@ -80,7 +90,7 @@ class ConvolutionKernel : public Kernel {
                  weight.strides[1 - column_axis], weight.strides[-1]}};
     // The columns of all groups must lie evenly apart.
     if (c.depthwise > 1) view = context.dense(view);
-    c.filter.data = view.as<float>();
+    point_at(view, c.filter);
     c.filter.group_stride = view.strides[0];
     c.filter.column_stride = view.strides[c.depthwise == 1 ? 0 : 1];
     c.filter.depth_stride = view.strides[2];
@@ -88,11 +98,12 @@ class ConvolutionKernel : public Kernel {
     return c;
   }
 
-  Dims packed_shape(const Convolution& c) const {
+  Dims packed_shape(const Convolution& c, DType dtype) const {
+    const int64_t per_element = dtype == DType::bfloat16 ? 2 : 1;
     Dims shape{c.filter.groups, ceil_div(c.filter.columns, kPanelWidth)};
     for (int a = 3 - window_.axes; a < 3; ++a) shape.push_back(c.kernel[a]);
-    shape.push_back(c.filter.depth);
-    shape.push_back(kPanelWidth);
+    shape.push_back(ceil_div(c.filter.depth, per_element));
+    shape.push_back(kPanelWidth * per_element);
     return shape;
   }
 
@@ -108,8 +119,14 @@ class PackFilter : public ConvolutionKernel {
 
   void run(Context& context) const override {
     const Convolution c = with_weight(context, 0);
-    const Tensor packed = context.output(0, DType::float32, packed_shape(c));
-    if (packed.numel() > 0) c.filter.pack(context, packed.as<float>());
+    const DType dtype = operand_dtype(context);
+    const Tensor packed = context.output(0, dtype, packed_shape(c, dtype));
+    if (packed.numel() == 0) return;
+    if (dtype == DType::bfloat16) {
+      c.filter.pack_pairs(context, packed.as<float>());
+    } else {
+      c.filter.pack(context, packed.as<float>());
+    }
   }
 };
 
@@ -118,23 +135,34 @@ class PackFilter : public ConvolutionKernel {
 //
 // A depthwise one in two dimensions may take two more inputs, the packed weight and the bias of a
 // 1x1 convolution. That is applied to x first, and clamped by `widening_low` and `widening_high`.
+//
+// With `epilogue`, a pointwise program whose input `product_input` is the result as a matrix with a
+// row for each pixel, the node gives the program's outputs. Its other inputs follow those eight.
 class Conv : public ConvolutionKernel {
  public:
   explicit Conv(const Attributes& attributes)
-      : ConvolutionKernel(attributes), packed_channels_(attributes.integer("packed_channels")) {
-    widening_limits_ = {attributes.real("widening_low").value_or(epilogue_.low),
-                        attributes.real("widening_high").value_or(epilogue_.high)};
-    epilogue_.low = attributes.real("low").value_or(epilogue_.low);
-    epilogue_.high = attributes.real("high").value_or(epilogue_.high);
-    epilogue_.gate_low = attributes.real("gate_low").value_or(epilogue_.gate_low);
-    epilogue_.gate_high = attributes.real("gate_high").value_or(epilogue_.gate_high);
-    epilogue_.round_to_bfloat16 = attributes.integer("round_to_bfloat16").value_or(0) != 0;
+      : ConvolutionKernel(attributes),
+        packed_channels_(attributes.integer("packed_channels")),
+        product_input_(attributes.integer("product_input").value_or(0)) {
+    const auto read = [&](const char* name, float& limit) {
+      limit = attributes.real(name).value_or(limit);
+    };
+    read("widening_low", widening_.limits.low);
+    read("widening_high", widening_.limits.high);
+    read("low", epilogue_.low);
+    read("high", epilogue_.high);
+    read("gate_low", epilogue_.gate_low);
+    read("gate_high", epilogue_.gate_high);
+    if (const auto text = attributes.text("epilogue")) program_.emplace(*text);
+    require(!program_ || !(attributes.real("low") || attributes.real("high")),
+            "an epilogue cannot follow a clamp");
   }
 
   void run(Context& context) const override {
     const int axes = window_.axes;
+    const DType dtype = operand_dtype(context);
     Convolution c = packed_channels_ ? with_packed_weight(context) : with_weight(context, 1);
-    c.input = input_image(context, 0, axes);
+    c.input = input_image(context, 0, axes, dtype);
     Widening widening;
     if (context.has_input(6)) {
       widening = widening_of(context, c);
@@ -146,27 +174,43 @@ class Conv : public ConvolutionKernel {
     const Axes size =
         transposed_ ? input_sizes(context, 4, axes) : window_.places(c.input.size, c.kernel);
     const int64_t channels = Dims{c.filter.groups, c.filter.columns}.product();
-    c.output = output_image(context, {nullptr, c.input.batch, size, channels}, axes);
+    c.output = {nullptr, c.input.batch, size, channels};
     c.epilogue = epilogue(context, c.output);
-    if (c.output.pixels() == 0 || channels == 0) return;
+    std::optional<Epilogue> program;
+    if (program_) {
+      require(c.epilogue.is_bias_and_clamp(), "an epilogue cannot follow a residual or a gate");
+      const Dims matrix{Dims{c.output.batch, Dims(size).product()}.product(), channels};
+      c.epilogue.program = &program.emplace(context, *program_, product_input_, 8, matrix);
+    } else {
+      c.output = output_image(context, c.output, axes);
+    }
+    if (channels == 0 || c.output.pixels() == 0) return;
+    if (suits_winograd(c) && convolve_by_winograd(context, c)) return;
+    if (dtype == DType::bfloat16) c = paired_by_channel(context, c);
     if (c.depthwise) return convolve_depthwise(context, c);
     if (suits_few_columns(c)) return convolve_few_columns(context, c);
     if (suits_long_rows(c)) return convolve_long_rows(context, c);
-    if (suits_winograd(c) && convolve_by_winograd(context, c)) return;
     convolve_directly(context, c);
   }
 
  private:
   Convolution with_packed_weight(Context& context) const {
-    const Tensor weight = context.dense(context.input(1, DType::float32, window_.axes + 4));
+    const DType dtype = operand_dtype(context);
+    const Tensor weight = context.dense(context.input(1, dtype, window_.axes + 4));
     require(*packed_channels_ > 0 && *packed_channels_ <= weight.numel() &&
                 *packed_channels_ % groups_ == 0,
             "packed_channels does not suit the weight: ", *packed_channels_);
+    require(reinterpret_cast<uintptr_t>(weight.data) % sizeof(float) == 0,
+            "the packed weight must start at a multiple of 4 bytes");
     Convolution c{window_, last_axes(weight.shape.begin() + 2, window_.axes, 1), transposed_};
-    size_filter(c, *packed_channels_ / groups_, weight.shape[-2]);
-    require(weight.shape == packed_shape(c), "the packed weight must have shape ", packed_shape(c),
-            ", not ", weight.shape);
-    c.filter.data = weight.as<float>();
+    // Pairs do not tell whether the depth is odd.
+    const int64_t depth = dtype == DType::bfloat16
+                              ? context.input(0, dtype, window_.axes + 2).shape[1] / groups_
+                              : weight.shape[-2];
+    size_filter(c, *packed_channels_ / groups_, depth);
+    require(weight.shape == packed_shape(c, dtype), "the packed weight must have shape ",
+            packed_shape(c, dtype), ", not ", weight.shape);
+    point_at(weight, c.filter);
     c.filter.packed = true;
     return c;
   }
@@ -180,15 +224,16 @@ class Conv : public ConvolutionKernel {
   }
 
   Widening widening_of(Context& context, const Convolution& c) const {
-    require(c.depthwise > 0 && !transposed_ && window_.axes == 2,
-            "only a depthwise convolution in two dimensions takes input 6");
+    require(c.depthwise > 0 && !transposed_ && window_.axes == 2 &&
+                operand_dtype(context) == DType::float32,
+            "only a float32 depthwise convolution in two dimensions takes input 6");
     require(c.input.channels > 0 && volume(c.input.size) > 0,
             "the image to widen must not be empty, but its shape is ", context.input(0).shape);
     const int64_t channels = Dims{groups_, c.filter.depth}.product();
     const Tensor weight = context.dense(context.input(6, DType::float32));
     const Dims expected{1, ceil_div(channels, kPanelWidth), 1, 1, c.input.channels, kPanelWidth};
     require(weight.shape == expected, "input 6 must have shape ", expected, ", not ", weight.shape);
-    return {c.input, weight.as<float>(), bias_at(context, 7, channels), widening_limits_};
+    return {c.input, weight.as<float>(), bias_at(context, 7, channels), widening_.limits};
   }
 
   ConvEpilogue epilogue(Context& context, const Image& output) const {
@@ -208,21 +253,25 @@ class Conv : public ConvolutionKernel {
 
   std::optional<int64_t> packed_channels_;
   ConvEpilogue epilogue_;
-  Limits widening_limits_;
+  Widening widening_;
+  int64_t product_input_;
+  std::optional<pointwise::Program> program_;
 };
 
 // ConvWeightGrad(x, the output's gradient, kernel sizes). With `channels_last`, the weight's second
-// axis comes out last.
+// axis comes out last. With `round_to_bfloat16`, the float32 result is so rounded.
 class ConvWeightGrad : public ConvolutionKernel {
  public:
   explicit ConvWeightGrad(const Attributes& attributes)
       : ConvolutionKernel(attributes),
-        channels_last_(attributes.integer("channels_last").value_or(0) != 0) {}
+        channels_last_(attributes.integer("channels_last").value_or(0) != 0),
+        rounded_(attributes.integer("round_to_bfloat16").value_or(0) != 0) {}
 
   void run(Context& context) const override {
     const int axes = window_.axes;
-    Convolution c{window_, input_sizes(context, 2, axes), false, input_image(context, 0, axes),
-                  input_image(context, 1, axes)};
+    const DType dtype = operand_dtype(context);
+    Convolution c{window_, input_sizes(context, 2, axes), false,
+                  input_image(context, 0, axes, dtype), input_image(context, 1, axes, dtype)};
     require(c.input.batch == c.output.batch && c.input.channels % groups_ == 0 &&
                 c.output.channels % groups_ == 0,
             "an input of shape ", context.input(0).shape, " and a gradient of shape ",
@@ -233,22 +282,22 @@ class ConvWeightGrad : public ConvolutionKernel {
     for (int a = 3 - axes; a < 3; ++a) shape.push_back(c.kernel[a]);
     if (channels_last_) shape.push_back(c.filter.depth);
     const FilterGradient gradient{context.output(0, DType::float32, shape).as<float>(),
-                                  c.filter.depth, c.filter.taps, channels_last_};
+                                  c.filter.depth, c.filter.taps, channels_last_, rounded_};
     if (shape.product() == 0 || c.output.pixels() == 0) {
       std::fill_n(gradient.data, shape.product(), 0.0F);
-    } else if (c.depthwise) {
-      weight_gradient_depthwise(context, c, gradient);
-    } else if (suits_few_columns(c)) {
-      weight_gradient_of_few_columns(context, c, gradient);
-    } else if (suits_long_rows(c)) {
-      weight_gradient_of_long_rows(context, c, gradient);
-    } else if (!suits_winograd(c) || !weight_gradient_by_winograd(context, c, gradient)) {
-      weight_gradient_directly(context, c, gradient);
+      return;
     }
+    if (suits_winograd(c) && weight_gradient_by_winograd(context, c, gradient)) return;
+    if (dtype == DType::bfloat16) c = paired_by_sample(context, c);
+    if (c.depthwise) return weight_gradient_depthwise(context, c, gradient);
+    if (suits_few_columns(c)) return weight_gradient_of_few_columns(context, c, gradient);
+    if (suits_long_rows(c)) return weight_gradient_of_long_rows(context, c, gradient);
+    weight_gradient_directly(context, c, gradient);
   }
 
  private:
   bool channels_last_;
+  bool rounded_;
 };
 
 const Register<PackFilter> kPackFilter("PackFilter");

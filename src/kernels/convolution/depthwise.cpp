@@ -1,8 +1,10 @@
 // Convolution whose groups have one channel each, or a few. A vector holds adjacent output
 // channels. With a few, each of a group's input channels counts as one more tap.
 #include <bit>
+#include <utility>
 
 #include "kernels/convolution/depthwise_rows.h"
+#include "kernels/convolution/patches.h"
 #include "kernels/convolution/widened_rows.h"
 #include "kernels/convolution/worker_buffers.h"
 #include "kernels/simd.h"
@@ -22,7 +24,7 @@ using namespace depthwise;
 
 // Calls `visit` for each row that `points` of the phase touch.
 void for_each_row(const Convolution& c, const Phase& phase, Range points,
-                  const std::function<void(const Row&)>& visit, WidenedRows* widened = nullptr,
+                  const std::function<void(Row&)>& visit, WidenedRows* widened = nullptr,
                   int worker = 0) {
   const int64_t step = phase.input_step[2];
   std::vector<Range> inside;
@@ -35,6 +37,7 @@ void for_each_row(const Convolution& c, const Phase& phase, Range points,
   for (int64_t index = points.first; index < points.end(); index += row.points.count) {
     Cursor point(phase.count, index);
     row.points = {point.at[2], std::min(phase.count[2] - point.at[2], points.end() - index)};
+    row.index = index;
     point.at[2] = 0;
     row.output = c.output.offset(point.sample, phase.output_at(point.at));
     row.taps.clear();
@@ -199,6 +202,13 @@ void convolve_depthwise(Context& context, const Convolution& problem) {
   c.filter = problem.filter.pack(context);
   const auto widened = c.widening ? std::make_unique<WidenedRows>(context, c) : nullptr;
   if (widened) c.input.data = widened->data();
+  // A program takes about this many floats at a time, while they are in the cache.
+  constexpr int64_t kStagedFloats = 8192;
+  // Whole blocks of 7 or 8 points.
+  const int64_t most = round_up(ceil_div(kStagedFloats, c.output.channels), int64_t{7} * 8);
+  const Epilogue* program = std::exchange(c.epilogue.program, nullptr);
+  const WorkerBuffers staged(context, program ? most * c.output.channels : 0);
+  if (program) c.output.data = staged[0];
   for (const Phase& phase : c.phases()) {
     const SlidingWindows windows(c, phase);
     const int64_t length = phase.count[2];
@@ -206,12 +216,25 @@ void convolve_depthwise(Context& context, const Convolution& problem) {
     const int64_t points = c.output.batch * volume(phase.count);
     const int64_t unit = widened || points >= length * wanted_tasks(context) ? length : 1;
     const int64_t cost = unit * c.output.channels * (1 + phase.taps.size() * c.filter.depth / 4);
-    const auto convolve = [&](const Row& row) {
-      windows.convolve(row);
-      ORTBRIDGE_DISPATCH(convolve_row)(c, row, windows.channels());
+    const auto convolve = [&](const Range& some, int worker) {
+      const auto visit = [&](Row& row) {
+        if (program) {
+          row.output_step = c.output.channels;
+          row.output = staged[worker] - staged[0] +
+                       (row.index - some.first - row.points.first) * row.output_step;
+        }
+        windows.convolve(row);
+        ORTBRIDGE_DISPATCH(convolve_row)(c, row, windows.channels());
+      };
+      for_each_row(c, phase, some, visit, widened.get(), worker);
+      if (!program) return;
+      finish_points(problem.epilogue, c.output, phase, some, {0, c.output.channels},
+                    {staged[worker], c.output.channels});
     };
     context.parallel_ranges(points / unit, cost, [&](int64_t begin, int64_t end, int worker) {
-      for_each_row(c, phase, {begin * unit, (end - begin) * unit}, convolve, widened.get(), worker);
+      const Range mine{begin * unit, (end - begin) * unit};
+      const int64_t step = !program ? mine.count : length < most ? most / length * length : most;
+      for (int64_t i = 0; i * step < mine.count; ++i) convolve(mine.piece(i, step), worker);
     });
   }
 }

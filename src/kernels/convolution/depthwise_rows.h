@@ -16,6 +16,7 @@ struct RowTap {
 // Some points of one row of a phase.
 struct Row {
   Range points;
+  int64_t index = 0;   // Of the first of them, among all of the phase.
   int64_t output = 0;  // From the output's start, for point 0.
   int64_t input_step = 0;
   int64_t output_step = 0;

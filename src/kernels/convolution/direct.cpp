@@ -45,7 +45,7 @@ class DirectConvolution {
   void run() const {
     const int64_t depth = channel_step(filter_, phases_[0].taps.size(), kBlockDepth);
     const WorkerBuffers patches(context_, patch_floats_);
-    const WorkerBuffers sums(context_, scattered() ? point_step_ * column_step_ : 0);
+    const WorkerBuffers sums(context_, is_staged() ? point_step_ * column_step_ : 0);
     const WorkerBuffers weights(
         context_, filter_.packed ? 0
                                  : filter_.block_size(kTileColumns,
@@ -70,7 +70,8 @@ class DirectConvolution {
     float* sums;
   };
 
-  bool scattered() const { return phases_.size() > 1; }
+  // Whether the sums are made apart from the output.
+  bool is_staged() const { return phases_.size() > 1 || c_.epilogue.program; }
 
   void cut_tasks(int64_t row_size) {
     const int64_t points = c_.output.batch * volume(phases_[0].count);
@@ -107,10 +108,10 @@ class DirectConvolution {
                const Buffers& buffers) const {
     const Phase& phase = source.phase;
     const ConvEpilogue& epilogue = c_.epilogue;
-    const int64_t stride = scattered() ? column_step_ : c_.output.channels;
+    const int64_t stride = is_staged() ? column_step_ : c_.output.channels;
     const int64_t first_output = group * filter_.columns + columns.first;
     float* sums =
-        scattered() ? buffers.sums : c_.output.data + points.first * stride + first_output;
+        is_staged() ? buffers.sums : c_.output.data + points.first * stride + first_output;
     const Range depth{0, phase.taps.empty() ? 0 : filter_.depth};
     const int64_t step = channel_step(filter_, phase.taps.size(), kBlockDepth);
     const int64_t steps = std::max<int64_t>(1, ceil_div(depth.count, step));
@@ -138,10 +139,10 @@ class DirectConvolution {
                             .addend = i == 0 ? bias : sums + j,
                             .addend_stride = i == 0 ? 0 : stride,
                             .limits = last && epilogue.is_bias_and_clamp() ? &limits : nullptr,
-                            .segments = segments};
-
+                            .segments = segments,
+                            .pairs = c_.pairs};
         const float* operand = epilogue.residual ? epilogue.residual : epilogue.gate;
-        if (last && operand && !scattered()) {
+        if (last && operand && !is_staged()) {
           product.upcoming = {operand + (sums + j - c_.output.data), points.count, some.count,
                               stride};
         } else if (j + width < columns.count) {
@@ -155,7 +156,7 @@ class DirectConvolution {
                                            {group * filter_.depth, std::min(step, depth.count)});
         }
         multiply(product);
-        if (last && (scattered() || !epilogue.is_bias_and_clamp())) {
+        if (last && (is_staged() || !epilogue.is_bias_and_clamp())) {
           finish_points(epilogue, c_.output, phase, points, {first_output + j, some.count},
                         {sums + j, stride});
         }
@@ -232,7 +233,8 @@ void weight_gradient_directly(Context& context, const Convolution& c,
                 .c_stride = column_step,
                 .addend = i == 0 ? nullptr : sums,
                 .addend_stride = column_step,
-                .upcoming = patches.memory(part.piece(i + 1, step), channels)});
+                .upcoming = patches.memory(part.piece(i + 1, step), channels),
+                .pairs = c.pairs});
     }
     if (parts == 1) write(block.at, sums);
   });

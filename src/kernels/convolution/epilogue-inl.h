@@ -15,8 +15,6 @@ namespace ortbridge::kernels::HWY_NAMESPACE::lanes {
 HWY_INLINE Vector finish(const ConvEpilogue& epilogue, Vector value, int64_t at, int64_t count) {
   if (epilogue.residual) value = hn::Add(value, load(epilogue.residual + at, count));
   value = clamp(value, epilogue.low, epilogue.high);
-  if (epilogue.round_to_bfloat16)
-    value = hn::PromoteTo(Tag(), hn::DemoteTo(hn::Rebind<hwy::bfloat16_t, Tag>(), value));
   if (!epilogue.gate) return value;
   const Vector gate = load(epilogue.gate + at, count);
   return hn::IfThenZeroElse(

@@ -55,6 +55,7 @@ bool suits_few_columns(const Convolution& c) {
 void convolve_few_columns(Context& context, const Convolution& c) {
   Convolution spread{c.window, {1, 1, 1}, false,
                      c.input,  c.input,   taps_as_columns(context, c.filter)};
+  spread.pairs = c.pairs;
   spread.window.stride = {1, 1, 1};
   spread.window.pad_before = {};
   Image& products = spread.output;
@@ -86,10 +87,11 @@ void convolve_few_columns(Context& context, const Convolution& c) {
 void weight_gradient_of_few_columns(Context& context, const Convolution& c,
                                     const FilterGradient& gradient) {
   const Filter& f = c.filter;
-  const Convolution swapped{c.window, c.kernel, true,
-                            c.output, c.input,  {nullptr, 1, f.depth, f.columns, f.taps}};
+  Convolution swapped{c.window, c.kernel, true,
+                      c.output, c.input,  {nullptr, 1, f.depth, f.columns, f.taps}};
+  swapped.pairs = c.pairs;
   auto* sums = context.scratch<float>(f.depth * f.columns * f.taps);
-  weight_gradient_directly(context, swapped, {sums, f.columns, f.taps});
+  weight_gradient_directly(context, swapped, {sums, f.columns, f.taps, false, gradient.rounded});
   for (Cursor i({f.depth, f.columns, f.taps}, 0); i.sample == 0; i.advance()) {
     const auto [channel, column, reversed] = i.at;
     // A transposed convolution lists its taps backwards.

@@ -1,5 +1,7 @@
 #include "kernels/convolution/filter.h"
 
+#include "kernels/convolution/worker_buffers.h"
+#include "kernels/matrix/pairs.h"
 #include "kernels/simd.h"
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/convolution/filter.cpp"
@@ -14,9 +16,16 @@ namespace {
 
 using namespace lanes;
 
-template <int Block = kLanes / 4 - 1>
-HWY_INLINE Vector every_fourth_row(const float* base, const int64_t* rows) {
-  const auto quad = hn::LoadU(hn::Full128<float>(), base + rows[4 * Block]);
+HWY_INLINE auto load_quad(const float* from) { return hn::LoadU(hn::Full128<float>(), from); }
+HWY_INLINE auto load_quad(const uint16_t* from) {
+  const auto words =
+      hn::PromoteTo(hn::Full128<uint32_t>(), hn::LoadU(hn::Full64<uint16_t>(), from));
+  return hn::BitCast(hn::Full128<float>(), words);
+}
+
+template <int Block = kLanes / 4 - 1, class T>
+HWY_INLINE Vector every_fourth_row(const T* base, const int64_t* rows) {
+  const auto quad = load_quad(base + rows[4 * Block]);
   if constexpr (Block == 0) {
     return hn::ResizeBitCast(Tag(), quad);
   } else {
@@ -25,7 +34,8 @@ HWY_INLINE Vector every_fourth_row(const float* base, const int64_t* rows) {
 }
 
 // Lane l of out[i] is base[rows[l] + i].
-HWY_INLINE void load_four_columns(const float* base, const int64_t* rows, Vector (&out)[4]) {
+template <class T>
+HWY_INLINE void load_four_columns(const T* base, const int64_t* rows, Vector (&out)[4]) {
   const Tag d;
   const Vector a = every_fourth_row(base, rows);
   const Vector b = every_fourth_row(base, rows + 1);
@@ -37,13 +47,16 @@ HWY_INLINE void load_four_columns(const float* base, const int64_t* rows, Vector
   out[1] = hn::InterleaveUpper(d, low[0], low[1]);
   out[2] = hn::InterleaveLower(d, high[0], high[1]);
   out[3] = hn::InterleaveUpper(d, high[0], high[1]);
+  if constexpr (std::is_same_v<T, uint16_t>) {
+#pragma GCC unroll 4
+    for (Vector& one : out) one = hn::BitCast(d, hn::ShiftLeft<16>(hn::BitCast(Words(), one)));
+  }
 }
 
-}  // namespace
-
 // One panel of a filter with four or more adjacent taps. Columns past `columns` repeat the last.
-void pack_taps(const Filter& filter, const float* source, int64_t columns, int64_t channels,
-               float* target) {
+template <class T>
+void pack_taps_of(const Filter& filter, const T* source, int64_t columns, int64_t channels,
+                  float* target) {
   const int64_t taps = filter.taps;
   const int64_t tap_stride = channels * kPanelWidth;
   for (int64_t lane = 0; lane < kPanelWidth; lane += kLanes) {
@@ -63,8 +76,40 @@ void pack_taps(const Filter& filter, const float* source, int64_t columns, int64
   }
 }
 
+}  // namespace
+
+// `offset` is that of the panel's first weight.
+void pack_taps(const Filter& filter, int64_t offset, int64_t columns, int64_t channels,
+               float* target) {
+  if (filter.halves) return pack_taps_of(filter, filter.halves + offset, columns, channels, target);
+  pack_taps_of(filter, filter.data + offset, columns, channels, target);
+}
+
+// Rows of one panel, which hold bfloat16 values, to rows of pairs. An odd row is paired with zeros.
+void join_rows(const float* rows, int64_t count, float* pairs) {
+  for (int64_t row = 0; row < count; row += 2, rows += 2 * kPanelWidth, pairs += kPanelWidth) {
+    for (int64_t lane = 0; lane < kPanelWidth; lane += kLanes) {
+      const auto low = hn::ShiftRight<16>(hn::BitCast(Words(), load(rows + lane)));
+      const Vector high = row + 1 < count ? load(rows + kPanelWidth + lane) : splat(0);
+      store(hn::Or(hn::BitCast(Tag(), low), high), pairs + lane);
+    }
+  }
+}
+
+// The reverse, for some of the rows.
+void split_rows(const float* pairs, Range rows, float* target) {
+  for (int64_t row = rows.first; row < rows.end(); ++row, target += kPanelWidth) {
+    for (int64_t lane = 0; lane < kPanelWidth; lane += kLanes) {
+      const auto both = hn::BitCast(Words(), load(pairs + row / 2 * kPanelWidth + lane));
+      const auto one =
+          row % 2 == 0 ? hn::ShiftLeft<16>(both) : hn::And(both, hn::Set(Words(), 0xFFFF0000));
+      store(hn::BitCast(Tag(), one), target + lane);
+    }
+  }
+}
+
 void unpack_sums(const FilterSums& sums, int64_t columns, int64_t channels, int64_t taps,
-                 float* target, int64_t stride) {
+                 float* target, int64_t stride, bool rounded) {
   const int64_t length = channels * taps;
   for (int64_t panel = 0; panel < columns; panel += kPanelWidth) {
     const int64_t end = std::min(columns, panel + kPanelWidth);
@@ -81,6 +126,7 @@ void unpack_sums(const FilterSums& sums, int64_t columns, int64_t channels, int6
         load_four_columns(sums.data + column, rows, four);
 #pragma GCC unroll 4
         for (int i = 0; i < 4; ++i) {
+          if (rounded) four[i] = round_to_bfloat16(four[i]);
           if (column + i < end)
             store(four[i], target + (column + i) * stride + first, length - first);
         }
@@ -102,8 +148,12 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace ortbridge::kernels {
 
+Filter Filter::as_pairs() const {
+  return {reinterpret_cast<const float*>(halves), groups, columns, ceil_div(depth, 2), taps, true};
+}
+
 FilterBlock Filter::block(int64_t group, Range some, Range channels, float* buffer) const {
-  if (packed) {
+  if (packed && !halves) {
     return {data + group * block_size(columns, depth) + some.first * depth * taps +
                 channels.first * kPanelWidth,
             depth * kPanelWidth, depth * taps * kPanelWidth};
@@ -112,35 +162,51 @@ FilterBlock Filter::block(int64_t group, Range some, Range channels, float* buff
                            channels.count * taps * kPanelWidth};
   for (int64_t index = 0; index * kPanelWidth < some.count; ++index) {
     const Range panel = some.piece(index, kPanelWidth);
-    const float* source =
-        data + group * group_stride + panel.first * column_stride + channels.first * depth_stride;
+    const int64_t offset =
+        group * group_stride + panel.first * column_stride + channels.first * depth_stride;
     float* target = buffer + index * result.panel_stride;
     if (tap_stride == 1 && taps >= 4) {
-      ORTBRIDGE_DISPATCH(pack_taps)(*this, source, panel.count, channels.count, target);
+      ORTBRIDGE_DISPATCH(pack_taps)(*this, offset, panel.count, channels.count, target);
       continue;
     }
-    for (int64_t tap = 0; tap < taps; ++tap) {
-      pack_panels({source + tap * tap_stride, depth_stride, column_stride}, channels.count,
-                  panel.count, target + tap * result.tap_stride);
+    for (int64_t tap = 0; tap < taps; ++tap, target += result.tap_stride) {
+      const int64_t at = offset + tap * tap_stride;
+      if (packed) {
+        const FilterBlock pairs = as_pairs().block(group, panel, {}, nullptr);
+        ORTBRIDGE_DISPATCH(split_rows)(pairs.data + tap * pairs.tap_stride, channels, target);
+      } else if (halves) {
+        if (panel.count < kPanelWidth) std::fill_n(target, result.tap_stride, 0.0F);
+        widen_window(channels.count, panel.count,
+                     window_at(halves + at, depth_stride, column_stride),
+                     window_at(target, kPanelWidth));
+      } else {
+        pack_panels({data + at, depth_stride, column_stride}, channels.count, panel.count, target);
+      }
     }
   }
   return result;
 }
 
 Upcoming Filter::memory(int64_t group, Range some, Range channels) const {
+  if (packed && halves)
+    return as_pairs().memory(group, some, {channels.first / 2, channels.count / 2});
   if (packed) {
     return {block(group, some, channels, nullptr).data, ceil_div(some.count, kPanelWidth) * taps,
             channels.count * kPanelWidth, depth * kPanelWidth};
   }
-  const float* first =
-      data + group * group_stride + some.first * column_stride + channels.first * depth_stride;
-  if (depth_stride == taps) return {first, some.count, channels.count * taps, column_stride};
-  if (column_stride == taps) return {first, channels.count, some.count * taps, depth_stride};
+  const int64_t offset =
+      group * group_stride + some.first * column_stride + channels.first * depth_stride;
+  const float* first = halves ? reinterpret_cast<const float*>(halves + offset) : data + offset;
+  const int64_t per_float = halves ? 2 : 1;
+  if (depth_stride == taps)
+    return {first, some.count, channels.count * taps / per_float, column_stride / per_float};
+  if (column_stride == taps)
+    return {first, channels.count, some.count * taps / per_float, depth_stride / per_float};
   return {};
 }
 
 Filter Filter::pack(Context& context, float* target) const {
-  if (packed) return *this;
+  if (packed && !halves) return *this;
   const int64_t panels = ceil_div(columns, kPanelWidth);
   const int64_t panel_size = block_size(kPanelWidth, depth);
   if (target == nullptr) target = context.scratch<float>(groups * panels * panel_size);
@@ -153,15 +219,36 @@ Filter Filter::pack(Context& context, float* target) const {
   return {target, groups, columns, depth, taps, true};
 }
 
+Filter Filter::pack_pairs(Context& context, float* target) const {
+  if (packed) return as_pairs();
+  const int64_t panels = ceil_div(columns, kPanelWidth);
+  const int64_t pairs = ceil_div(depth, 2);
+  const int64_t panel_size = block_size(kPanelWidth, pairs);
+  if (target == nullptr) target = context.scratch<float>(groups * panels * panel_size);
+  const WorkerBuffers floats(context, block_size(kPanelWidth, depth));
+  context.parallel_ranges(groups * panels, panel_size, [&](int64_t begin, int64_t end, int worker) {
+    for (int64_t i = begin; i < end; ++i) {
+      const FilterBlock wide = block(i / panels, Range{0, columns}.piece(i % panels, kPanelWidth),
+                                     {0, depth}, floats[worker]);
+      for (int64_t tap = 0; tap < taps; ++tap) {
+        ORTBRIDGE_DISPATCH(join_rows)(wide.data + tap * wide.tap_stride, depth,
+                                      target + i * panel_size + tap * pairs * kPanelWidth);
+      }
+    }
+  });
+  return {target, groups, columns, pairs, taps, true};
+}
+
 void FilterGradient::write(const FilterSums& sums, Range columns, Range channels) const {
   const auto unpack = ORTBRIDGE_DISPATCH(unpack_sums);
   const int64_t stride = depth * taps;
   float* first = data + columns.first * stride;
   if (!channels_last)
-    return unpack(sums, columns.count, channels.count, taps, first + channels.first * taps, stride);
+    return unpack(sums, columns.count, channels.count, taps, first + channels.first * taps, stride,
+                  rounded);
   for (int64_t tap = 0; tap < taps; ++tap) {
     unpack({sums.data + tap * sums.tap_stride, 0, sums.channel_stride}, columns.count,
-           channels.count, 1, first + tap * depth + channels.first, stride);
+           channels.count, 1, first + tap * depth + channels.first, stride, rounded);
   }
 }
 

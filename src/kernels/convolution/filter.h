@@ -44,17 +44,25 @@ struct Filter {
   int64_t column_stride = 0;
   int64_t depth_stride = 0;
   int64_t tap_stride = 0;
+  // In place of `data`, if the weights are bfloat16. Packed, they lie in pairs of input channels.
+  const uint16_t* halves = nullptr;
 
   int64_t block_size(int64_t columns, int64_t depth) const {
     return packed_size(depth * taps, columns);
   }
-  // Some columns, from a multiple of 16, and some input channels. Unless the filter is packed,
-  // they are copied to `buffer`, which holds block_size floats.
+  // Some columns, from a multiple of 16, and some input channels. Unless the filter is packed
+  // float32, they are copied to `buffer`, which holds block_size floats.
   FilterBlock block(int64_t group, Range columns, Range channels, float* buffer) const;
   // What `block` reads, as runs of floats. It is empty if it has no such simple form.
   Upcoming memory(int64_t group, Range columns, Range channels) const;
-  // Packs all of the filter into `target`, or into scratch memory if that is null.
+  // Packs all of the filter as float32 into `target`, or into scratch memory if that is null.
   Filter pack(Context& context, float* target = nullptr) const;
+  // The same for bfloat16 weights. The result's elements are pairs, so it has half the depth.
+  Filter pack_pairs(Context& context, float* target = nullptr) const;
+
+ private:
+  // The packed bfloat16 weights, with each pair taken for a float32.
+  Filter as_pairs() const;
 };
 
 // Sums [tap, input channel, column], whose rows are padded to a multiple of 16 columns.
@@ -70,6 +78,8 @@ struct FilterGradient {
   int64_t depth = 0;
   int64_t taps = 0;
   bool channels_last = false;
+  // To the nearest bfloat16. They are still stored as float32.
+  bool rounded = false;
 
   void write(const FilterSums& sums, Range columns, Range channels) const;
   // What `write` writes.

@@ -89,10 +89,12 @@ void convolve_long_rows(Context& context, const Convolution& c) {
   const Range columns{0, filter.columns};
   const Limits limits{c.epilogue.low, c.epilogue.high};
   const int64_t cost = stretches.step * columns.count;
-  context.parallel_ranges(stretches.count(), cost, [&](int64_t begin, int64_t end, int) {
+  const WorkerBuffers staged(context, c.epilogue.program ? cost : 0);
+  context.parallel_ranges(stretches.count(), cost, [&](int64_t begin, int64_t end, int worker) {
     for (int64_t i = begin; i < end; ++i) {
       const Range points = stretches.points(i);
-      float* output = c.output.data + points.first * columns.count;
+      float* output =
+          c.epilogue.program ? staged[worker] : c.output.data + points.first * columns.count;
       multiply({.rows = points.count,
                 .columns = columns.count,
                 .a = stretches.patches(points),
@@ -101,7 +103,8 @@ void convolve_long_rows(Context& context, const Convolution& c) {
                 .c_stride = columns.count,
                 .addend = c.epilogue.bias,
                 .limits = c.epilogue.is_bias_and_clamp() ? &limits : nullptr,
-                .segments = stretches.runs});
+                .segments = stretches.runs,
+                .pairs = c.pairs});
       if (!c.epilogue.is_bias_and_clamp())
         finish_points(c.epilogue, c.output, stretches.phase, points, columns,
                       {output, columns.count});
@@ -139,7 +142,8 @@ void weight_gradient_of_long_rows(Context& context, const Convolution& c,
                   .c_stride = width,
                   .addend = i == begin ? nullptr : sums,
                   .addend_stride = width,
-                  .upcoming = {next, 1, share, 0}});
+                  .upcoming = {next, 1, share, 0},
+                  .pairs = c.pairs});
         sums += run.depth * width;
         next += share;
       }

@@ -6,6 +6,7 @@
 
 #include "kernels/convolution/filter.h"
 #include "kernels/image/image.h"
+#include "kernels/matrix/epilogue.h"
 
 namespace ortbridge::kernels {
 
@@ -17,14 +18,14 @@ struct ConvEpilogue {
   const float* gate = nullptr;
   float low = -std::numeric_limits<float>::infinity();
   float high = std::numeric_limits<float>::infinity();
-
   float gate_low = 0;
   float gate_high = std::numeric_limits<float>::quiet_NaN();
-  // The result is still stored as float32.
-  bool round_to_bfloat16 = false;
+  // In place of all but the bias. It has a row for each pixel and writes the node's outputs, so the
+  // output image has only sizes.
+  const Epilogue* program = nullptr;
 
   // Whether the tile product can do all of it.
-  bool is_bias_and_clamp() const { return !round_to_bfloat16 && !residual && !gate; }
+  bool is_bias_and_clamp() const { return !program && !residual && !gate; }
 };
 
 struct Tap {
@@ -56,7 +57,7 @@ struct Widening {
   Image source;
   const float* weights = nullptr;
   const float* bias = nullptr;
-  Limits limits;
+  Limits limits{-std::numeric_limits<float>::infinity(), std::numeric_limits<float>::infinity()};
 };
 
 struct Convolution {
@@ -73,6 +74,8 @@ struct Convolution {
   ConvEpilogue epilogue;
   // Only if depthwise. It makes the input, which then has only sizes.
   const Widening* widening = nullptr;
+  // Whether each element of the operands is two bfloat16: see paired_operands.h.
+  bool pairs = false;
 
   std::vector<Phase> phases() const;
 };
@@ -95,7 +98,8 @@ void convolve_depthwise(Context& context, const Convolution& problem);
 void weight_gradient_depthwise(Context& context, const Convolution& problem,
                                const FilterGradient& gradient);
 
-// Whether Winograd's algorithm applies and saves time.
+// Whether Winograd's algorithm applies and saves time. It alone reads bfloat16 operands as they
+// are.
 bool suits_winograd(const Convolution& problem);
 // These return false if they meet an infinity or a NaN, which they would spread over a whole tile.
 bool convolve_by_winograd(Context& context, const Convolution& problem);

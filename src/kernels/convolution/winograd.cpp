@@ -14,7 +14,7 @@ constexpr int64_t kTaps = 9;
 // A spectrum of at most this many floats is worth keeping whole, in the last-level cache.
 constexpr int64_t kSharedFloats = int64_t{1} << 20;
 
-Range all_tiles(const Convolution& c) { return {0, c.output.batch * volume(tile_grid(c))}; }
+Range all_tiles(const Convolution& c) { return {0, c.output.batch * volume(tile_grid(c.output))}; }
 
 // The share of `memory` that is fetched behind the product at one position.
 Upcoming share(Upcoming memory, int64_t position) {
@@ -249,7 +249,7 @@ class WeightGradient {
 bool suits_winograd(const Convolution& c) {
   constexpr Axes kOnes{1, 1, 1};
   const Filter& f = c.filter;
-  if (c.window.axes != 2 || c.kernel != Axes{1, 3, 3} || c.window.stride != kOnes ||
+  if (c.depthwise || c.window.axes != 2 || c.kernel != Axes{1, 3, 3} || c.window.stride != kOnes ||
       c.window.dilation != kOnes || f.groups != 1 || std::min(f.depth, f.columns) < kPanelWidth) {
     return false;
   }

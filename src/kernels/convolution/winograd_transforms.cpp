@@ -63,17 +63,18 @@ HWY_INLINE void step(const Vector (&in)[6], Vector (&out)[N]) {
   }
 }
 
+template <class T = float>
 struct Grid {
-  float* data;
+  T* data;
   int64_t row_stride;
   int64_t column_stride;
 };
 
 // Applies `step` along both axes of an In x In square of vectors, and gives each result to `put`.
-template <int In, int Out, class Put>
-HWY_INLINE void transform(const Grid& from, const Put& put) {
+template <int In, int Out, class T, class Put>
+HWY_INLINE void transform(const Grid<T>& from, const Put& put) {
   Vector half[In][Out];
-  const float* source = from.data;
+  const T* source = from.data;
 #pragma GCC unroll 6
   for (int i = 0; i < In; ++i, source += from.row_stride) {
     // Without this the compiler keeps all 36 addresses, on the stack.
@@ -94,8 +95,8 @@ HWY_INLINE void transform(const Grid& from, const Put& put) {
   }
 }
 
-template <int In, int Out>
-HWY_INLINE void transform_into(const Grid& from, Grid to) {
+template <int In, int Out, class T = const float>
+HWY_INLINE void transform_into(const Grid<T>& from, Grid<> to) {
   transform<In, Out>(from, [&](int, const Vector(&column)[Out]) HWY_ATTR {
     asm("" : "+r"(to.data));
 #pragma GCC unroll 6
@@ -104,7 +105,7 @@ HWY_INLINE void transform_into(const Grid& from, Grid to) {
   });
 }
 
-HWY_INLINE Grid grid_of(const Spectrum& spectrum, int64_t row, int64_t column) {
+HWY_INLINE Grid<> grid_of(const Spectrum& spectrum, int64_t row, int64_t column) {
   return {spectrum.at(0, row) + column, 6 * spectrum.position_stride, spectrum.position_stride};
 }
 
@@ -112,10 +113,19 @@ HWY_INLINE Grid grid_of(const Spectrum& spectrum, int64_t row, int64_t column) {
 HWY_INLINE Vector taint(Vector so_far, Vector value) { return hn::MulAdd(value, splat(0), so_far); }
 HWY_INLINE bool is_clean(Vector tainted) { return hn::AllFalse(Tag(), hn::IsNaN(tainted)); }
 
+// Both write a whole vector, with zeros past `count`.
+HWY_INLINE void copy_lanes(const float* from, int64_t count, float* to) {
+  store(load(from, count), to);
+}
+HWY_INLINE void copy_lanes(const uint16_t* from, int64_t count, uint16_t* to) {
+  if (count >= kLanes) return hn::StoreU(hn::LoadU(Halves(), from), Halves(), to);
+  std::fill(std::copy_n(from, count, to), to + kLanes, 0);
+}
+
 // Squares of N x N pixels that start `shift` before each tile.
-template <int N>
-void transform_tiles(const Image image, const Axes& grid, const Axes& shift, Range tiles,
-                     Range channels, const Spectrum to) {
+template <int N, class T>
+void transform_tiles(const Image image, const T* data, const Axes& grid, const Axes& shift,
+                     Range tiles, Range channels, const Spectrum to) {
   const int64_t row_stride = image.size[2] * image.channels;
   const int64_t width = round_up(channels.count, kPanelWidth);
   Cursor tile(grid, tiles.first);
@@ -127,20 +137,18 @@ void transform_tiles(const Image image, const Axes& grid, const Axes& shift, Ran
     const int64_t columns[2] = {std::max<int64_t>(-left, 0),
                                 std::min<int64_t>(image.size[2] - left, N)};
     const bool inside = rows[1] - rows[0] == N && columns[1] - columns[0] == N;
-    HWY_ALIGN float padded[N * N * kLanes];
-    if (!inside) {
-      for (int i = 0; i < N * N; ++i) store(splat(0), padded + i * kLanes);
-    }
+    HWY_ALIGN T padded[N * N * kLanes];
+    if (!inside) std::fill_n(padded, N * N * kLanes, T{0});
     for (int64_t c = 0; c < width; c += kLanes) {
-      Grid from{padded, N * kLanes, kLanes};
+      Grid<const T> from{padded, N * kLanes, kLanes};
       if (inside && c + kLanes <= channels.count) {
-        from = {image.data + corner + c, row_stride, image.channels};
+        from = {data + corner + c, row_stride, image.channels};
       } else {
         const int64_t count = std::max<int64_t>(channels.count - c, 0);
         for (int64_t i = rows[0]; i < rows[1]; ++i) {
           for (int64_t j = columns[0]; j < columns[1]; ++j) {
-            store(load(image.data + (corner + i * row_stride + j * image.channels + c), count),
-                  padded + (i * N + j) * kLanes);
+            copy_lanes(data + (corner + i * row_stride + j * image.channels + c), count,
+                       padded + (i * N + j) * kLanes);
           }
         }
       }
@@ -149,24 +157,31 @@ void transform_tiles(const Image image, const Axes& grid, const Axes& shift, Ran
   }
 }
 
+template <int N>
+void transform_tiles(const Image& image, const Axes& grid, const Axes& shift, Range tiles,
+                     Range channels, const Spectrum& to) {
+  if (image.halves)
+    return transform_tiles<N>(image, image.halves, grid, shift, tiles, channels, to);
+  transform_tiles<N, float>(image, image.data, grid, shift, tiles, channels, to);
+}
+
 }  // namespace
 
 void input_to_spectrum(const Convolution& c, Range tiles, Range channels, const Spectrum& to) {
   Axes shift = c.window.pad_before;
   if (c.transposed) shift = {0, 2 - shift[1], 2 - shift[2]};
-  transform_tiles<6>(c.input, tile_grid(c), shift, tiles, channels, to);
+  transform_tiles<6>(c.input, tile_grid(c.output), shift, tiles, channels, to);
 }
 
 void gradient_to_spectrum(const Convolution& c, Range tiles, Range channels, const Spectrum& to) {
-  transform_tiles<kTile>(c.output, tile_grid(c), {}, tiles, channels, to);
+  transform_tiles<kTile>(c.output, tile_grid(c.output), {}, tiles, channels, to);
 }
 
-bool spectrum_to_output(const Convolution& c, Range tiles, Range channels, const Spectrum from) {
-  const Image image = c.output;
-  const ConvEpilogue epilogue = c.epilogue;
+bool spectrum_to_output(const Image image, const ConvEpilogue epilogue, Range tiles, Range channels,
+                        const Spectrum from) {
   const int64_t row_stride = image.size[2] * image.channels;
   Vector tainted = splat(0);
-  Cursor tile(tile_grid(c), tiles.first);
+  Cursor tile(tile_grid(image), tiles.first);
   for (int64_t t = 0; t < tiles.count; ++t, tile.advance()) {
     const Axes corner{0, tile.at[1] * kTile, tile.at[2] * kTile};
     const int64_t rows = image.size[1] - corner[1];
@@ -194,10 +209,11 @@ bool spectrum_to_output(const Convolution& c, Range tiles, Range channels, const
 void filter_to_spectrum(const FilterBlock from, int64_t channels, int64_t columns, bool flipped,
                         const Spectrum to) {
   const int64_t tap = flipped ? -from.tap_stride : from.tap_stride;
-  float* first = const_cast<float*>(from.data) + (flipped ? 8 * from.tap_stride : 0);
+  const float* first = from.data + (flipped ? 8 * from.tap_stride : 0);
   for (int64_t c = 0; c < channels; ++c) {
     for (int64_t k = 0; k < round_up(columns, kPanelWidth); k += kLanes) {
-      float* taps = first + k / kPanelWidth * from.panel_stride + c * kPanelWidth + k % kPanelWidth;
+      const float* taps =
+          first + k / kPanelWidth * from.panel_stride + c * kPanelWidth + k % kPanelWidth;
       transform_into<3, 6>({taps, 3 * tap, tap}, grid_of(to, c, k));
     }
   }
@@ -234,7 +250,32 @@ void transform_gradient(const Convolution& c, Range tiles, Range channels, const
 }
 
 bool restore_output(const Convolution& c, Range tiles, Range channels, const Spectrum& from) {
-  return ORTBRIDGE_DISPATCH(spectrum_to_output)(c, tiles, channels, from);
+  const auto restore = ORTBRIDGE_DISPATCH(spectrum_to_output);
+  if (!c.epilogue.program) return restore(c.output, c.epilogue, tiles, channels, from);
+  // A few neighbouring tiles become a small image, which the program then reads.
+  constexpr int64_t kMostTiles = 8;
+  alignas(64) float staged[kMostTiles * kTile * kTile * kTileColumns];
+  const ConvEpilogue only_bias{c.epilogue.bias ? c.epilogue.bias + channels.first : nullptr};
+  const Axes grid = tile_grid(c.output);
+  const Axes& size = c.output.size;
+  bool finite = true;
+  for (int64_t done = 0, count = 0; done < tiles.count; done += count) {
+    const Cursor tile(grid, tiles.first + done);
+    count = std::min({kMostTiles, tiles.count - done, grid[2] - tile.at[2]});
+    const Axes corner{0, tile.at[1] * kTile, tile.at[2] * kTile};
+    const int64_t rows = std::min(kTile, size[1] - corner[1]);
+    const int64_t length = std::min(count * kTile, size[2] - corner[2]);
+    finite &= restore({staged, 1, {1, rows, length}, channels.count}, only_bias, {0, count},
+                      {0, channels.count}, from.on(from.at(0, done)));
+    const int64_t pixel = c.output.offset(tile.sample, corner) / c.output.channels;
+    const int64_t joined = length == size[2] ? rows : 1;
+    for (int64_t row = 0; row < rows; row += joined) {
+      c.epilogue.program->run_apart(
+          pixel + row * size[2], channels.first, joined * length, channels.count,
+          window_at(staged + row * length * channels.count, channels.count));
+    }
+  }
+  return finite;
 }
 
 void transform_filter(const FilterBlock& from, int64_t channels, int64_t columns, bool flipped,

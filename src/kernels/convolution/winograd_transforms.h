@@ -42,15 +42,15 @@ struct Spectrum {
   Panels panels(int64_t position) const { return {at(position), width}; }
 };
 
-// The number of tiles along each axis of the output.
-inline Axes tile_grid(const Convolution& c) {
-  return {1, ceil_div(c.output.size[1], kTile), ceil_div(c.output.size[2], kTile)};
+// The number of tiles along each axis.
+inline Axes tile_grid(const Image& output) {
+  return {1, ceil_div(output.size[1], kTile), ceil_div(output.size[2], kTile)};
 }
 
 // Each of these has a row for each tile.
 void transform_input(const Convolution& c, Range tiles, Range channels, const Spectrum& to);
 void transform_gradient(const Convolution& c, Range tiles, Range channels, const Spectrum& to);
-// Applies the epilogue too. Returns whether all was finite.
+// Applies the epilogue too, to at most kTileColumns channels. Returns whether all was finite.
 bool restore_output(const Convolution& c, Range tiles, Range channels, const Spectrum& from);
 
 // These have a row for each input channel. `flipped` turns the filter by half a turn.

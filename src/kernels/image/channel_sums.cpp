@@ -1,8 +1,11 @@
 // The sums over all but the channel axis that batch normalization and its gradient need.
+// The images are all float32 or all bfloat16.
 #include <cmath>
 
 #include "kernels/image/image.h"
+#include "kernels/matrix/pairs.h"
 #include "kernels/simd.h"
+#include "kernels/wide.h"
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/image/channel_sums.cpp"
 #include <hwy/foreach_target.h>
@@ -20,8 +23,8 @@ constexpr int64_t kWidth = 64;
 // For each of up to kWidth columns, the sums of p and of p * (x - center). p is dy if there is one.
 // If not, it is x - center, and the center is first set to the column's mean.
 struct Block {
-  const float* x;
-  const float* dy;
+  const void* x;
+  const void* dy;
   int64_t rows;
   int64_t columns;
   int64_t stride;
@@ -40,12 +43,12 @@ namespace {
 
 using namespace lanes;
 
-template <int Vectors>
+template <int Vectors, class T>
 HWY_INLINE void sum_columns(Block& block, int64_t first) {
   const int64_t count = Vectors > 1 ? kLanes : block.columns - first;
   const int64_t end = block.rows * block.stride;
-  const float* x = block.x + first;
-  const float* dy = block.dy ? block.dy + first : nullptr;
+  const T* x = static_cast<const T*>(block.x) + first;
+  const T* dy = block.dy ? static_cast<const T*>(block.dy) + first : nullptr;
   Vector center[Vectors];
   Vector plain[Vectors];
   Vector product[Vectors];
@@ -77,12 +80,17 @@ HWY_INLINE void sum_columns(Block& block, int64_t first) {
   }
 }
 
+template <class T>
+void sum_block_of(Block& block) {
+  int64_t first = 0;
+  for (; first + 4 * kLanes <= block.columns; first += 4 * kLanes) sum_columns<4, T>(block, first);
+  for (; first < block.columns; first += kLanes) sum_columns<1, T>(block, first);
+}
+
 }  // namespace
 
-void sum_block(Block& block) {
-  int64_t first = 0;
-  for (; first + 4 * kLanes <= block.columns; first += 4 * kLanes) sum_columns<4>(block, first);
-  for (; first < block.columns; first += kLanes) sum_columns<1>(block, first);
+void sum_block(Block& block, DType dtype) {
+  dtype == DType::bfloat16 ? sum_block_of<uint16_t>(block) : sum_block_of<float>(block);
 }
 
 }  // namespace ortbridge::kernels::HWY_NAMESPACE
@@ -110,12 +118,16 @@ class ChannelSummer {
     const auto ordered = [&](const Tensor& t) {
       return context.dense(planar ? t : channels_last(t));
     };
-    x_ = ordered(x).as<float>();
-    if (dy) dy_ = ordered(*dy).as<float>();
+    x_ = ordered(x);
+    if (dy) dy_ = ordered(*dy).as<char>();
   }
 
   int64_t count() const { return count_; }
-  float first_of(int64_t channel) const { return count_ == 0 ? 0 : x_[channel * plane_]; }
+  float first_of(int64_t channel) const {
+    double value = 0;
+    if (count_ > 0) widen(x_, channel * plane_, 1, 1, &value);
+    return static_cast<float>(value);
+  }
 
   // For each channel, the sums of p and p * (x - center), where p is dy or else x - center.
   std::vector<Totals> sum(const float* centers) const {
@@ -148,7 +160,8 @@ class ChannelSummer {
   static constexpr int64_t kLeastPart = 32768;
 
   Block block_at(int64_t offset, int64_t rows, int64_t columns, int64_t stride) const {
-    return {x_ + offset, dy_ ? dy_ + offset : nullptr, rows, columns, stride};
+    const int64_t bytes = offset * size_of(x_.dtype);
+    return {x_.as<char>() + bytes, dy_ ? dy_ + bytes : nullptr, rows, columns, stride};
   }
 
   // Moves the column's sums from its own center to `center`.
@@ -166,7 +179,7 @@ class ChannelSummer {
         Block block = block_at(row * channels_ + c, std::min(kRows, end - row),
                                std::min(kWidth, channels_ - c), channels_);
         std::copy_n(centers + c, block.columns, block.center);
-        ORTBRIDGE_DISPATCH(sum_block)(block);
+        ORTBRIDGE_DISPATCH(sum_block)(block, x_.dtype);
         for (int64_t j = 0; j < block.columns; ++j) add(block, j, centers[c + j], totals[c + j]);
       }
     }
@@ -181,7 +194,7 @@ class ChannelSummer {
         Block block = block_at((sample * channels_ + channel) * plane_ + done,
                                std::min(kRows, left / width), width, width);
         std::fill_n(block.center, width, center);
-        ORTBRIDGE_DISPATCH(sum_block)(block);
+        ORTBRIDGE_DISPATCH(sum_block)(block, x_.dtype);
         for (int64_t j = 0; j < width; ++j) add(block, j, center, totals);
         done += block.rows * width;
       }
@@ -190,8 +203,8 @@ class ChannelSummer {
   }
 
   Context& context_;
-  const float* x_ = nullptr;
-  const float* dy_ = nullptr;
+  Tensor x_;
+  const char* dy_ = nullptr;
   int64_t channels_ = 0;
   int64_t count_ = 0;
   // The length of a channel's runs in memory.
@@ -204,13 +217,15 @@ class ChannelMoments : public Kernel {
   explicit ChannelMoments(const Attributes&) {}
 
   void run(Context& context) const override {
-    const Tensor& x = context.input(0, DType::float32);
+    const Tensor& x = context.input(0, operand_dtype(context));
     const ChannelSummer summer(context, x, nullptr);
     auto* means = context.output(0, DType::float32, {x.shape[1]}).as<float>();
     auto* variances = context.output(1, DType::float32, {x.shape[1]}).as<float>();
     // Deviations from one of the channel's own values keep the squares from cancelling.
-    for (int64_t c = 0; c < x.shape[1]; ++c)
-      means[c] = std::isfinite(summer.first_of(c)) ? summer.first_of(c) : 0;
+    for (int64_t c = 0; c < x.shape[1]; ++c) {
+      const float first = summer.first_of(c);
+      means[c] = std::isfinite(first) ? first : 0;
+    }
     const std::vector<Totals> totals = summer.sum(means);
     const double share = 1.0 / summer.count();
     for (int64_t c = 0; c < x.shape[1]; ++c) {
@@ -227,8 +242,8 @@ class ChannelSums : public Kernel {
   explicit ChannelSums(const Attributes&) {}
 
   void run(Context& context) const override {
-    const Tensor& dy = context.input(0, DType::float32);
-    const Tensor& x = context.input(1, DType::float32);
+    const Tensor& dy = context.input(0, operand_dtype(context));
+    const Tensor& x = context.input(1, dy.dtype);
     const Tensor mean = context.dense(context.input(2, DType::float32, 1));
     require(dy.shape == x.shape && x.rank() >= 2 && mean.shape[0] == x.shape[1], "the shapes ",
             dy.shape, ", ", x.shape, " and ", mean.shape, " do not agree");

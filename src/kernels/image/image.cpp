@@ -36,10 +36,12 @@ Tensor channels_last(const Tensor& tensor) {
   return result;
 }
 
-Image input_image(Context& context, int index, int axes) {
-  const Tensor dense = context.dense(channels_last(context.input(index, DType::float32, axes + 2)));
-  return {dense.as<float>(), dense.shape[0], last_axes(dense.shape.begin() + 1, axes, 1),
-          dense.shape[-1]};
+Image input_image(Context& context, int index, int axes, DType dtype) {
+  const Tensor dense = context.dense(channels_last(context.input(index, dtype, axes + 2)));
+  const bool narrow = dtype == DType::bfloat16;
+  return {narrow ? nullptr : dense.as<float>(), dense.shape[0],
+          last_axes(dense.shape.begin() + 1, axes, 1), dense.shape[-1],
+          narrow ? dense.as<uint16_t>() : nullptr};
 }
 
 Image output_image(Context& context, Image image, int axes) {

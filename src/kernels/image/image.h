@@ -15,12 +15,14 @@ constexpr int64_t volume(const Axes& size) { return size[0] * size[1] * size[2];
 // `count` values from `first` as the last axes, with `fill` before them.
 Axes last_axes(const int64_t* first, int count, int64_t fill);
 
-// A dense float32 array [batch, depth, height, width, channels].
+// A dense array [batch, depth, height, width, channels].
 struct Image {
   float* data = nullptr;
   int64_t batch = 0;
   Axes size{};
   int64_t channels = 0;
+  // In place of `data`, if the elements are bfloat16.
+  const uint16_t* halves = nullptr;
 
   int64_t pixels() const { return batch * volume(size); }
   int64_t offset(int64_t sample, const Axes& at) const {
@@ -42,7 +44,7 @@ int image_axes(const Tensor& tensor);
 // The same elements as `tensor`, which is [batch, channels, ...], with the channels moved last.
 Tensor channels_last(const Tensor& tensor);
 // Input `index`, which is [batch, channels, `axes` sizes]. It is copied unless it is channels-last.
-Image input_image(Context& context, int index, int axes);
+Image input_image(Context& context, int index, int axes, DType dtype = DType::float32);
 // Allocates output 0 with the shape of `image`.
 Image output_image(Context& context, Image image, int axes);
 // Input `index`, which is an int64 vector of `axes` sizes.

@@ -55,6 +55,31 @@ HWY_INLINE void store(Vector value, float* to, int64_t count) {
 }
 #endif
 
+// These widen bfloat16.
+using Halves = hn::Rebind<uint16_t, Tag>;
+using Words = hn::RebindToUnsigned<Tag>;
+HWY_INLINE Vector widen(hn::Vec<Halves> halves) {
+  return hn::BitCast(Tag(), hn::ShiftLeft<16>(hn::PromoteTo(Words(), halves)));
+}
+HWY_INLINE Vector load(const uint16_t* from) { return widen(hn::LoadU(Halves(), from)); }
+HWY_NOINLINE inline Vector load_few(const uint16_t* from, int64_t count) {
+  return widen(hn::LoadN(Halves(), from, count));
+}
+HWY_INLINE Vector load(const uint16_t* from, int64_t count) {
+  return HWY_LIKELY(count >= kLanes) ? load(from) : load_few(from, count);
+}
+
+// To the nearest bfloat16, which is then the upper half of each lane.
+HWY_INLINE Vector round_to_bfloat16(Vector value) {
+  const Words d;
+  const auto bits = hn::BitCast(d, value);
+  const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(d, 1));
+  const auto rounded =
+      hn::IfThenElse(hn::RebindMask(d, hn::IsNaN(value)), hn::Or(bits, hn::Set(d, 0x400000)),
+                     hn::Add(hn::Add(bits, hn::Set(d, 0x7FFF)), odd));
+  return hn::BitCast(Tag(), hn::And(rounded, hn::Set(d, 0xFFFF0000)));
+}
+
 }  // namespace ortbridge::kernels::HWY_NAMESPACE::lanes
 HWY_AFTER_NAMESPACE();
 

@@ -2,6 +2,7 @@
 #include <limits>
 
 #include "kernels/image/image.h"
+#include "kernels/matrix/pairs.h"
 #include "kernels/simd.h"
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/image/max_pool.cpp"
@@ -40,8 +41,8 @@ namespace {
 using namespace lanes;
 
 // As in PyTorch, the first of equal values wins, and the last NaN.
-template <bool WithIndices>
-HWY_INLINE void pool_pixel(const float* sample, std::span<const int32_t> window, int32_t first,
+template <bool WithIndices, class T>
+HWY_INLINE void pool_pixel(const T* sample, std::span<const int32_t> window, int32_t first,
                            int64_t channels, float* output, int64_t* indices) {
   const hn::RebindToSigned<Tag> di;
   const hn::Repartition<int64_t, Tag> wide;
@@ -64,9 +65,8 @@ HWY_INLINE void pool_pixel(const float* sample, std::span<const int32_t> window,
   }
 }
 
-}  // namespace
-
-void pool_pixels(const Pooling& p, int64_t begin, int64_t end) {
+template <class T>
+void pool_pixels_of(const Pooling& p, const T* input, int64_t begin, int64_t end) {
   const Axes size = p.input.size;
   const int64_t channels = p.input.channels;
   std::vector<int32_t> window;
@@ -83,7 +83,7 @@ void pool_pixels(const Pooling& p, int64_t begin, int64_t end) {
       }
     }
     const auto first = static_cast<int32_t>((zs.first * size[1] + ys.first) * size[2] + xs.first);
-    const float* sample = p.input.data + p.input.offset(point.sample, {});
+    const T* sample = input + p.input.offset(point.sample, {});
     float* output = p.output.data + pixel * channels;
     if (p.indices) {
       pool_pixel<true>(sample, window, first, channels, output, p.indices + pixel * channels);
@@ -91,6 +91,13 @@ void pool_pixels(const Pooling& p, int64_t begin, int64_t end) {
       pool_pixel<false>(sample, window, first, channels, output, nullptr);
     }
   }
+}
+
+}  // namespace
+
+void pool_pixels(const Pooling& p, int64_t begin, int64_t end) {
+  if (p.input.halves) return pool_pixels_of(p, p.input.halves, begin, end);
+  pool_pixels_of(p, p.input.data, begin, end);
 }
 
 }  // namespace ortbridge::kernels::HWY_NAMESPACE
@@ -118,7 +125,7 @@ void pool(Context& context, Pooling& p, const Axes& size, int axes,
   });
 }
 
-// MaxPool(x), with ONNX's attributes.
+// MaxPool(x), with ONNX's attributes. x may be bfloat16; the maxima are float32.
 class MaxPool : public Kernel {
  public:
   explicit MaxPool(const Attributes& attributes)
@@ -128,7 +135,8 @@ class MaxPool : public Kernel {
         ceil_mode_(attributes.integer("ceil_mode").value_or(0) != 0) {}
 
   void run(Context& context) const override {
-    Pooling p{.input = input_image(context, 0, window_.axes), .dilation = window_.dilation};
+    Pooling p{.input = input_image(context, 0, window_.axes, operand_dtype(context)),
+              .dilation = window_.dilation};
     const Axes size = window_.places(p.input.size, kernel_, ceil_mode_);
     pool(context, p, size, window_.axes, [&](int axis, int64_t i) {
       const int64_t step = window_.dilation[axis];

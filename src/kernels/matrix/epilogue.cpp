@@ -33,11 +33,19 @@ Epilogue::Epilogue(Context& context, const pointwise::Program& program, int64_t 
 
 void Epilogue::run(int64_t row, int64_t column, int64_t rows, int64_t columns,
                    const Window& product) const {
-  Window windows[kMostWindows];
-  for (int i = 0; i < count_; ++i) windows[i] = windows_[i].from(row, column);
   // The program knows an input that it will overwrite by its base address.
-  windows[product_input_] =
-      room_ ? window_at(room_, product.row_stride).from(row, column) : product;
+  run_apart(row, column, rows, columns,
+            room_ ? window_at(room_, product.row_stride).from(row, column) : product);
+}
+
+void Epilogue::run_apart(int64_t row, int64_t column, int64_t rows, int64_t columns,
+                         const Window& product, int64_t row_step) const {
+  Window windows[kMostWindows];
+  for (int i = 0; i < count_; ++i) {
+    windows[i] = windows_[i].from(row, column);
+    windows[i].row_stride *= row_step;
+  }
+  windows[product_input_] = product;
   program_.run(rows, columns, std::span(windows, count_));
 }
 

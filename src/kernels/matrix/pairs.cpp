@@ -1,9 +1,8 @@
 #include "kernels/matrix/pairs.h"
 
-#include <bit>
-
 #include "kernels/matrix/stack.h"
 #include "kernels/matrix/tile.h"
+#include "kernels/pointwise/program.h"
 #include "kernels/simd.h"
 #include "kernels/strided_copy.h"
 
@@ -25,18 +24,6 @@ namespace {
   return i;
 }
 #endif
-
-// `high` is null past the end of an odd axis.
-void interleave(const uint16_t* low, const uint16_t* high, int64_t step, int64_t count,
-                uint32_t* pairs) {
-  int64_t i = 0;
-#ifdef __x86_64__
-  if (step == 1 && high != nullptr && simd_target() == Simd::avx512) {
-    i = interleave_vectors(low, high, count, pairs);
-  }
-#endif
-  for (; i < count; ++i) pairs[i] = low[i * step] | (high ? uint32_t{high[i * step]} << 16 : 0);
-}
 
 bool lies_in_pairs(const Tensor& tensor, int axis) {
   bool even = reinterpret_cast<uintptr_t>(tensor.data) % sizeof(float) == 0;
@@ -77,25 +64,6 @@ Tensor paired_rows(Context& context, const Tensor& matrices) {
   return result;
 }
 
-bool multiplies_pairs() {
-#ifdef __x86_64__
-  return simd_target() == Simd::avx512 && __builtin_cpu_supports("avx512bf16");
-#else
-  return false;
-#endif
-}
-
-Tensor widened(Context& context, const Tensor& tensor) {
-  const Tensor source = context.dense(tensor);
-  auto* floats = context.scratch<float>(source.numel());
-  context.parallel_ranges(source.numel(), 1, [&](int64_t begin, int64_t end, int) {
-    const auto* halves = source.as<uint16_t>();
-    for (int64_t i = begin; i < end; ++i)
-      floats[i] = std::bit_cast<float>(uint32_t{halves[i]} << 16);
-  });
-  return {floats, DType::float32, source.shape, source.strides};
-}
-
 // The float32 panels [P, depth, 16] of panels of pairs, for a processor that cannot multiply those.
 Tensor widened_panels(Context& context, const Tensor& pairs) {
   const int64_t count = pairs.shape[0];
@@ -107,6 +75,41 @@ Tensor widened_panels(Context& context, const Tensor& pairs) {
 }
 
 }  // namespace
+
+bool multiplies_pairs() {
+#ifdef __x86_64__
+  return simd_target() == Simd::avx512 && __builtin_cpu_supports("avx512bf16");
+#else
+  return false;
+#endif
+}
+
+void interleave(const uint16_t* low, const uint16_t* high, int64_t step, int64_t count,
+                uint32_t* pairs) {
+  int64_t i = 0;
+#ifdef __x86_64__
+  if (step == 1 && high != nullptr && simd_target() == Simd::avx512) {
+    i = interleave_vectors(low, high, count, pairs);
+  }
+#endif
+  for (; i < count; ++i) pairs[i] = low[i * step] | (high ? uint32_t{high[i * step]} << 16 : 0);
+}
+
+void widen_window(int64_t rows, int64_t columns, const Window& from, const Window& to) {
+  static const pointwise::Program kWiden("input bfloat16; cast float32 %0; output %1");
+  const Window windows[] = {from, to};
+  kWiden.run(rows, columns, windows);
+}
+
+Tensor widened(Context& context, const Tensor& tensor) {
+  const Tensor source = context.dense(tensor);
+  auto* floats = context.scratch<float>(source.numel());
+  context.parallel_ranges(source.numel(), 1, [&](int64_t begin, int64_t end, int) {
+    widen_window(1, end - begin, window_at(source.as<uint16_t>() + begin, 0),
+                 window_at(floats + begin, 0));
+  });
+  return {floats, DType::float32, source.shape, source.strides};
+}
 
 DType operand_dtype(const Context& context) {
   return context.input(0).dtype == DType::bfloat16 ? DType::bfloat16 : DType::float32;

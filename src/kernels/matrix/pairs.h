@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernels/matrix/product.h"
+#include "kernels/window.h"
 
 namespace ortbridge::kernels {
 
@@ -12,6 +13,18 @@ DType operand_dtype(const Context& context);
 // `matrices` with pairs along `axis`, which is -1 or -2, padded with a zero if its size is odd. It
 // is copied to scratch memory unless the pairs already lie side by side.
 Tensor paired(Context& context, const Tensor& matrices, int axis);
+
+// Whether the SIMD target in use has the instruction.
+bool multiplies_pairs();
+
+// pairs[i] = (low[i * step], high[i * step]). A null `high` stands for zeros.
+void interleave(const uint16_t* low, const uint16_t* high, int64_t step, int64_t count,
+                uint32_t* pairs);
+
+// Copies bfloat16 to float32, with any strides.
+void widen_window(int64_t rows, int64_t columns, const Window& from, const Window& to);
+// A dense float32 copy of a bfloat16 tensor, in scratch memory.
+Tensor widened(Context& context, const Tensor& tensor);
 
 // Turns bfloat16 operands into pairs, or into float32 where the processor cannot multiply those.
 void read_bfloat16(Context& context, Product& p);

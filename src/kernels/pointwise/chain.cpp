@@ -8,6 +8,7 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include "kernels/image/lanes-inl.h"
 #include "kernels/math-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -98,7 +99,7 @@ void run_blocks(std::span<const Bound> links, int64_t down, int64_t across) {
                                  di, hn::Gt(hn::PromoteTo(di, hn::LoadU(bytes, y.at<uint8_t>(k))),
                                             hn::Zero(di)))));
           ORTBRIDGE_LOAD(load_repeated, hn::Set(d, *y.at(k)));
-          ORTBRIDGE_LINK(round_to_bfloat16, hn::PromoteTo(d, hn::DemoteTo(halves, x[k])));
+          ORTBRIDGE_LINK(round_to_bfloat16, lanes::round_to_bfloat16(x[k]));
           ORTBRIDGE_READ(add, hn::Add(x[k], y[k]));
           ORTBRIDGE_READ(sub, hn::Sub(x[k], y[k]));
           ORTBRIDGE_READ(sub_from, hn::Sub(y[k], x[k]));

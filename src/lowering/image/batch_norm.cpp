@@ -118,8 +118,9 @@ const Lowering kBatchNorm({"aten.native_batch_norm", "aten._native_batch_norm_le
                           batch_norm);
 const Lowering kBatchNormBackward({"aten.native_batch_norm_backward", "aten.batch_norm_backward"},
                                   batch_norm_backward);
-const Define kChannelMoments("ChannelMoments", {.standard = moments_in_onnx});
-const Define kChannelSums("ChannelSums", {.standard = sums_in_onnx});
+const Define kChannelMoments("ChannelMoments",
+                             {.standard = moments_in_onnx, .has_kernel = gives_float32});
+const Define kChannelSums("ChannelSums", {.standard = sums_in_onnx, .has_kernel = gives_float32});
 
 }  // namespace
 }  // namespace ortbridge

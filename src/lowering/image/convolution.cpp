@@ -36,8 +36,6 @@ Value for_dialect(Builder& b, Value x) { return b.dialect() == Dialect::native ?
 Value convolve(Builder& b, Value x, Value weight, Value bias, const Geometry& geometry,
                const Shape& shape) {
   Attributes attributes = geometry.attributes();
-  if (b.dialect() == Dialect::native && weight.dtype() == DType::bfloat16)
-    attributes["from_bfloat16"] = 1;
   x = for_dialect(b, x);
   const Shape sizes = last_sizes(shape, geometry.sliding.axes());
   if (geometry.transposed) attributes["transposed"] = 1;
@@ -216,14 +214,12 @@ Values weight_gradient_in_onnx(Builder& b, const Node& node) {
   return {b.swap_axes(gradient, 0, 1)};
 }
 
-bool is_float32(const Node& node) { return node.output().dtype() == DType::float32; }
-
 const Lowering kConvolution({"aten.convolution", "aten._convolution"}, convolution);
 const Lowering kConvolutionBackward({"aten.convolution_backward"}, convolution_backward);
 const Lowering kConvTbc({"aten.conv_tbc"}, conv_tbc);
-const Define kConv("Conv", {.standard = conv_in_onnx, .has_kernel = is_float32});
+const Define kConv("Conv", {.standard = conv_in_onnx, .has_kernel = gives_float32});
 const Define kConvWeightGrad("ConvWeightGrad",
-                             {.standard = weight_gradient_in_onnx, .has_kernel = is_float32});
+                             {.standard = weight_gradient_in_onnx, .has_kernel = gives_float32});
 
 }  // namespace
 }  // namespace ortbridge

@@ -199,8 +199,6 @@ Values fractional_max_pool(Builder& b, const Call& call) {
   return {as_result(b, call, largest[0]), as_result(b, call, largest[1])};
 }
 
-bool is_float32(const Node& node) { return node.input(0).dtype() == DType::float32; }
-
 const Lowering kMaxPool({"aten.max_pool2d_with_indices", "aten.max_pool3d_with_indices"}, max_pool);
 const Lowering kAdaptiveMaxPool({"aten.adaptive_max_pool2d", "aten.adaptive_max_pool3d"},
                                 adaptive_max_pool);
@@ -214,10 +212,10 @@ const Lowering kMaxPoolBackward(
     max_pool_backward);
 const Lowering kMaxUnpool({"aten.max_unpool2d", "aten.max_unpool3d"}, max_unpool);
 const Define kMaxPoolDefinition("MaxPool",
-                                {.standard = max_pool_in_onnx, .has_kernel = is_float32});
-const Define kAdaptiveDefinition("AdaptiveMaxPool",
-                                 {.standard = adaptive_max_pool_in_onnx, .has_kernel = is_float32});
-const Define kUnpoolDefinition("Unpool", {.standard = unpool_in_onnx, .has_kernel = is_float32});
+                                {.standard = max_pool_in_onnx, .has_kernel = gives_float32});
+const Define kAdaptiveDefinition("AdaptiveMaxPool", {.standard = adaptive_max_pool_in_onnx,
+                                                     .has_kernel = gives_float32});
+const Define kUnpoolDefinition("Unpool", {.standard = unpool_in_onnx, .has_kernel = gives_float32});
 
 }  // namespace
 }  // namespace ortbridge
