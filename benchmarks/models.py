@@ -63,8 +63,24 @@ def t5_encoder() -> torch.nn.Module:
     return tf.T5EncoderModel(tf.T5Config(num_layers=4, vocab_size=8192))
 
 
+def calibrated(model: torch.nn.Module) -> torch.nn.Module:
+    """As they are made, these nets let their activations die away, so any answer would pass."""
+    for layer in model.modules():
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            layer.reset_parameters()
+            layer.momentum = 1.0
+    with torch.no_grad():
+        model.train()(torch.randn(4, 3, 224, 224))
+    return model
+
+
 def mobilenet() -> torch.nn.Module:
-    return tf.MobileNetV2Model(tf.MobileNetV2Config(), add_pooling_layer=False)
+    return calibrated(tf.MobileNetV2Model(tf.MobileNetV2Config(), add_pooling_layer=False))
+
+
+def efficientnet() -> torch.nn.Module:
+    b0 = tf.EfficientNetConfig(width_coefficient=1.0, depth_coefficient=1.0, hidden_dim=1280)
+    return calibrated(tf.EfficientNetModel(b0))
 
 
 def convnext() -> torch.nn.Module:
@@ -85,6 +101,7 @@ OTHERS: dict[str, Entry] = {
     "bert-odd": (bert, (3, 77)),
     "t5-encoder": (t5_encoder, (2, 101)),
     "mobilenet": (mobilenet, (4, 3, 224, 224)),
+    "efficientnet": (efficientnet, (4, 3, 224, 224)),
     "convnext": (convnext, (2, 3, 224, 224)),
 }
 
