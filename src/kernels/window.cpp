@@ -38,6 +38,18 @@ void transpose_square(D d, const T* from, int64_t from_stride, T* to, int64_t to
   for (int i = 0; i < kLanes; ++i) hn::StoreU(rows[i], d, to + i * to_stride);
 }
 
+// The planes of an RGB image, to its pixels. Gives how many it did.
+int64_t interleave_three(int64_t count, const uint32_t* from, int64_t stride, uint32_t* to) {
+  const hn::CappedTag<uint32_t, 16> d;
+  constexpr int64_t kLanes = hn::MaxLanes(d);
+  int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) {
+    hn::StoreInterleaved3(hn::LoadU(d, from + i), hn::LoadU(d, from + stride + i),
+                          hn::LoadU(d, from + 2 * stride + i), d, to + 3 * i);
+  }
+  return i;
+}
+
 // The last vector of a row overlaps the one before it, so there is no tail.
 template <class T>
 bool copy_with_vectors(int64_t rows, int64_t columns, const T* from, int64_t row_stride,
@@ -88,6 +100,13 @@ void copy_elements(int64_t rows, int64_t columns, Window from, Window to) {
       ORTBRIDGE_DISPATCH(copy_with_vectors<T>)(rows, columns, source, from.row_stride,
                                                from.column_stride, target, to.row_stride)) {
     return;
+  }
+  if constexpr (sizeof(T) == sizeof(uint32_t)) {
+    if (columns == 3 && from.row_stride == 1 && to.row_stride == 3 && to.column_stride == 1) {
+      const int64_t done =
+          ORTBRIDGE_DISPATCH(interleave_three)(rows, source, from.column_stride, target);
+      rows -= done, source += done, target += 3 * done;
+    }
   }
   if (columns < 8 && rows > columns) {
     std::swap(rows, columns);

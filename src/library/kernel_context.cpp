@@ -3,6 +3,7 @@
 #include <atomic>
 #include <exception>
 
+#include "kernels/task_shares.h"
 #include "library/library.h"
 #include "library/openmp_team.h"
 #include "types/view_table.h"
@@ -32,29 +33,18 @@ Tensor window(const Tensor& buffer, int64_t offset, const Dims& shape, const Dim
   return {buffer.as<char>() + offset * size_of(buffer.dtype), buffer.dtype, shape, strides};
 }
 
-// Each worker takes its own stretch of the tasks, and then helps with the others'. So a thread
-// reads memory in order, and often finds there what it wrote for the node before.
+// Carries an exception across the C interface of a thread pool.
 class ParallelJob {
  public:
   ParallelJob(const std::function<void(int64_t, int)>& body, int64_t tasks, int64_t team)
-      : body_(body), shares_(team) {
-    for (int64_t i = 0; i < team; ++i) {
-      shares_[i].next = tasks / team * i + std::min(i, tasks % team);
-      shares_[i].end = shares_[i].next + tasks / team + (i < tasks % team ? 1 : 0);
-    }
-  }
+      : body_(body), shares_(tasks, team) {}
 
   static void work(void* self, size_t worker) {
     auto& job = *static_cast<ParallelJob*>(self);
     try {
-      for (size_t i = 0; i < job.shares_.size(); ++i) {
-        Share& share = job.shares_[(worker + i) % job.shares_.size()];
-        for (int64_t task = share.next++; task < share.end; task = share.next++) {
-          job.body_(task, static_cast<int>(worker));
-        }
-      }
+      job.shares_.work(static_cast<int>(worker), job.body_);
     } catch (...) {
-      for (Share& share : job.shares_) share.next = share.end;
+      job.shares_.cancel();
       if (!job.failed_.exchange(true)) job.error_ = std::current_exception();
     }
   }
@@ -64,13 +54,8 @@ class ParallelJob {
   }
 
  private:
-  struct alignas(64) Share {
-    std::atomic<int64_t> next;
-    int64_t end;
-  };
-
   const std::function<void(int64_t, int)>& body_;
-  std::vector<Share> shares_;
+  kernels::TaskShares shares_;
   std::atomic<bool> failed_ = false;
   std::exception_ptr error_;
 };

@@ -135,6 +135,7 @@ class PackFilter : public ConvolutionKernel {
 //
 // A depthwise one in two dimensions may take two more inputs, the packed weight and the bias of a
 // 1x1 convolution. That is applied to x first, and clamped by `widening_low` and `widening_high`.
+// The program `widening_epilogue`, of float32 and with no other operand, may follow it.
 //
 // With `epilogue`, a pointwise program whose input `product_input` is the result as a matrix with a
 // row for each pixel, the node gives the program's outputs. Its other inputs follow those eight.
@@ -154,6 +155,12 @@ class Conv : public ConvolutionKernel {
     read("gate_low", epilogue_.gate_low);
     read("gate_high", epilogue_.gate_high);
     if (const auto text = attributes.text("epilogue")) program_.emplace(*text);
+    if (const auto text = attributes.text("widening_epilogue")) {
+      const pointwise::Program& one = activation_.emplace(*text);
+      require(one.inputs() == std::vector{DType::float32} && one.outputs().size() == 1 &&
+                  one.outputs()[0].dtype == DType::float32 && one.outputs()[0].parts == 1,
+              "widening_epilogue must have one input and one output, both float32");
+    }
     require(!program_ || !(attributes.real("low") || attributes.real("high")),
             "an epilogue cannot follow a clamp");
   }
@@ -181,6 +188,7 @@ class Conv : public ConvolutionKernel {
       require(c.epilogue.is_bias_and_clamp(), "an epilogue cannot follow a residual or a gate");
       const Dims matrix{Dims{c.output.batch, Dims(size).product()}.product(), channels};
       c.epilogue.program = &program.emplace(context, *program_, product_input_, 8, matrix);
+      c.output.data = program->room_for_product();
     } else {
       c.output = output_image(context, c.output, axes);
     }
@@ -233,7 +241,8 @@ class Conv : public ConvolutionKernel {
     const Tensor weight = context.dense(context.input(6, DType::float32));
     const Dims expected{1, ceil_div(channels, kPanelWidth), 1, 1, c.input.channels, kPanelWidth};
     require(weight.shape == expected, "input 6 must have shape ", expected, ", not ", weight.shape);
-    return {c.input, weight.as<float>(), bias_at(context, 7, channels), widening_.limits};
+    return {c.input, weight.as<float>(), bias_at(context, 7, channels), widening_.limits,
+            activation_ ? &*activation_ : nullptr};
   }
 
   ConvEpilogue epilogue(Context& context, const Image& output) const {
@@ -254,6 +263,7 @@ class Conv : public ConvolutionKernel {
   std::optional<int64_t> packed_channels_;
   ConvEpilogue epilogue_;
   Widening widening_;
+  std::optional<pointwise::Program> activation_;
   int64_t product_input_;
   std::optional<pointwise::Program> program_;
 };

@@ -71,7 +71,7 @@ class DirectConvolution {
   };
 
   // Whether the sums are made apart from the output.
-  bool is_staged() const { return phases_.size() > 1 || c_.epilogue.program; }
+  bool is_staged() const { return phases_.size() > 1 || !c_.output.data; }
 
   void cut_tasks(int64_t row_size) {
     const int64_t points = c_.output.batch * volume(phases_[0].count);

@@ -89,12 +89,11 @@ void convolve_long_rows(Context& context, const Convolution& c) {
   const Range columns{0, filter.columns};
   const Limits limits{c.epilogue.low, c.epilogue.high};
   const int64_t cost = stretches.step * columns.count;
-  const WorkerBuffers staged(context, c.epilogue.program ? cost : 0);
+  const WorkerBuffers staged(context, c.output.data ? 0 : cost);
   context.parallel_ranges(stretches.count(), cost, [&](int64_t begin, int64_t end, int worker) {
     for (int64_t i = begin; i < end; ++i) {
       const Range points = stretches.points(i);
-      float* output =
-          c.epilogue.program ? staged[worker] : c.output.data + points.first * columns.count;
+      float* output = c.output.data ? c.output.data + points.first * columns.count : staged[worker];
       multiply({.rows = points.count,
                 .columns = columns.count,
                 .a = stretches.patches(points),

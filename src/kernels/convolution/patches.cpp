@@ -74,9 +74,8 @@ void finish_rows(ConvEpilogue epilogue, Image output, const Phase& phase, Range 
                             ? points.count
                             : std::min(points.count, row + phase.count[2] - point.at[2]);
     if (epilogue.program) {
-      epilogue.program->run_apart(
-          pixel / output.channels, channels.first, end - row, channels.count,
-          window_at(sums.from(row, 0).data, sums.row_stride), phase.step[2]);
+      epilogue.program->run(pixel / output.channels, channels.first, end - row, channels.count,
+                            window_at(sums.from(row, 0).data, sums.row_stride), phase.step[2]);
       row = end;
     }
     for (; row < end; ++row, pixel += step) {

@@ -21,7 +21,7 @@ struct ConvEpilogue {
   float gate_low = 0;
   float gate_high = std::numeric_limits<float>::quiet_NaN();
   // In place of all but the bias. It has a row for each pixel and writes the node's outputs, so the
-  // output image has only sizes.
+  // output image is only room for the sums, and may have no memory.
   const Epilogue* program = nullptr;
 
   // Whether the tile product can do all of it.
@@ -52,12 +52,14 @@ struct Phase {
   }
 };
 
-// A 1x1 convolution: clamp(source @ weights + bias). The weights are packed panels.
+// A 1x1 convolution: activation(clamp(source @ weights + bias)). The weights are packed panels.
 struct Widening {
   Image source;
   const float* weights = nullptr;
   const float* bias = nullptr;
   Limits limits{-std::numeric_limits<float>::infinity(), std::numeric_limits<float>::infinity()};
+  // Optional. It has one input and one output, both float32.
+  const pointwise::Program* activation = nullptr;
 };
 
 struct Convolution {

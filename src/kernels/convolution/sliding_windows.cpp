@@ -15,11 +15,16 @@ struct SlidingWindows::Block {
   static constexpr int kMostRows = 9;
   static constexpr int kMostPixels = 21;
 
+  Block(const Row& row, int64_t channels, int64_t filter_rows)
+      : row(row), channels(channels), filter_rows(filter_rows) {}
+
   const Row& row;
   int64_t channels;
   int64_t filter_rows;
   int64_t output;  // From the output's start.
   int64_t count;
+  // So many blocks in a row are alike, but for their place.
+  int64_t repeats;
   // One that lies outside the image is zeros.
   const float* pixels[kMostRows][kMostPixels];
 };
@@ -58,15 +63,29 @@ HWY_INLINE void slide(const float* const* pixels, int64_t channel, const Visit& 
 
 // The lowest row of the next block is all of it that earlier rows have not brought into the cache.
 template <int Count>
-HWY_INLINE void fetch_next(const Block& block, int64_t channels, int64_t channel) {
-  if (block.filter_rows == 0 || channel % kPanelWidth != 0) return;
+HWY_INLINE void fetch_next(const Block& block, int64_t channels, int64_t from) {
+  if (block.filter_rows == 0) return;
   const float* const* lowest = block.pixels[block.filter_rows - 1];
-  const uintptr_t ahead = (Count * channels + channel) * sizeof(float);
+  const uintptr_t ahead = (Count * channels + from) * sizeof(float);
 #pragma GCC unroll 16
   for (int i = 0; i < Count; ++i) {
     // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie past the end of the image.
     __builtin_prefetch(reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(lowest[i]) + ahead), 0,
                        2);
+  }
+}
+
+// Calls visit(channel, the offset from each of the block's pixels, the offset in the output).
+template <int Points, int Stride, class Visit>
+HWY_INLINE void for_each_vector(const Convolution& c, const Block& block, const Visit& visit) {
+  const int64_t channels = c.input.channels;
+  for (int64_t i = 0; i < block.repeats; ++i) {
+    const int64_t from = i * Points * Stride * channels;
+    const int64_t at = block.output + i * Points * block.row.output_step;
+    for (int64_t channel = 0; channel < block.channels; channel += kLanes) {
+      if (channel % kPanelWidth == 0) fetch_next<Points * Stride>(block, channels, from + channel);
+      visit(channel, from + channel, at + channel);
+    }
   }
 }
 
@@ -76,63 +95,61 @@ void convolve_block(const Convolution& c, const Block& block, float* /*sums*/) {
   const int64_t step = block.row.output_step, count = block.count, taps = c.filter.taps;
   const bool is_plain = epilogue.is_bias_and_clamp() && count == Points;
   float* output = c.output.data;
-  for (int64_t channel = 0; channel < block.channels; channel += kLanes) {
-    const float* weights =
-        c.filter.data + channel / kPanelWidth * kPanelWidth * taps + channel % kPanelWidth;
-    fetch_next<Points * Stride>(block, c.input.channels, channel);
-    Vector sums[Points];
+  for_each_vector<Points, Stride>(
+      c, block, [&](int64_t channel, int64_t from, int64_t at) HWY_ATTR {
+        const float* weights =
+            c.filter.data + channel / kPanelWidth * kPanelWidth * taps + channel % kPanelWidth;
+        Vector sums[Points];
 #pragma GCC unroll 8
-    for (Vector& sum : sums) sum = epilogue.bias ? load(epilogue.bias + channel) : splat(0);
-    const RowTap* tap = block.row.taps.data();
-    for (int64_t r = 0; r < block.filter_rows; ++r, tap += Width) {
-      Vector row[Width];
+        for (Vector& sum : sums) sum = epilogue.bias ? load(epilogue.bias + channel) : splat(0);
+        const RowTap* tap = block.row.taps.data();
+        for (int64_t r = 0; r < block.filter_rows; ++r, tap += Width) {
+          Vector row[Width];
 #pragma GCC unroll 7
-      for (int k = 0; k < Width; ++k) row[k] = load(weights + tap[k].weight);
-      slide<Width, Stride, Points>(block.pixels[r], channel, [&](Vector x, int p, int k) HWY_ATTR {
-        sums[p] = hn::MulAdd(x, row[k], sums[p]);
+          for (int k = 0; k < Width; ++k) row[k] = load(weights + tap[k].weight);
+          slide<Width, Stride, Points>(block.pixels[r], from, [&](Vector x, int p, int k) HWY_ATTR {
+            sums[p] = hn::MulAdd(x, row[k], sums[p]);
+          });
+        }
+        if (is_plain) {
+#pragma GCC unroll 8
+          for (int p = 0; p < Points; ++p)
+            store(clamp(sums[p], epilogue.low, epilogue.high), output + at + p * step);
+          return;
+        }
+        HWY_ALIGN float spilled[Points * kLanes];
+#pragma GCC unroll 8
+        for (int p = 0; p < Points; ++p) store(sums[p], spilled + p * kLanes);
+        for (int64_t p = 0; p < count; ++p) {
+          store(finish(epilogue, load(spilled + p * kLanes), at + p * step, kLanes),
+                output + at + p * step);
+        }
       });
-    }
-    const int64_t at = block.output + channel;
-    if (is_plain) {
-#pragma GCC unroll 8
-      for (int p = 0; p < Points; ++p)
-        store(clamp(sums[p], epilogue.low, epilogue.high), output + at + p * step);
-      continue;
-    }
-    HWY_ALIGN float spilled[Points * kLanes];
-#pragma GCC unroll 8
-    for (int p = 0; p < Points; ++p) store(sums[p], spilled + p * kLanes);
-    for (int64_t p = 0; p < count; ++p) {
-      store(finish(epilogue, load(spilled + p * kLanes), at + p * step, kLanes),
-            output + at + p * step);
-    }
-  }
 }
 
 template <int Width, int Stride, int Points>
 void sum_block(const Convolution& c, const Block& block, float* all_sums) {
   const int64_t channels = c.output.channels, panels = ceil_div(channels, kPanelWidth);
-  for (int64_t channel = 0; channel < block.channels; channel += kLanes) {
-    fetch_next<Points * Stride>(block, channels, channel);
-    Vector dy[Points];
+  for_each_vector<Points, Stride>(
+      c, block, [&](int64_t channel, int64_t from, int64_t at) HWY_ATTR {
+        Vector dy[Points];
 #pragma GCC unroll 8
-    for (int p = 0; p < Points; ++p)
-      dy[p] = load(c.output.data + block.output + p * channels + channel);
-    const RowTap* tap = block.row.taps.data();
-    for (int64_t r = 0; r < block.filter_rows; ++r, tap += Width) {
-      Vector sums[Width];
+        for (int p = 0; p < Points; ++p) dy[p] = load(c.output.data + at + p * channels);
+        const RowTap* tap = block.row.taps.data();
+        for (int64_t r = 0; r < block.filter_rows; ++r, tap += Width) {
+          Vector sums[Width];
 #pragma GCC unroll 7
-      for (Vector& sum : sums) sum = splat(0);
-      slide<Width, Stride, Points>(block.pixels[r], channel, [&](Vector x, int p, int k) HWY_ATTR {
-        sums[k] = hn::MulAdd(x, dy[p], sums[k]);
+          for (Vector& sum : sums) sum = splat(0);
+          slide<Width, Stride, Points>(block.pixels[r], from, [&](Vector x, int p, int k) HWY_ATTR {
+            sums[k] = hn::MulAdd(x, dy[p], sums[k]);
+          });
+#pragma GCC unroll 7
+          for (int k = 0; k < Width; ++k) {
+            float* to = all_sums + tap[k].weight * panels + channel;
+            store(hn::Add(load(to), sums[k]), to);
+          }
+        }
       });
-#pragma GCC unroll 7
-      for (int k = 0; k < Width; ++k) {
-        float* to = all_sums + tap[k].weight * panels + channel;
-        store(hn::Add(load(to), sums[k]), to);
-      }
-    }
-  }
 }
 
 template <int Width, int Stride>
@@ -182,15 +199,20 @@ SlidingWindows::SlidingWindows(const Convolution& problem, const Phase& phase)
 }
 
 void SlidingWindows::for_each_block(const Row& row, int64_t count, Loop loop, float* sums) const {
-  Block block{row, channels_, std::ssize(row.taps) / width_};
+  Block block(row, channels_, std::ssize(row.taps) / width_);
   const int64_t pixels = (points_ - 1) * stride_ + width_, step = c_.input.channels;
-  for (int64_t done = 0; done < count; done += points_) {
+  for (int64_t done = 0; done < count; done += points_ * block.repeats) {
     const int64_t first = row.points.first + done;
     block.output = row.output + first * row.output_step;
     block.count = std::min(points_, count - done);
     const int64_t x = first * stride_ + first_offset_;
     const int64_t begin = std::clamp<int64_t>(-x, 0, pixels);
     const int64_t end = std::clamp<int64_t>(c_.input.size[2] - x, begin, pixels);
+    block.repeats = 1;
+    if (begin == 0 && end == pixels && block.count == points_) {
+      block.repeats = std::min((count - done) / points_,
+                               (c_.input.size[2] - x - pixels) / (points_ * stride_) + 1);
+    }
     for (int64_t r = 0; r < block.filter_rows; ++r) {
       const int64_t start = row.taps[r * width_].input + first * row.input_step;
       const float** to = block.pixels[r];

@@ -29,6 +29,10 @@ int64_t WidenedRows::offset(int64_t sample, const Axes& at, int worker) {
               .addend = widening_.bias,
               .limits = &widening_.limits,
               .upcoming = {pixels + length, 1, length}});
+    if (widening_.activation) {
+      const Window in_place[] = {window_at(target, 0), window_at(target, 0)};
+      widening_.activation->run(1, source.size[2] * channels_, in_place);
+    }
   }
   return target - data() + at[2] * channels_;
 }

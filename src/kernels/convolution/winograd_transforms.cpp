@@ -270,9 +270,9 @@ bool restore_output(const Convolution& c, Range tiles, Range channels, const Spe
     const int64_t pixel = c.output.offset(tile.sample, corner) / c.output.channels;
     const int64_t joined = length == size[2] ? rows : 1;
     for (int64_t row = 0; row < rows; row += joined) {
-      c.epilogue.program->run_apart(
-          pixel + row * size[2], channels.first, joined * length, channels.count,
-          window_at(staged + row * length * channels.count, channels.count));
+      c.epilogue.program->run(pixel + row * size[2], channels.first, joined * length,
+                              channels.count,
+                              window_at(staged + row * length * channels.count, channels.count));
     }
   }
   return finite;

@@ -32,20 +32,16 @@ Epilogue::Epilogue(Context& context, const pointwise::Program& program, int64_t 
 }
 
 void Epilogue::run(int64_t row, int64_t column, int64_t rows, int64_t columns,
-                   const Window& product) const {
-  // The program knows an input that it will overwrite by its base address.
-  run_apart(row, column, rows, columns,
-            room_ ? window_at(room_, product.row_stride).from(row, column) : product);
-}
-
-void Epilogue::run_apart(int64_t row, int64_t column, int64_t rows, int64_t columns,
-                         const Window& product, int64_t row_step) const {
+                   const Window& product, int64_t row_step) const {
   Window windows[kMostWindows];
   for (int i = 0; i < count_; ++i) {
     windows[i] = windows_[i].from(row, column);
     windows[i].row_stride *= row_step;
   }
-  windows[product_input_] = product;
+  // The program knows an input that it will overwrite by its base address.
+  const Window in_room = window_at(room_, product.row_stride).from(row, column);
+  const bool is_there = room_ && in_room.start(sizeof(float)) == product.start(sizeof(float));
+  windows[product_input_] = is_there ? in_room : product;
   program_.run(rows, columns, std::span(windows, count_));
 }
 

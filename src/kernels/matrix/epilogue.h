@@ -16,11 +16,10 @@ class Epilogue {
 
   // An output that may hold the product meanwhile, or null.
   float* room_for_product() const { return room_; }
-  // `product` holds the part from (row, column) on. It lies in the room, if there is one.
-  void run(int64_t row, int64_t column, int64_t rows, int64_t columns, const Window& product) const;
-  // The same for a part that lies elsewhere, and whose rows are `row_step` apart in the result.
-  void run_apart(int64_t row, int64_t column, int64_t rows, int64_t columns, const Window& product,
-                 int64_t row_step = 1) const;
+  // `product` holds the part from (row, column) on, in the room or elsewhere. Its rows are every
+  // `row_step`th of the result's.
+  void run(int64_t row, int64_t column, int64_t rows, int64_t columns, const Window& product,
+           int64_t row_step = 1) const;
 
  private:
   static constexpr int kMostWindows = 40;

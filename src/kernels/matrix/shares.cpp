@@ -1,8 +1,8 @@
 #include "kernels/matrix/shares.h"
 
 #include <algorithm>
-#include <atomic>
-#include <vector>
+
+#include "kernels/task_shares.h"
 
 namespace ortbridge::kernels {
 
@@ -18,23 +18,9 @@ void run_in_shares(Context& context, int team, int64_t tasks,
     for (int64_t task = 0; task < tasks; ++task) body(task, 0);
     return;
   }
-  struct alignas(64) Share {
-    std::atomic<int64_t> next;
-    int64_t end;
-  };
-  std::vector<Share> shares(team);
-  for (int i = 0; i < team; ++i) {
-    shares[i].next = tasks * i / team;
-    shares[i].end = tasks * (i + 1) / team;
-  }
-  context.parallel_for(team, [&](int64_t member, int) {
-    for (int i = 0; i < team; ++i) {
-      Share& share = shares[(member + i) % team];
-      for (int64_t task = share.next++; task < share.end; task = share.next++) {
-        body(task, static_cast<int>(member));
-      }
-    }
-  });
+  TaskShares shares(tasks, team);
+  context.parallel_for(team,
+                       [&](int64_t member, int) { shares.work(static_cast<int>(member), body); });
 }
 
 }  // namespace ortbridge::kernels

@@ -10,8 +10,7 @@ namespace ortbridge::kernels {
 // How many threads a job of this many multiplications repays.
 int team_for(const Context& context, double multiplications);
 
-// Runs body(task, member) for each task in [0, tasks), with `member` below `team`. Each member
-// takes one stretch of the tasks in order, and then helps with the stretches of the others.
+// Runs body(task, member) for each task in [0, tasks), with `member` below `team`. See TaskShares.
 void run_in_shares(Context& context, int team, int64_t tasks,
                    const std::function<void(int64_t, int)>& body);
 
