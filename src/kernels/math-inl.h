@@ -77,6 +77,20 @@ HWY_INLINE V exp_quotient(D d, V r) {
                     0.00138145602f);
 }
 
+// e^x for x >= -104.
+template <class D, class V>
+HWY_INLINE V exp_unless_tiny(D d, V x) {
+  V n;
+  const V r = reduce(d, at_most(d, x, 89.0f), n);
+  const V fraction = hn::MulAdd(exp_quotient(d, r), r, hn::Set(d, 1.0f));
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+  return hn::MulByFloorPow2(fraction, n);
+#else
+  const V half = rounded_product(d, n, 0.5f);
+  return scale(d, scale(d, fraction, half), hn::Sub(n, half));
+#endif
+}
+
 // e^x - 1 for |x| < 87.
 template <class D, class V>
 HWY_INLINE V expm1_in_range(D d, V x) {
@@ -146,16 +160,7 @@ HWY_INLINE V exp_bounded(D d, V x) {
 template <class D, class V>
 HWY_INLINE V exp(D d, V x) {
   const auto vanishes = hn::Lt(x, hn::Set(d, -104.0f));
-  V n;
-  const V r = detail::reduce(d, detail::at_most(d, hn::IfThenZeroElse(vanishes, x), 89.0f), n);
-  const V fraction = hn::MulAdd(detail::exp_quotient(d, r), r, hn::Set(d, 1.0f));
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
-  return hn::IfThenZeroElse(vanishes, hn::MulByFloorPow2(fraction, n));
-#else
-  const V half = detail::rounded_product(d, n, 0.5f);
-  return hn::IfThenZeroElse(vanishes,
-                            detail::scale(d, detail::scale(d, fraction, half), hn::Sub(n, half)));
-#endif
+  return hn::IfThenZeroElse(vanishes, detail::exp_unless_tiny(d, hn::IfThenZeroElse(vanishes, x)));
 }
 
 template <class D, class V>
@@ -193,7 +198,8 @@ HWY_INLINE V tanh(D d, V x) {
 template <class D, class V>
 HWY_INLINE V sigmoid(D d, V x) {
   const V one = hn::Set(d, 1.0f);
-  return hn::Div(one, hn::Add(one, exp(d, hn::Neg(detail::at_most(d, x, 30.0f)))));
+  const V odds = detail::exp_unless_tiny(d, hn::Neg(detail::at_most(d, x, 30.0f)));
+  return hn::Div(one, hn::Add(one, odds));
 }
 
 template <class D, class V>

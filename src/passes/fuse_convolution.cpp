@@ -1,6 +1,6 @@
-// Moves the work around a convolution into it: zero padding before it, and a scale, a shift, a
-// residual, a clamp and ReLU's gradient after it. Batch normalization in inference is such a scale
-// and shift.
+// Moves the work around a convolution into it: zero padding or a squeeze-and-excitation gate before
+// it, and a scale, a shift, a residual, a clamp and ReLU's gradient after it. Batch normalization in
+// inference is such a scale and shift.
 #include <cmath>
 
 #include "lowering/image/convolution.h"
@@ -175,6 +175,29 @@ Values absorb_padding(Builder& b, Node& node) {
   return b.graph().add(node.op, draft.inputs, node.output_types(), draft.attributes).outputs;
 }
 
+// An image that is stored anyway, times a factor for each sample and channel.
+Values absorb_input_scale(Builder& b, Node& node) {
+  const Value scaled = node.input(kInput);
+  const Node* product = scaled.made_by("pointwise.mul");
+  if (product == nullptr || scaled.only_user() != &node || !conv::is_one_by_one(node) ||
+      node.input(conv::kInputScale)) {
+    return {};
+  }
+  Shape pixel(scaled.rank(), 1);
+  std::copy_n(scaled.shape().begin(), 2, pixel.begin());
+  const int first = product->input(0).shape() == pixel ? 1 : 0;
+  const Value image = product->input(first), scale = product->input(1 - first);
+  if (scale.shape() != pixel || image.shape() != scaled.shape() || !is_channels_last(image) ||
+      (image.producer() && image.producer()->is_primitive() && image.only_user())) {
+    return {};
+  }
+  Values inputs = node.inputs;
+  inputs.resize(conv::kInputScale + 1);
+  inputs[kInput] = image;
+  inputs[conv::kInputScale] = scale;
+  return b.fused("Conv", inputs, node.output_types(), node.attributes);
+}
+
 const Pass kAbsorbPadding("absorb_convolution_padding", Stage::fuse, [](Graph& graph) {
   const bool changed = rewrite_nodes(graph, "ortbridge.Conv", absorb_padding);
   return rewrite_nodes(graph, "ortbridge.ConvWeightGrad", absorb_padding) || changed;
@@ -183,6 +206,9 @@ const Pass kFoldAffine("fold_convolution_affine", Stage::fuse,
                        [](Graph& graph) { return absorb_followers(graph, absorb_affine); });
 const Pass kFuseEpilogue("fuse_convolution_epilogue", Stage::native,
                          [](Graph& graph) { return absorb_followers(graph, absorb_epilogue); });
+const Pass kAbsorbInputScale(
+    "absorb_convolution_input_scale", Stage::native,
+    [](Graph& graph) { return rewrite_nodes(graph, "ortbridge.Conv", absorb_input_scale); }, 8);
 
 }  // namespace
 }  // namespace ortbridge

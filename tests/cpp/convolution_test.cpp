@@ -6,6 +6,7 @@
 #include <random>
 
 #include "kernel_harness.h"
+#include "types/convolution_operands.h"
 
 namespace ortbridge::testing {
 namespace {
@@ -103,7 +104,7 @@ void expect_scaled(AttributeMap attributes, Inputs inputs, const Array& factors,
       Array::empty(DType::float32, {factors.numel() / factors.shape[3], factors.shape[3]});
   for (size_t i = 0; i < expected.size(); ++i)
     expected[i] *= signs.as<float>()[i] = factors.as<float>()[i] < 0 ? -1 : 0.5F;
-  inputs.resize(8);
+  inputs.resize(conv::kEpilogueInputs);
   inputs.emplace_back(signs);
   expect_close(run_kernel("Conv", attributes, inputs)[0], expected, terms);
 }
@@ -204,33 +205,92 @@ TEST(Convolution, DepthwiseWindowsThatSlide) {
   }
 }
 
-// `c` reads the clamped result of a 1x1 convolution of `depth` channels.
+Case one_by_one(int64_t batch, int64_t depth, int64_t columns, const Pair& size) {
+  return {batch, 1, depth, columns, size, {1, 1}, {1, 1}, {0, 0}};
+}
+
+// Writes function(sum + bias) to `image`.
+template <class Function>
+void activate(const std::vector<double>& sums, const Array& bias, const Array& image,
+              const Function& function) {
+  for (size_t i = 0; i < sums.size(); ++i)
+    image.as<float>()[i] = function(sums[i] + bias.as<float>()[i % bias.numel()]);
+}
+
+double limited(double x) { return std::clamp(x, -1.0, 2.0); }
+
+// `c` reads the activated result of a 1x1 convolution of `depth` channels.
 void check_widened(const Case& c, int64_t depth) {
-  const Case first{c.batch, 1, depth, c.groups * c.depth, c.size, {1, 1}, {1, 1}, {0, 0}};
-  const Operands narrow(first);
+  const Case first = one_by_one(c.batch, depth, c.groups * c.depth, c.size);
+  const Operands narrow(first), wide(c);
   const Array bias = Array::random({first.columns}, 4);
-  const Operands wide(c);
-  const std::vector<double> sums = Reference(first, narrow).y;
-  for (size_t i = 0; i < sums.size(); ++i) {
-    wide.x.as<float>()[i] = std::clamp(sums[i] + bias.as<float>()[i % first.columns], -1.0, 2.0);
+  const auto expect = [&](AttributeMap attributes, double (*function)(double)) {
+    activate(Reference(first, narrow).y, bias, wide.x, function);
+    const std::vector<double> expected = Reference(c, wide).y;
+    attributes.merge(c.attributes());
+    on_every_target([&] {
+      const Array filter = run_kernel("PackFilter", first.attributes(), {narrow.w})[0];
+      expect_close(
+          run_kernel("Conv", attributes, {nchw(narrow.x), wide.w, {}, {}, {}, {}, filter, bias})[0],
+          expected, depth * c.depth * c.kernel[0] * c.kernel[1]);
+    });
+  };
+  expect({{"widening_low", -1.0F}, {"widening_high", 2.0F}}, limited);
+  expect({{"widening_epilogue", "input float32; sigmoid float32 %0; mul float32 %0 %1; output %2"}},
+         [](double x) { return x / (1 + std::exp(-x)); });
+}
+
+// A 1x1 convolution of `columns` channels reads the clamped result of `c`.
+void check_narrowed(const Case& c, int64_t columns) {
+  const Case last = one_by_one(c.batch, c.groups * c.columns, columns, {c.places(0), c.places(1)});
+  const Operands wide(c), narrow(last);
+  const Array bias = Array::random({last.depth}, 4), last_bias = Array::random({columns}, 5);
+  activate(Reference(c, wide).y, bias, narrow.x, limited);
+  std::vector<double> plain = Reference(last, narrow).y, with_residual = plain;
+  for (size_t i = 0; i < plain.size(); ++i) {
+    const double sum = plain[i] + last_bias.as<float>()[i % columns];
+    plain[i] = std::max(sum, -3.0);
+    with_residual[i] = std::max(sum + narrow.dy.as<float>()[i], -3.0);
   }
-  const std::vector<double> expected = Reference(c, wide).y;
   AttributeMap attributes = c.attributes();
-  attributes.insert({{"widening_low", -1.0F}, {"widening_high", 2.0F}});
+  attributes.insert(
+      {{"low", -1.0F}, {"high", 2.0F}, {"narrowing_channels", columns}, {"narrowing_low", -3.0F}});
+  const int64_t terms = last.depth * c.depth * c.kernel[0] * c.kernel[1];
   on_every_target([&] {
-    const Array filter = run_kernel("PackFilter", first.attributes(), {narrow.w})[0];
-    expect_close(
-        run_kernel("Conv", attributes, {nchw(narrow.x), wide.w, {}, {}, {}, {}, filter, bias})[0],
-        expected, depth * c.depth * c.kernel[0] * c.kernel[1]);
+    const Array filter = run_kernel("PackFilter", last.attributes(), {narrow.w})[0];
+    Inputs inputs{nchw(wide.x), wide.w, bias, {}, {}, {}, {}, {}, filter, last_bias};
+    expect_close(run_kernel("Conv", attributes, inputs)[0], plain, terms);
+    inputs[conv::kResidual] = nchw(narrow.dy);
+    expect_close(run_kernel("Conv", attributes, inputs)[0], with_residual, terms);
   });
 }
 
-TEST(Convolution, DepthwiseOfWidenedRows) {
-  check_widened({2, 6, 1, 1, {4, 5}}, 3);
-  check_widened({3, 48, 1, 1, {30, 29}}, 8);
-  check_widened({2, 37, 1, 1, {21, 26}, {5, 5}, {2, 2}, {2, 2}}, 17);
-  check_widened({2, 20, 1, 1, {9, 11}, {3, 3}, {1, 1}, {6, 1}, {6, 1}}, 5);
-  check_widened({1, 9, 2, 4, {12, 7}, {2, 3}, {3, 1}, {0, 1}, {2, 2}}, 6);
+TEST(Convolution, DepthwiseBesideOneByOne) {
+  for (const auto check : {check_widened, check_narrowed}) {
+    check({2, 6, 1, 1, {4, 5}}, 3);
+    check({3, 48, 1, 1, {30, 29}}, 8);
+    check({1, 160, 1, 1, {3, 130}}, 4);
+    check({2, 37, 1, 1, {21, 26}, {5, 5}, {2, 2}, {2, 2}}, 17);
+    check({2, 20, 1, 1, {9, 11}, {3, 3}, {1, 1}, {6, 1}, {6, 1}}, 5);
+    check({1, 9, 2, 4, {12, 7}, {2, 3}, {3, 1}, {0, 1}, {2, 2}}, 6);
+  }
+}
+
+TEST(Convolution, ScalesItsInputBySampleAndChannel) {
+  for (const Case& c : {one_by_one(3, 21, 2, {5, 70}), one_by_one(5, 600, 70, {2, 3}),
+                        Case{2, 2, 19, 20, {7, 6}, {1, 1}, {2, 1}, {1, 0}}}) {
+    const Operands o(c), scaled(c);
+    const int64_t channels = c.groups * c.depth, each = o.x.numel() / c.batch;
+    const Array scale = Array::random({c.batch, channels, 1, 1}, 4);
+    for (int64_t i = 0; i < o.x.numel(); ++i)
+      scaled.x.as<float>()[i] *= scale.as<float>()[i / each * channels + i % channels];
+    Inputs inputs{nchw(o.x), o.w};
+    inputs.resize(conv::kInputScale);
+    inputs.emplace_back(scale);
+    const std::vector<double> expected = Reference(c, scaled).y;
+    on_every_target(
+        [&] { expect_close(run_kernel("Conv", c.attributes(), inputs)[0], expected, c.depth); });
+  }
 }
 
 TEST(Convolution, FewOutputChannels) {
@@ -283,6 +343,12 @@ TEST(Convolution, RefusesOperandsThatDoNotFit) {
   refused({{"epilogue", "input float32; output %0"}, {"low", 0.0F}}, {nchw(o.x), o.w});
   refused({}, {nchw(o.x), o.w, Array::random({2}, 0)});
   refused({}, {nchw(o.x), o.w, {}, nchw(o.x)});
+  for (const int operand : {conv::kWideningWeight, conv::kNarrowingWeight, conv::kInputScale}) {
+    Inputs inputs{nchw(o.x), o.w};
+    inputs.resize(operand);
+    inputs.emplace_back(Array::random({1, 2, 1, 1}, 0));
+    refused({}, inputs);
+  }
   refused({{"group", int64_t{2}}}, {nchw(o.x), o.w});
   refused({{"strides", std::vector<int64_t>{0, 1}}}, {nchw(o.x), o.w});
   refused({{"dilations", std::vector<int64_t>{9, 1}}}, {nchw(o.x), o.w});

@@ -1,44 +1,13 @@
-// The convolution operators. Operands have PyTorch's shapes; images come out channels-last.
-// The two factors are both float32 or both bfloat16. All else is float32.
+// The convolution operator, and the one that packs its weight.
+#include "kernels/convolution/convolution_kernel.h"
 #include "kernels/convolution/paired_operands.h"
 #include "kernels/matrix/pairs.h"
-#include "types/depthwise.h"
+#include "types/convolution_operands.h"
 
 namespace ortbridge::kernels {
 namespace {
 
-// The taps of one axis that reach the outputs at `remainder` modulo the stride.
-std::vector<std::pair<int64_t, int64_t>> axis_taps(const Convolution& c, int axis,
-                                                   int64_t remainder) {
-  std::vector<std::pair<int64_t, int64_t>> taps;
-  for (int64_t k = 0; k < c.kernel[axis]; ++k) {
-    const int64_t offset = k * c.window.dilation[axis] - c.window.pad_before[axis];
-    if (!c.transposed) {
-      taps.emplace_back(k, offset);
-    } else if ((remainder - offset) % c.window.stride[axis] == 0) {
-      taps.emplace_back(k, (remainder - offset) / c.window.stride[axis]);
-    }
-  }
-  // The input is read in the order of memory.
-  if (c.transposed) std::reverse(taps.begin(), taps.end());
-  return taps;
-}
-
-Phase phase_at(const Convolution& c, const Axes& origin) {
-  Phase phase{.origin = origin};
-  (c.transposed ? phase.step : phase.input_step) = c.window.stride;
-  for (int a = 0; a < 3; ++a)
-    phase.count[a] = ceil_div(c.output.size[a] - origin[a], phase.step[a]);
-  const auto rows = axis_taps(c, 1, origin[1]);
-  const auto columns = axis_taps(c, 2, origin[2]);
-  for (const auto& [i, z] : axis_taps(c, 0, origin[0])) {
-    for (const auto& [j, y] : rows) {
-      for (const auto& [k, x] : columns)
-        phase.taps.push_back({{z, y, x}, (i * c.kernel[1] + j) * c.kernel[2] + k});
-    }
-  }
-  return phase;
-}
+using enum conv::Operand;
 
 void point_at(const Tensor& weight, Filter& filter) {
   if (weight.dtype == DType::bfloat16) {
@@ -48,27 +17,11 @@ void point_at(const Tensor& weight, Filter& filter) {
   }
 }
 
-// The attributes that the operators share.
-class ConvolutionKernel : public Kernel {
+class WeightReader : public ConvolutionKernel {
  public:
-  explicit ConvolutionKernel(const Attributes& attributes)
-      : window_(attributes),
-        groups_(attributes.integer("group").value_or(1)),
-        transposed_(attributes.integer("transposed").value_or(0) != 0) {
-    require(groups_ >= 1, "group must be positive, not ", groups_);
-  }
+  using ConvolutionKernel::ConvolutionKernel;
 
  protected:
-  // Sets the sizes of the filter from those of one group.
-  void size_filter(Convolution& c, int64_t columns, int64_t depth) const {
-    c.depthwise = is_depthwise(groups_, columns, depth) ? columns : 0;
-    c.filter.groups = c.depthwise ? 1 : groups_;
-    c.filter.columns = c.depthwise ? Dims{groups_, columns}.product() : columns;
-    c.filter.depth = depth;
-    c.filter.taps = Dims(c.kernel).product();
-    require(c.filter.taps > 0, "the kernel must not be empty");
-  }
-
   // Input `index` is [output channels, depth, kernel...], or [input channels, columns, kernel...]
   // for a transposed convolution.
   Convolution with_weight(Context& context, int index) const {
@@ -106,16 +59,12 @@ class ConvolutionKernel : public Kernel {
     shape.push_back(kPanelWidth * per_element);
     return shape;
   }
-
-  Sliding window_;
-  int64_t groups_;
-  bool transposed_;
 };
 
 // PackFilter(weight): the weight in the order that Conv reads.
-class PackFilter : public ConvolutionKernel {
+class PackFilter : public WeightReader {
  public:
-  using ConvolutionKernel::ConvolutionKernel;
+  using WeightReader::WeightReader;
 
   void run(Context& context) const override {
     const Convolution c = with_weight(context, 0);
@@ -133,17 +82,23 @@ class PackFilter : public ConvolutionKernel {
 // Conv(x, weight, bias?, residual?, output sizes if transposed, gate?); see ConvEpilogue.
 // With `packed_channels`, the number of output channels, the weight comes from PackFilter.
 //
-// A depthwise one in two dimensions may take two more inputs, the packed weight and the bias of a
-// 1x1 convolution. That is applied to x first, and clamped by `widening_low` and `widening_high`.
-// The program `widening_epilogue`, of float32 and with no other operand, may follow it.
+// A float32 depthwise one in two dimensions may have a 1x1 convolution on each side, given by a
+// packed weight and a bias:
+// - Inputs 6 and 7 are applied to x first, and clamped by `widening_low` and `widening_high`. The
+//   program `widening_epilogue`, of float32 and with no other operand, may follow them.
+// - Inputs 8 and 9 turn the clamped result into `narrowing_channels`. The residual and the gate
+//   then belong to that convolution, as do `narrowing_low` and `narrowing_high`.
+//
+// Input 10 is for a float32 filter of one tap. It is an image of one pixel, which multiplies x.
 //
 // With `epilogue`, a pointwise program whose input `product_input` is the result as a matrix with a
-// row for each pixel, the node gives the program's outputs. Its other inputs follow those eight.
-class Conv : public ConvolutionKernel {
+// row for each pixel, the node gives the program's outputs. Its other inputs follow those eleven.
+class Conv : public WeightReader {
  public:
   explicit Conv(const Attributes& attributes)
-      : ConvolutionKernel(attributes),
+      : WeightReader(attributes),
         packed_channels_(attributes.integer("packed_channels")),
+        narrowing_channels_(attributes.integer("narrowing_channels").value_or(0)),
         product_input_(attributes.integer("product_input").value_or(0)) {
     const auto read = [&](const char* name, float& limit) {
       limit = attributes.real(name).value_or(limit);
@@ -152,8 +107,12 @@ class Conv : public ConvolutionKernel {
     read("widening_high", widening_.limits.high);
     read("low", epilogue_.low);
     read("high", epilogue_.high);
-    read("gate_low", epilogue_.gate_low);
-    read("gate_high", epilogue_.gate_high);
+    read("narrowing_low", narrowing_.low);
+    read("narrowing_high", narrowing_.high);
+    for (ConvEpilogue* either : {&epilogue_, &narrowing_}) {
+      read("gate_low", either->gate_low);
+      read("gate_high", either->gate_high);
+    }
     if (const auto text = attributes.text("epilogue")) program_.emplace(*text);
     if (const auto text = attributes.text("widening_epilogue")) {
       const pointwise::Program& one = activation_.emplace(*text);
@@ -168,31 +127,44 @@ class Conv : public ConvolutionKernel {
   void run(Context& context) const override {
     const int axes = window_.axes;
     const DType dtype = operand_dtype(context);
-    Convolution c = packed_channels_ ? with_packed_weight(context) : with_weight(context, 1);
-    c.input = input_image(context, 0, axes, dtype);
+    Convolution c = packed_channels_ ? with_packed_weight(context) : with_weight(context, kWeight);
+    c.input = input_image(context, kInput, axes, dtype);
     Widening widening;
-    if (context.has_input(6)) {
+    if (context.has_input(kWideningWeight)) {
       widening = widening_of(context, c);
       c.widening = &widening;
       c.input = {nullptr, c.input.batch, c.input.size, groups_ * c.filter.depth};
     }
     require(c.input.channels == Dims{groups_, c.filter.depth}.product(), "the input must have ",
             groups_, " groups of ", c.filter.depth, " channels, but it has ", c.input.channels);
+    if (context.has_input(kInputScale)) c.input_scale = input_scale_of(context, c);
     const Axes size =
-        transposed_ ? input_sizes(context, 4, axes) : window_.places(c.input.size, c.kernel);
-    const int64_t channels = Dims{c.filter.groups, c.filter.columns}.product();
-    c.output = {nullptr, c.input.batch, size, channels};
-    c.epilogue = epilogue(context, c.output);
+        transposed_ ? input_sizes(context, kSizes, axes) : window_.places(c.input.size, c.kernel);
+    c.output = {nullptr, c.input.batch, size, Dims{c.filter.groups, c.filter.columns}.product()};
+    c.epilogue = epilogue_;
+    c.epilogue.bias = bias_at(context, kBias, c.output.channels);
+    Narrowing narrowing;
     std::optional<Epilogue> program;
-    if (program_) {
-      require(c.epilogue.is_bias_and_clamp(), "an epilogue cannot follow a residual or a gate");
-      const Dims matrix{Dims{c.output.batch, Dims(size).product()}.product(), channels};
-      c.epilogue.program = &program.emplace(context, *program_, product_input_, 8, matrix);
+    if (context.has_input(kNarrowingWeight)) {
+      narrowing = narrowing_of(context, c);
+      c.narrowing = &narrowing;
+    } else if (program_) {
+      require(!context.has_input(kResidual) && !context.has_input(kGate),
+              "an epilogue cannot follow a residual or a gate");
+      const Dims matrix{Dims{c.output.batch, Dims(size).product()}.product(), c.output.channels};
+      c.epilogue.program =
+          &program.emplace(context, *program_, product_input_, kEpilogueInputs, matrix);
       c.output.data = program->room_for_product();
     } else {
+      read_residual_and_gate(context, c.output, c.epilogue);
       c.output = output_image(context, c.output, axes);
     }
-    if (channels == 0 || c.output.pixels() == 0) return;
+    if (c.output.channels != 0 && c.output.pixels() != 0) convolve(context, c, dtype);
+  }
+
+ private:
+  static void convolve(Context& context, Convolution& c, DType dtype) {
+    if (c.input_scale) return convolve_directly(context, c);
     if (suits_winograd(c) && convolve_by_winograd(context, c)) return;
     if (dtype == DType::bfloat16) c = paired_by_channel(context, c);
     if (c.depthwise) return convolve_depthwise(context, c);
@@ -201,10 +173,9 @@ class Conv : public ConvolutionKernel {
     convolve_directly(context, c);
   }
 
- private:
   Convolution with_packed_weight(Context& context) const {
     const DType dtype = operand_dtype(context);
-    const Tensor weight = context.dense(context.input(1, dtype, window_.axes + 4));
+    const Tensor weight = context.dense(context.input(kWeight, dtype, window_.axes + 4));
     require(*packed_channels_ > 0 && *packed_channels_ <= weight.numel() &&
                 *packed_channels_ % groups_ == 0,
             "packed_channels does not suit the weight: ", *packed_channels_);
@@ -213,7 +184,7 @@ class Conv : public ConvolutionKernel {
     Convolution c{window_, last_axes(weight.shape.begin() + 2, window_.axes, 1), transposed_};
     // Pairs do not tell whether the depth is odd.
     const int64_t depth = dtype == DType::bfloat16
-                              ? context.input(0, dtype, window_.axes + 2).shape[1] / groups_
+                              ? context.input(kInput, dtype, window_.axes + 2).shape[1] / groups_
                               : weight.shape[-2];
     size_filter(c, *packed_channels_ / groups_, depth);
     require(weight.shape == packed_shape(c, dtype), "the packed weight must have shape ",
@@ -231,23 +202,54 @@ class Conv : public ConvolutionKernel {
     return bias.as<float>();
   }
 
-  Widening widening_of(Context& context, const Convolution& c) const {
+  // The packed weight of a 1x1 convolution beside the depthwise one.
+  const float* panels_at(Context& context, const Convolution& c, int index, int64_t depth,
+                         int64_t columns) const {
     require(c.depthwise > 0 && !transposed_ && window_.axes == 2 &&
                 operand_dtype(context) == DType::float32,
-            "only a float32 depthwise convolution in two dimensions takes input 6");
-    require(c.input.channels > 0 && volume(c.input.size) > 0,
-            "the image to widen must not be empty, but its shape is ", context.input(0).shape);
+            "only a float32 depthwise convolution in two dimensions takes input ", index);
+    const Tensor weight = context.dense(context.input(index, DType::float32));
+    require(depth > 0 && columns > 0 && columns <= weight.numel(), "input ", index, " of shape ",
+            weight.shape, " cannot turn ", depth, " channels into ", columns);
+    const Dims expected{1, ceil_div(columns, kPanelWidth), 1, 1, depth, kPanelWidth};
+    require(weight.shape == expected, "input ", index, " must have shape ", expected, ", not ",
+            weight.shape);
+    return weight.as<float>();
+  }
+
+  Widening widening_of(Context& context, const Convolution& c) const {
+    require(volume(c.input.size) > 0, "the image to widen must not be empty, but its shape is ",
+            context.input(kInput).shape);
     const int64_t channels = Dims{groups_, c.filter.depth}.product();
-    const Tensor weight = context.dense(context.input(6, DType::float32));
-    const Dims expected{1, ceil_div(channels, kPanelWidth), 1, 1, c.input.channels, kPanelWidth};
-    require(weight.shape == expected, "input 6 must have shape ", expected, ", not ", weight.shape);
-    return {c.input, weight.as<float>(), bias_at(context, 7, channels), widening_.limits,
+    return {c.input, panels_at(context, c, kWideningWeight, c.input.channels, channels),
+            bias_at(context, kWideningBias, channels), widening_.limits,
             activation_ ? &*activation_ : nullptr};
   }
 
-  ConvEpilogue epilogue(Context& context, const Image& output) const {
-    ConvEpilogue result = epilogue_;
-    result.bias = bias_at(context, 2, output.channels);
+  Narrowing narrowing_of(Context& context, const Convolution& c) const {
+    require(!program_, "an epilogue cannot follow a narrowing");
+    Narrowing result{
+        {nullptr, c.output.batch, c.output.size, narrowing_channels_},
+        panels_at(context, c, kNarrowingWeight, c.output.channels, narrowing_channels_),
+        narrowing_};
+    result.epilogue.bias = bias_at(context, kNarrowingBias, narrowing_channels_);
+    read_residual_and_gate(context, result.target, result.epilogue);
+    result.target = output_image(context, result.target, window_.axes);
+    return result;
+  }
+
+  const float* input_scale_of(Context& context, const Convolution& c) const {
+    require(!c.depthwise && !transposed_ && c.filter.taps == 1 &&
+                operand_dtype(context) == DType::float32,
+            "only a float32 convolution of one tap, and not a depthwise one, takes input 10");
+    const Image scale = input_image(context, kInputScale, window_.axes);
+    require(scale.has_shape_of({nullptr, c.input.batch, {1, 1, 1}, c.input.channels}),
+            "input 10 must have one pixel for each sample of the input, not the shape ",
+            context.input(kInputScale).shape);
+    return scale.data;
+  }
+
+  void read_residual_and_gate(Context& context, const Image& output, ConvEpilogue& epilogue) const {
     const auto like_output = [&](int index) -> const float* {
       if (!context.has_input(index)) return nullptr;
       const Image image = input_image(context, index, window_.axes);
@@ -255,74 +257,22 @@ class Conv : public ConvolutionKernel {
               context.input(index).shape);
       return image.data;
     };
-    result.residual = like_output(3);
-    result.gate = like_output(5);
-    return result;
+    epilogue.residual = like_output(kResidual);
+    epilogue.gate = like_output(kGate);
   }
 
   std::optional<int64_t> packed_channels_;
+  int64_t narrowing_channels_;
   ConvEpilogue epilogue_;
+  ConvEpilogue narrowing_;
   Widening widening_;
   std::optional<pointwise::Program> activation_;
   int64_t product_input_;
   std::optional<pointwise::Program> program_;
 };
 
-// ConvWeightGrad(x, the output's gradient, kernel sizes). With `channels_last`, the weight's second
-// axis comes out last. With `round_to_bfloat16`, the float32 result is so rounded.
-class ConvWeightGrad : public ConvolutionKernel {
- public:
-  explicit ConvWeightGrad(const Attributes& attributes)
-      : ConvolutionKernel(attributes),
-        channels_last_(attributes.integer("channels_last").value_or(0) != 0),
-        rounded_(attributes.integer("round_to_bfloat16").value_or(0) != 0) {}
-
-  void run(Context& context) const override {
-    const int axes = window_.axes;
-    const DType dtype = operand_dtype(context);
-    Convolution c{window_, input_sizes(context, 2, axes), false,
-                  input_image(context, 0, axes, dtype), input_image(context, 1, axes, dtype)};
-    require(c.input.batch == c.output.batch && c.input.channels % groups_ == 0 &&
-                c.output.channels % groups_ == 0,
-            "an input of shape ", context.input(0).shape, " and a gradient of shape ",
-            context.input(1).shape, " must share a batch and split into ", groups_, " groups");
-    size_filter(c, c.output.channels / groups_, c.input.channels / groups_);
-    Dims shape{c.output.channels};
-    if (!channels_last_) shape.push_back(c.filter.depth);
-    for (int a = 3 - axes; a < 3; ++a) shape.push_back(c.kernel[a]);
-    if (channels_last_) shape.push_back(c.filter.depth);
-    const FilterGradient gradient{context.output(0, DType::float32, shape).as<float>(),
-                                  c.filter.depth, c.filter.taps, channels_last_, rounded_};
-    if (shape.product() == 0 || c.output.pixels() == 0) {
-      std::fill_n(gradient.data, shape.product(), 0.0F);
-      return;
-    }
-    if (suits_winograd(c) && weight_gradient_by_winograd(context, c, gradient)) return;
-    if (dtype == DType::bfloat16) c = paired_by_sample(context, c);
-    if (c.depthwise) return weight_gradient_depthwise(context, c, gradient);
-    if (suits_few_columns(c)) return weight_gradient_of_few_columns(context, c, gradient);
-    if (suits_long_rows(c)) return weight_gradient_of_long_rows(context, c, gradient);
-    weight_gradient_directly(context, c, gradient);
-  }
-
- private:
-  bool channels_last_;
-  bool rounded_;
-};
-
 const Register<PackFilter> kPackFilter("PackFilter");
 const Register<Conv> kConv("Conv");
-const Register<ConvWeightGrad> kConvWeightGrad("ConvWeightGrad");
 
 }  // namespace
-
-std::vector<Phase> Convolution::phases() const {
-  Axes origins{1, 1, 1};
-  for (int a = 0; transposed && a < 3; ++a) origins[a] = std::min(window.stride[a], output.size[a]);
-  std::vector<Phase> result;
-  for (Cursor origin(origins, 0); origin.sample == 0; origin.advance())
-    result.push_back(phase_at(*this, origin.at));
-  return result;
-}
-
 }  // namespace ortbridge::kernels

@@ -196,19 +196,43 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace ortbridge::kernels {
+namespace {
+
+void narrow(const Narrowing& narrowing, const Phase& phase, Range points, const Matrix& pixels) {
+  const auto& [target, weights, epilogue] = narrowing;
+  const Limits limits{epilogue.low, epilogue.high};
+  const int64_t first = points.first * target.channels;
+  const int64_t length = points.count * target.channels;
+  multiply({.rows = points.count,
+            .columns = target.channels,
+            .depth = pixels.row_stride,
+            .a = pixels,
+            .b = packed_panels(weights, pixels.row_stride),
+            .c = target.data + first,
+            .c_stride = target.channels,
+            .addend = epilogue.bias,
+            .limits = epilogue.is_bias_and_clamp() ? &limits : nullptr,
+            .upcoming = epilogue.residual ? Upcoming{epilogue.residual + first, 1, length} : Upcoming()});
+  if (epilogue.is_bias_and_clamp()) return;
+  finish_points(epilogue, target, phase, points, {0, target.channels},
+                {target.data + first, target.channels});
+}
+
+}  // namespace
 
 void convolve_depthwise(Context& context, const Convolution& problem) {
   Convolution c = problem;
   c.filter = problem.filter.pack(context);
   const auto widened = c.widening ? std::make_unique<WidenedRows>(context, c) : nullptr;
   if (widened) c.input.data = widened->data();
-  // A program takes about this many floats at a time, while they are in the cache.
+  // A program or a narrowing takes about this many floats at a time, while they are in the cache.
   constexpr int64_t kStagedFloats = 8192;
   // Whole blocks of 7 or 8 points.
   const int64_t most = round_up(ceil_div(kStagedFloats, c.output.channels), int64_t{7} * 8);
   const Epilogue* program = std::exchange(c.epilogue.program, nullptr);
-  const WorkerBuffers staged(context, program ? most * c.output.channels : 0);
-  if (program) c.output.data = staged[0];
+  const bool is_staged = program || c.narrowing;
+  const WorkerBuffers staged(context, is_staged ? most * c.output.channels : 0);
+  if (is_staged) c.output.data = staged[0];
   for (const Phase& phase : c.phases()) {
     const SlidingWindows windows(c, phase);
     const int64_t length = phase.count[2];
@@ -218,7 +242,7 @@ void convolve_depthwise(Context& context, const Convolution& problem) {
     const int64_t cost = unit * c.output.channels * (1 + phase.taps.size() * c.filter.depth / 4);
     const auto convolve = [&](const Range& some, int worker) {
       const auto visit = [&](Row& row) {
-        if (program) {
+        if (is_staged) {
           row.output_step = c.output.channels;
           row.output = staged[worker] - staged[0] +
                        (row.index - some.first - row.points.first) * row.output_step;
@@ -227,13 +251,13 @@ void convolve_depthwise(Context& context, const Convolution& problem) {
         ORTBRIDGE_DISPATCH(convolve_row)(c, row, windows.channels());
       };
       for_each_row(c, phase, some, visit, widened.get(), worker);
-      if (!program) return;
-      finish_points(problem.epilogue, c.output, phase, some, {0, c.output.channels},
-                    {staged[worker], c.output.channels});
+      const Matrix sums{staged[worker], c.output.channels};
+      if (c.narrowing) narrow(*c.narrowing, phase, some, sums);
+      if (program) finish_points(problem.epilogue, c.output, phase, some, {0, c.output.channels}, sums);
     };
     context.parallel_ranges(points / unit, cost, [&](int64_t begin, int64_t end, int worker) {
       const Range mine{begin * unit, (end - begin) * unit};
-      const int64_t step = !program ? mine.count : length < most ? most / length * length : most;
+      const int64_t step = !is_staged ? mine.count : length < most ? most / length * length : most;
       for (int64_t i = 0; i * step < mine.count; ++i) convolve(mine.piece(i, step), worker);
     });
   }

@@ -122,8 +122,9 @@ class DirectConvolution {
     std::vector<Segment> segments;
     for (int64_t i = 0; i < steps; ++i) {
       const Range channels = depth.piece(i, step);
-      const Matrix a = source.gather(
-          points, {group * filter_.depth + channels.first, channels.count}, buffers.patches);
+      const Range read{group * filter_.depth + channels.first, channels.count};
+      const Matrix a = c_.input_scale ? source.scaled(points, read, c_.input_scale, buffers.patches)
+                                      : source.gather(points, read, buffers.patches);
       for (int64_t j = 0; j < columns.count; j += width) {
         const Range some = columns.piece(j / width, width);
         const FilterBlock weights = filter_.block(group, some, channels, buffers.weights);

@@ -64,6 +64,17 @@ void gather_patches(const Patches& patches, Range points, Range channels, float*
   }
 }
 
+void scale_rows(Matrix from, int64_t rows, int64_t columns, const float* scale, float* to,
+                int64_t row_size) {
+  for (int64_t row = 0; row < rows; ++row, to += row_size) {
+    const float* x = from.from(row, 0).data;
+    int64_t i = 0;
+    for (; i + kLanes <= columns; i += kLanes) store(hn::Mul(load(x + i), load(scale + i)), to + i);
+    if (const int64_t left = columns - i; left > 0)
+      store(hn::Mul(load(x + i, left), load(scale + i, left)), to + i);
+  }
+}
+
 void finish_rows(ConvEpilogue epilogue, Image output, const Phase& phase, Range points,
                  Range channels, Matrix sums) {
   const int64_t step = phase.step[2] * output.channels;
@@ -118,6 +129,19 @@ Patches::Patches(const Image& image, const Phase& phase) : image(image), phase(p
 Matrix Patches::gather(Range points, Range channels, float* buffer) const {
   if (in_place_) return Matrix{image.data, image.channels}.from(points.first, channels.first);
   return copy(points, channels, buffer);
+}
+
+Matrix Patches::scaled(Range points, Range channels, const float* scale, float* buffer) const {
+  const Matrix plain = gather(points, channels, buffer);
+  const int64_t stride = row_size(channels.count), each = volume(phase.count);
+  for (int64_t row = 0, rows = 0; row < points.count; row += rows) {
+    const int64_t point = points.first + row;
+    rows = std::min(points.count - row, each - point % each);
+    ORTBRIDGE_DISPATCH(scale_rows)(plain.from(row, 0), rows, channels.count,
+                                   scale + point / each * image.channels + channels.first,
+                                   buffer + row * stride, stride);
+  }
+  return {buffer, stride};
 }
 
 Upcoming Patches::memory(Range points, Range channels) const {

@@ -20,6 +20,8 @@ class Patches {
   Matrix copy(Range points, Range channels, float* buffer) const;
   // The same, but with no copy if the image is that matrix already, as for a 1x1 filter.
   Matrix gather(Range points, Range channels, float* buffer) const;
+  // For one tap: the same, times `scale`, which has a row of channels for each sample.
+  Matrix scaled(Range points, Range channels, const float* scale, float* buffer) const;
   // Roughly what they read.
   Upcoming memory(Range points, Range channels) const;
 

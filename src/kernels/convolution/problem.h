@@ -62,6 +62,13 @@ struct Widening {
   const pointwise::Program* activation = nullptr;
 };
 
+// A 1x1 convolution into `target`. The weights are packed panels; the epilogue has no program.
+struct Narrowing {
+  Image target;
+  const float* weights = nullptr;
+  ConvEpilogue epilogue;
+};
+
 struct Convolution {
   Sliding window;
   Axes kernel{};
@@ -76,6 +83,10 @@ struct Convolution {
   ConvEpilogue epilogue;
   // Only if depthwise. It makes the input, which then has only sizes.
   const Widening* widening = nullptr;
+  // Only if depthwise. It takes the output, which then has only sizes.
+  const Narrowing* narrowing = nullptr;
+  // Only for convolve_directly, with one tap: a factor for each sample and channel of the input.
+  const float* input_scale = nullptr;
   // Whether each element of the operands is two bfloat16: see paired_operands.h.
   bool pairs = false;
 

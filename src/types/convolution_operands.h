@@ -1,0 +1,21 @@
+#pragma once
+
+namespace ortbridge::conv {
+
+// The operands of "ortbridge.Conv". A node has all before the gate, though some may be absent.
+enum Operand {
+  kInput,
+  kWeight,
+  kBias,
+  kResidual,
+  kSizes,
+  kGate,
+  kWideningWeight,
+  kWideningBias,
+  kNarrowingWeight,
+  kNarrowingBias,
+  kInputScale,
+  kEpilogueInputs
+};
+
+}  // namespace ortbridge::conv
