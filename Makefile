@@ -37,7 +37,7 @@ test-python: install
 	OMP_WAIT_POLICY=PASSIVE pytest --quiet --numprocesses $(JOBS) --dist loadfile
 
 test-slow: install
-	pytest --quiet -m slow
+	pytest --quiet -m 'slow and not gpu'
 
 # Each package of ONNX Runtime gets a folder of its own, as they all install the same module.
 ENGINES := build/engines
@@ -67,7 +67,7 @@ test-providers: install
 test-gpu: install
 	@python -c 'import sys, torch; torch.cuda.is_available() or sys.exit("PyTorch in .venv sees no CUDA device.")'
 	$(call engine,CUDA)
-	PYTHONPATH=$(ENGINES)/CUDA pytest --quiet tests/providers/test_gpu.py
+	PYTHONPATH=$(ENGINES)/CUDA pytest --quiet -m gpu --numprocesses auto --maxprocesses 8
 
 test-install: .venv/ready
 	pip install --quiet --disable-pip-version-check build
@@ -90,7 +90,7 @@ bench: install
 	python benchmarks/handoff.py
 
 bench-more: install
-	python benchmarks/suite.py --models bert-odd t5-encoder mobilenet convnext
+	python benchmarks/suite.py --models bert-odd t5-encoder mobilenet efficientnet convnext
 	python benchmarks/latency.py
 	python benchmarks/first_call.py
 	python benchmarks/peak_memory.py

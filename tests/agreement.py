@@ -44,7 +44,7 @@ def twin(value, requires_grad=False):
         return value
     if value.layout != torch.strided or value.is_neg() or value.is_conj():
         return value
-    result = torch.empty(0, dtype=value.dtype).set_(
+    result = value.new_empty(0).set_(
         value.untyped_storage().clone(), value.storage_offset(), value.shape, value.stride()
     )
     return result.requires_grad_(requires_grad and value.is_floating_point())
@@ -85,7 +85,7 @@ def _run(function, owner, args, grad):
     leaves = [leaf for leaf in leaves if leaf.requires_grad]
     roots = [output for output in tensors_in(outputs) if output.requires_grad]
     generator = torch.Generator().manual_seed(0)
-    weights = [torch.randn(root.shape, generator=generator).to(root.dtype) for root in roots]
+    weights = [torch.randn(root.shape, generator=generator).to(root) for root in roots]
     return outputs, state, torch.autograd.grad(roots, leaves, weights, materialize_grads=True)
 
 

@@ -16,6 +16,18 @@ def _fresh_start(monkeypatch):
     torch.manual_seed(0)
 
 
+@pytest.fixture
+def cuda(monkeypatch):
+    """By default, eager rounds the operands of a float32 convolution to 10 bits."""
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    return "cuda"
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    return request.getfixturevalue("cuda") if request.param == "cuda" else "cpu"
+
+
 @pytest.fixture(params=["native", "standard"])
 def dialect(request, monkeypatch):
     """Runs a test with our kernels, and again with their definitions in standard ONNX."""

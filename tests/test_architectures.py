@@ -15,6 +15,10 @@ def quick_or_slow(names, quick):
     return [pytest.param(n, marks=[] if n in quick else [pytest.mark.slow]) for n in names]
 
 
+def on(device, inputs):
+    return {key: x.to(device) for key, x in inputs.items()}
+
+
 def observe(model, call, inputs):
     """The model's outputs, the gradients of a loss on all of them, and its buffers."""
     model.zero_grad()
@@ -38,24 +42,26 @@ def compare(model, inputs, **options):
 
 
 @pytest.mark.parametrize("name", quick_or_slow(ARCHITECTURES, QUICK))
-def test_outputs_and_gradients(name):
+def test_outputs_and_gradients(name, device):
     architecture = ARCHITECTURES[name]
-    compare(architecture.build(), architecture.inputs())
+    compare(architecture.build().to(device), on(device, architecture.inputs()))
 
 
 @pytest.mark.parametrize("name", quick_or_slow(ARCHITECTURES, ["convnext"]))
-def test_frozen_inference(name):
+def test_frozen_inference(name, device):
     architecture = ARCHITECTURES[name]
     with torch.no_grad():
-        compare(architecture.build(), architecture.inputs(), freeze=True)
+        compare(architecture.build().to(device), on(device, architecture.inputs()), freeze=True)
 
 
 @pytest.mark.parametrize("cache", ["dynamic", "static"])
 @pytest.mark.parametrize("name", quick_or_slow(["llama", "gpt2", "gemma2", "t5"], ["llama"]))
-def test_generate_gives_eagers_tokens(name, cache):
-    model = ARCHITECTURES[name].build(initializer_range=0.5)
-    prompt = {key: value.flip(1) for key, value in text().items()}
+def test_generate_gives_eagers_tokens(name, cache, device):
+    model = ARCHITECTURES[name].build(initializer_range=0.5).to(device)
+    prompt = {key: value.flip(1).to(device) for key, value in text().items()}
     settings = {"min_new_tokens": 8, "max_new_tokens": 8, "cache_implementation": cache}
+    # On a GPU, transformers would compile a model with a static cache itself, with Inductor.
+    settings["disable_compile"] = True
     expected = model.generate(**prompt, **settings)
     model.compile(backend="ortbridge", fullgraph=True, options={"strict": True})
     assert model.generate(**prompt, **settings).tolist() == expected.tolist()
@@ -63,12 +69,12 @@ def test_generate_gives_eagers_tokens(name, cache):
 
 @pytest.mark.parametrize("precision", ["autocast", "bfloat16", "float16"])
 @pytest.mark.parametrize("name", quick_or_slow(["bert", "llama", "convnext"], []))
-def test_reduced_precision(name, precision):
+def test_reduced_precision(name, precision, device):
     architecture = ARCHITECTURES[name]
-    model, inputs = architecture.build(), architecture.inputs()
+    model, inputs = architecture.build().to(device), on(device, architecture.inputs())
     if precision != "autocast":
         dtype = getattr(torch, precision)
         model.to(dtype)
         inputs = {key: x.to(dtype) if x.is_floating_point() else x for key, x in inputs.items()}
-    with torch.autocast("cpu", enabled=precision == "autocast"):
+    with torch.autocast(device, enabled=precision == "autocast"):
         compare(model, inputs)

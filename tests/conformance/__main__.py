@@ -4,6 +4,7 @@ import argparse
 import collections
 import dataclasses
 import fnmatch
+import functools
 import json
 import pathlib
 import random
@@ -29,15 +30,19 @@ def parse_arguments():
     add("--seed", type=int, default=0, help="picks the samples")
     add("--dynamic", action="store_true", help="compile with symbolic sizes")
     add("--dialect", choices=["standard", "contrib"], help="the graphs that other providers get")
+    add("--device", choices=["cpu", "cuda"], default="cpu", help="of the samples and of eager")
     add("--processes", type=int, default=1, help="so many checks run at a time")
     add("--results", type=pathlib.Path, help="file that gets each outcome as a line of JSON")
     add("--again", metavar="VERDICTS", help="run only what --results has as, say, wrong,error")
     add("--resume", action="store_true", help="skip what --results already has")
     add("--table", type=pathlib.Path, help="page to rewrite; docs/operators.md after a full run")
     arguments = parser.parse_args()
-    narrowed = ("names", "slice", "checks", "dtypes", "dynamic", "dialect", "again")
+    narrowed = ("names", "slice", "checks", "dtypes", "dynamic", "dialect", "device", "again")
     if all(getattr(arguments, name) in (parser.get_default(name), []) for name in narrowed):
         arguments.table = arguments.table or PAGE
+    if arguments.device == "cuda":
+        # There, many of eager's errors are faults on the device, which end the process.
+        arguments.checks = ",".join(c for c in arguments.checks.split(",") if c != "errors")
     return arguments
 
 
@@ -65,7 +70,9 @@ def select_jobs(arguments, results):
 
 def main():
     arguments = parse_arguments()
-    settings = judge.Settings(arguments.samples, arguments.seed, dynamic=arguments.dynamic)
+    settings = judge.Settings(
+        arguments.samples, arguments.seed, dynamic=arguments.dynamic, device=arguments.device
+    )
     if arguments.dialect:
         providers.dialect = lambda chosen: arguments.dialect
     if arguments.dtypes:
@@ -78,9 +85,10 @@ def main():
     jobs = select_jobs(arguments, results)
     warm_up()
     counts = collections.Counter()
-    for (name, check), outcome in run_isolated(
-        lambda name, check: judge.judge(name, check, settings), jobs, arguments.processes
-    ):
+    one_job = functools.partial(judge.judge, settings=settings)
+    # CUDA does not survive a fork.
+    start_method = "fork" if arguments.device == "cpu" else "spawn"
+    for (name, check), outcome in run_isolated(one_job, jobs, arguments.processes, start_method):
         if isinstance(outcome, Death):
             outcome = judge.Outcome(judge.CRASH, outcome.cause)
         results[name][check] = dataclasses.asdict(outcome)

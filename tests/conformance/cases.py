@@ -59,10 +59,10 @@ class Case:
 
 
 def _copy(tensor):
-    plain = tensor.layout == torch.strided and tensor.device.type == "cpu"
+    plain = tensor.layout == torch.strided and not tensor.is_meta
     if not plain or tensor.is_conj() or tensor.is_neg():
         return tensor.detach().clone().requires_grad_(tensor.requires_grad)
-    copy = torch.empty(0, dtype=tensor.dtype)
+    copy = torch.empty(0, dtype=tensor.dtype, device=tensor.device)
     storage = tensor.untyped_storage().clone()
     copy.set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
     return copy.requires_grad_(tensor.requires_grad)
@@ -71,6 +71,8 @@ def _copy(tensor):
 def _seeded(entry, purpose, seed):
     number = zlib.crc32(f"{entry.full_name} {purpose} {seed}".encode())
     torch.default_generator.manual_seed(number)
+    if torch.cuda.is_initialized():
+        torch.cuda.manual_seed(number)
     numpy.random.seed(number)
     random.seed(number)
     return random.Random(number)
@@ -106,12 +108,12 @@ def _varied(samples, count, rng):
     return ordered[:count]
 
 
-def draw(entry, dtype, count, seed, requires_grad=False):
+def draw(entry, dtype, count, seed, device, requires_grad=False):
     """Up to `count` of the entry's samples. Every third has its tensors spread out in memory."""
-    if dtype not in entry.supported_dtypes("cpu"):
+    if dtype not in entry.supported_dtypes(device):
         return []
     rng = _seeded(entry, (dtype, requires_grad), seed)
-    samples = entry.sample_inputs_func(entry, "cpu", dtype, requires_grad)
+    samples = entry.sample_inputs_func(entry, device, dtype, requires_grad)
     # Making thousands of samples to keep one would take most of a run's time.
     samples = list(itertools.islice(samples, None if dtype == torch.float32 else 24 * count))
     cases = []

@@ -78,7 +78,7 @@ def require_agreement(actual, expected, referee=None, *, values=True, strides=Tr
 def _require_same_form(i, ours, eagers, strides):
     if not isinstance(ours, torch.Tensor):
         raise Disagreement(f"result {i} is {ours!r}, not a tensor")
-    for field in ("dtype", "shape", "layout"):
+    for field in ("dtype", "shape", "layout", "device"):
         if getattr(ours, field) != getattr(eagers, field):
             raise Disagreement(
                 f"result {i} has {field} {getattr(ours, field)}, not {getattr(eagers, field)}"

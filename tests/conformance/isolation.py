@@ -1,4 +1,4 @@
-"""Runs jobs in forked processes, so that a crash or a hang costs one job and not the run."""
+"""Runs jobs in other processes, so that a crash or a hang costs one job and not the run."""
 
 import collections
 import dataclasses
@@ -23,7 +23,7 @@ class Death:
 
 def _serve(function, connection):
     # Renews PyTorch's pool after the fork. Autograd's threads would race to do it, and may abort.
-    torch.set_num_threads(1)
+    _be_quiet_on_one_thread()
     while (job := connection.recv()) is not None:
         signal.setitimer(signal.ITIMER_PROF, PROCESSOR_SECONDS)
         signal.setitimer(signal.ITIMER_REAL, WALL_SECONDS)
@@ -31,8 +31,8 @@ def _serve(function, connection):
 
 
 class _Worker:
-    def __init__(self, function):
-        context = multiprocessing.get_context("fork")
+    def __init__(self, function, start_method):
+        context = multiprocessing.get_context(start_method)
         self.connection, theirs = context.Pipe()
         self.process = context.Process(target=_serve, args=(function, theirs), daemon=True)
         self.process.start()
@@ -61,17 +61,21 @@ class _Worker:
         self.process.join()
 
 
-def warm_up():
-    """Pays for PyTorch's lazy imports once, before forking. ONNX Runtime is not started here."""
+def _be_quiet_on_one_thread():
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")
     logging.disable(logging.CRITICAL)
     gc.set_threshold(50_000)
+
+
+def warm_up():
+    """Pays for PyTorch's lazy imports once, before forking. ONNX Runtime is not started here."""
+    _be_quiet_on_one_thread()
     # No gradient: once autograd has run, a CUDA build of PyTorch refuses it in a forked child.
     torch.compile(lambda x: x.sin(), backend="aot_eager")(torch.ones(2))
 
 
-def run_isolated(function, jobs, processes=1):
+def run_isolated(function, jobs, processes=1, start_method="fork"):
     """Yields (job, function(*job)) for each job, with a Death for a result if its process died."""
     # Otherwise each collection in a child walks, and so copies, all of the parent's objects.
     gc.freeze()
@@ -79,7 +83,7 @@ def run_isolated(function, jobs, processes=1):
     idle, busy = [], {}
     while waiting or busy:
         while waiting and len(busy) < processes:
-            worker = idle.pop() if idle else _Worker(function)
+            worker = idle.pop() if idle else _Worker(function, start_method)
             worker.start(waiting.popleft())
             busy[worker.connection] = worker
         for connection in multiprocessing.connection.wait(list(busy)):

@@ -35,6 +35,7 @@ class Settings:
     seed: int = 0
     dtypes: tuple = database.OTHER_DTYPES
     dynamic: bool = False
+    device: str = "cpu"
 
     @property
     def samples_per_dtype(self):
@@ -50,17 +51,29 @@ class Outcome:
 
 
 def judge(name, check, settings):
+    if settings.device == "cpu":
+        return _judge(name, check, settings)
+    torch.backends.cudnn.allow_tf32 = False
+    torch.cuda.init()
+    try:
+        return _judge(name, check, settings)
+    finally:
+        # After a fault on the device, this ends the process, in which nothing more would work.
+        torch.cuda.synchronize()
+
+
+def _judge(name, check, settings):
     entry = database.ENTRIES[name]
-    count, seed = settings.samples, settings.seed
+    count, seed, device = settings.samples, settings.seed, settings.device
     if check == "errors":
         return _judge_errors(entry, database.draw_errors(entry, count, seed))
     if check == "dtypes":
         each = settings.samples_per_dtype
-        cases = [c for dtype in settings.dtypes for c in database.draw(entry, dtype, each, seed)]
+        cases = [c for t in settings.dtypes for c in database.draw(entry, t, each, seed, device)]
     elif check == "gradient" and not entry.supports_autograd:
         cases = []
     else:
-        cases = database.draw(entry, torch.float32, count, seed, check == "gradient")
+        cases = database.draw(entry, torch.float32, count, seed, device, check == "gradient")
     trial = Trial(entry, check == "gradient", settings.dynamic)
     expectations = [e for e in map(trial.expect, cases) if e is not None]
     return trial.judge(expectations) if expectations else Outcome(ABSENT)
@@ -85,6 +98,11 @@ def _compiled(count, backend="ortbridge", whole=False, dynamic=False):
     fresh = types.FunctionType(source.__code__.replace(), source.__globals__)
     options = {"strict": True} if whole and backend == "ortbridge" else None
     return torch.compile(fresh, backend=backend, fullgraph=whole, dynamic=dynamic, options=options)
+
+
+def _random_state():
+    on_gpu = [torch.cuda.get_rng_state()] if torch.cuda.is_initialized() else []
+    return torch.cat([torch.get_rng_state(), *on_gpu])
 
 
 def _summary(error):
@@ -119,12 +137,12 @@ class Trial:
 
     def expect(self, case):
         """What eager gives, or None if it raises."""
-        state = torch.get_rng_state()
+        state = _random_state()
         try:
             (results,) = self.run(_program, [case])
         except Exception:
             return None
-        drew = not torch.equal(state, torch.get_rng_state())
+        drew = not torch.equal(state, _random_state())
         return Expectation(case, results, not (drew or self.entry.name.startswith(_UNINITIALIZED)))
 
     def verify(self, program, expectations):
@@ -221,7 +239,7 @@ def _gradients(cases, results):
                 generator = torch.Generator().manual_seed(output.numel())
                 weights = torch.randint(-16, 17, output.shape, generator=generator) / 8
                 outputs.append(output if output.layout == torch.strided else output.to_dense())
-                cotangents.append(weights.to(output.dtype))
+                cotangents.append(weights.to(output.device, output.dtype))
     torch.autograd.backward(outputs, cotangents)
     return [
         [torch.zeros_like(x) if x.grad is None else x.grad for x in c.tensors() if x.requires_grad]
