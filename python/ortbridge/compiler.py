@@ -10,8 +10,8 @@ from typing import Any
 import torch
 
 from ortbridge import _core, engine, observers, providers, stitching, torch_internals
-from ortbridge.capture import seeds
-from ortbridge.capture.crossing import Crossing, location_of, name_of
+from ortbridge.capture import seeds, transfers
+from ortbridge.capture.crossing import Crossing, has_lowering, location_of, name_of
 from ortbridge.capture.left_whole import is_asked_of_pytorch
 from ortbridge.options import Options
 from ortbridge.torch_internals import BoxedCall
@@ -60,6 +60,8 @@ class GraphCompiler:
     ) -> BoxedCall:
         """`input_strides` tells of inputs that will come with other strides than were traced."""
         module, draw_seeds = seeds.as_input(self._module)
+        if not self._refusal:
+            module = transfers.with_operands_sent(module, self._device, has_lowering)
         crossing = self._cross(module, frozen, input_strides or {})
         if first_saved_output is not None:
             crossing.graph.first_saved_output = first_saved_output

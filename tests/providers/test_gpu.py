@@ -90,6 +90,22 @@ def test_tensors_move_between_the_host_and_the_device():
     )
 
 
+def test_indices_may_be_on_the_host():
+    check(lambda x, i: x[i] + x[[0, 2]], randn(4, 3), torch.tensor([3, 1]), grad=True)
+
+
+def test_a_compiled_optimizer_counts_its_steps_on_the_host():
+    weights = [randn(8, 8).requires_grad_()]
+    weights.append(weights[0].detach().clone().requires_grad_())
+    eager, ours = (torch.optim.AdamW([weight], lr=0.1) for weight in weights)
+    step = compiled(ours.step)
+    for _ in range(3):
+        weights[0].grad = weights[1].grad = randn(8, 8)
+        eager.step()
+        step()
+    torch.testing.assert_close(*weights)
+
+
 def test_an_optimizer_trains_a_wrapped_module():
     model = nn.Sequential(nn.Linear(8, 16), nn.GELU(), nn.LayerNorm(16), nn.Linear(16, 3)).cuda()
     wrapped = ortbridge.ORTModule(copy.deepcopy(model), strict=True)

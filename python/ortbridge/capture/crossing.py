@@ -12,6 +12,7 @@ import torch
 
 from ortbridge import _core, torch_internals
 from ortbridge.capture.sizes import Sizes
+from ortbridge.capture.transfers import is_host_work
 
 _DTYPES = {getattr(torch, name): dtype for name, dtype in _core.DType.__members__.items()}
 _LOWERED = frozenset(_core.lowered_operators())
@@ -245,6 +246,8 @@ class Crossing(GraphWriter):
         is_integer = isinstance(traced, int | torch.SymInt | torch.SymBool)
         if is_integer and op is not _ITEM and torch_internals.is_symbolic(node):
             self._add_node(node, _core.NodeKind.size)
+        elif self.device.type != "cpu" and is_host_work(node):
+            self._add_node(node, _core.NodeKind.python)
         elif not torch_internals.is_operator(op) or (op is _ITEM and not is_integer):
             is_plain = op in (_ITEM, operator.getitem) or not isinstance(traced, torch.Tensor)
             kind = _core.NodeKind.python if is_plain else _core.NodeKind.operation
