@@ -1,5 +1,5 @@
-// Moves the frozen 1x1 convolutions before and after a depthwise one into it. The largest tensors of
-// an inverted residual block then never leave the cache.
+// Moves the frozen 1x1 convolutions before and after a depthwise one into it. The largest tensors
+// of an inverted residual block then never leave the cache.
 #include <algorithm>
 
 #include "ir/window.h"

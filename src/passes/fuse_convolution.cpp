@@ -1,6 +1,6 @@
 // Moves the work around a convolution into it: zero padding or a squeeze-and-excitation gate before
-// it, and a scale, a shift, a residual, a clamp and ReLU's gradient after it. Batch normalization in
-// inference is such a scale and shift.
+// it, and a scale, a shift, a residual, a clamp and ReLU's gradient after it. Batch normalization
+// in inference is such a scale and shift.
 #include <cmath>
 
 #include "lowering/image/convolution.h"

@@ -212,7 +212,8 @@ void narrow(const Narrowing& narrowing, const Phase& phase, Range points, const 
             .c_stride = target.channels,
             .addend = epilogue.bias,
             .limits = epilogue.is_bias_and_clamp() ? &limits : nullptr,
-            .upcoming = epilogue.residual ? Upcoming{epilogue.residual + first, 1, length} : Upcoming()});
+            .upcoming =
+                epilogue.residual ? Upcoming{epilogue.residual + first, 1, length} : Upcoming()});
   if (epilogue.is_bias_and_clamp()) return;
   finish_points(epilogue, target, phase, points, {0, target.channels},
                 {target.data + first, target.channels});
@@ -253,7 +254,8 @@ void convolve_depthwise(Context& context, const Convolution& problem) {
       for_each_row(c, phase, some, visit, widened.get(), worker);
       const Matrix sums{staged[worker], c.output.channels};
       if (c.narrowing) narrow(*c.narrowing, phase, some, sums);
-      if (program) finish_points(problem.epilogue, c.output, phase, some, {0, c.output.channels}, sums);
+      if (program)
+        finish_points(problem.epilogue, c.output, phase, some, {0, c.output.channels}, sums);
     };
     context.parallel_ranges(points / unit, cost, [&](int64_t begin, int64_t end, int worker) {
       const Range mine{begin * unit, (end - begin) * unit};

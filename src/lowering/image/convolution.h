@@ -17,7 +17,8 @@ inline bool is_one_by_one(const Node& node) {
   return weight.dtype() == DType::float32 && node.integer("group") == 1 &&
          node.integer("transposed", 0) == 0 && strides == Integers(strides.size(), 1) &&
          node.integers("pads") == Integers(2 * strides.size(), 0) &&
-         product(Shape(weight.shape().begin() + 2, weight.shape().begin() + 2 + strides.size())) == 1;
+         product(Shape(weight.shape().begin() + 2, weight.shape().begin() + 2 + strides.size())) ==
+             1;
 }
 
 }  // namespace ortbridge::conv
