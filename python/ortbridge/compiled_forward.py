@@ -14,7 +14,8 @@ import torch
 
 from ortbridge.backend import backend
 from ortbridge.options import Options
-from ortbridge.torch_internals import TORCH_FOLDER, Lapse, compile_watched, ignored_logger_methods
+from ortbridge.torch_internals import TORCH_FOLDER, ignored_logger_methods
+from ortbridge.torch_internals.lapses import Lapse, compile_watched
 
 # Modes, sizes of 1 and optional arguments each double the graphs that an ordinary script needs.
 GRAPHS_PER_MODULE = 64

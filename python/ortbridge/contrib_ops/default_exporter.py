@@ -11,19 +11,19 @@ from typing import Any
 
 import torch
 
-from ortbridge import torch_internals
 from ortbridge.contrib_ops.translations import TRANSLATIONS, Shape, Value
+from ortbridge.torch_internals import onnx_exporters
 
 
 class _Call:
     def __init__(self, target: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
-        self._recorder = torch_internals.onnx_recorder()
+        self._recorder = onnx_exporters.onnx_recorder()
         self._op = self._recorder.opset
         self._call = target, arguments, keywords
         self.opset: int = self._op.version
 
     def dtype(self, x: Value) -> torch.dtype:
-        return torch_internals.dtype_of_onnx_element_type(x.dtype)
+        return onnx_exporters.dtype_of_onnx_element_type(x.dtype)
 
     def shape(self, x: Value) -> Shape | None:
         if x.shape is None:
@@ -44,7 +44,7 @@ class _Call:
     def cast(self, x: Value, dtype: torch.dtype) -> Value:
         from onnxscript import ir
 
-        element_type = ir.DataType(torch_internals.onnx_element_type(dtype))
+        element_type = ir.DataType(onnx_exporters.onnx_element_type(dtype))
         result = self._op.Cast(x, to=element_type)
         result.dtype, result.shape = element_type, x.shape
         return result
@@ -61,12 +61,12 @@ class _Call:
     ) -> Value:
         from onnxscript import ir
 
-        output = torch_internals.onnx_symbolic_tensor(self._op)
+        output = onnx_exporters.onnx_symbolic_tensor(self._op)
         if result is None:
             output.dtype, output.shape = inputs[0].dtype, inputs[0].shape
         else:
             dtype, shape = result
-            output.dtype = ir.DataType(torch_internals.onnx_element_type(dtype))
+            output.dtype = ir.DataType(onnx_exporters.onnx_element_type(dtype))
             output.shape = None if shape is None else ir.Shape(shape)
         node = ir.node(
             op_type, inputs, attributes, domain="com.microsoft", version=1, outputs=[output]
@@ -81,7 +81,7 @@ class _Call:
 
 @functools.cache
 def _standard_translation(target: Any, opset: int) -> Callable[..., Value]:
-    candidates = torch_internals.onnx_registry_class().from_torchlib(opset).get_decomps(target)
+    candidates = onnx_exporters.onnx_registry_class().from_torchlib(opset).get_decomps(target)
     return next(c.onnx_function for c in candidates if not c.is_custom and not c.is_complex)
 
 
@@ -107,7 +107,7 @@ def translation_table() -> dict[Any, Callable[..., Value]]:
 def registered() -> Iterator[None]:
     """The exporter has no hook, so this wraps the method that builds each export's registry."""
     try:
-        registry_class = torch_internals.onnx_registry_class()
+        registry_class = onnx_exporters.onnx_registry_class()
     except ModuleNotFoundError:
         # Without its optional packages this exporter cannot run, and the other one still can.
         registry_class = None

@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from ortbridge import torch_internals
 from ortbridge.contrib_ops.translations import TRANSLATIONS, Shape, Value
+from ortbridge.torch_internals import onnx_exporters
 
 # The exporter takes the function of the latest opset that has one, ours or not, so we take them
 # all. It goes no further than 20 today.
@@ -44,7 +44,7 @@ class _Call:
         return argument
 
     def cast(self, x: Value, dtype: torch.dtype) -> Value:
-        return self._graph.op("Cast", x, to_i=torch_internals.onnx_element_type(dtype))
+        return self._graph.op("Cast", x, to_i=onnx_exporters.onnx_element_type(dtype))
 
     def unsqueeze(self, x: Value) -> Value:
         return self._graph.op("Reshape", x, self._graph.op("Constant", value_t=torch.tensor([1])))
@@ -71,7 +71,7 @@ class _Call:
 
 def _symbolic(name: str, displaced: dict[int, Callable[..., Any]]) -> Callable[..., Value]:
     def standard(graph: Any, *arguments: Any) -> Value:
-        functions = torch_internals.built_in_symbolics(name) | displaced
+        functions = onnx_exporters.built_in_symbolics(name) | displaced
         # Opsets 7 and 8 borrow the functions of opset 9.
         usable = [opset for opset in functions if opset <= max(graph.opset, 9)]
         if not usable:
@@ -90,14 +90,14 @@ def _symbolic(name: str, displaced: dict[int, Callable[..., Any]]) -> Callable[.
 
 @contextlib.contextmanager
 def _overridden(name: str) -> Iterator[None]:
-    displaced = torch_internals.custom_symbolics(name)
+    displaced = onnx_exporters.custom_symbolics(name)
     symbolic = _symbolic(name, displaced)
     for opset in _OPSETS:
         torch.onnx.register_custom_op_symbolic(name, symbolic, opset)
     try:
         yield
     finally:
-        for opset, current in torch_internals.custom_symbolics(name).items():
+        for opset, current in onnx_exporters.custom_symbolics(name).items():
             if current is not symbolic:
                 continue
             if opset in displaced:

@@ -12,7 +12,8 @@ from ortbridge.capture.crossing import name_of
 from ortbridge.diagnosis.timing import OperatorTime, operator_times
 from ortbridge.diagnosis.trial import Trial, compiled_afresh
 from ortbridge.observers import CompiledGraph, CompiledPartition, Leftover, observe
-from ortbridge.torch_internals import TORCH_FOLDER, Lapse, is_operator, watch_dynamo
+from ortbridge.torch_internals import TORCH_FOLDER, is_operator
+from ortbridge.torch_internals.lapses import Lapse, watch_dynamo
 
 _TIMED_CALLS = 3
 # A space at which a line is not broken.

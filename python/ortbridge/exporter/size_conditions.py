@@ -10,11 +10,12 @@ import torch
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from ortbridge import torch_internals
+from ortbridge.torch_internals import exporting
 
 
 def warn_of_branches(program: torch.export.ExportedProgram, names: Mapping[str, str]) -> None:
     lines: dict[str, str] = {}
-    for condition, place in torch_internals.conditions_on_sizes(program):
+    for condition, place in exporting.conditions_on_sizes(program):
         text = _named(condition, names)
         # A pool that rounds up may drop its last window, which is a true branch.
         is_branch = place.name == "pooling_output_shape_pad_lr"

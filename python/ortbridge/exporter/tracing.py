@@ -16,7 +16,7 @@ from ortbridge.capture.substitutes import substitutes_in_place
 from ortbridge.exporter import names
 from ortbridge.exporter.size_conditions import warn_of_branches
 from ortbridge.options import Options
-from ortbridge.torch_internals import pytree
+from ortbridge.torch_internals import exporting, pytree
 
 
 @dataclasses.dataclass
@@ -52,7 +52,7 @@ def trace(
 ) -> Traced:
     # With oneDNN on, an LSTM becomes an operator of that library's.
     no_onednn = torch.backends.mkldnn.flags(enabled=False, allow_tf32=None, fp32_precision=None)
-    with torch.no_grad(), no_onednn, torch_internals.sizes_of_one_stay_dynamic():
+    with torch.no_grad(), no_onednn, exporting.sizes_of_one_stay_dynamic():
         if isinstance(model, torch.export.ExportedProgram):
             if shapes is not None:
                 raise ValueError("ortbridge: give dynamic_shapes to torch.export.export instead.")
@@ -153,7 +153,7 @@ def _retraced(program: torch.export.ExportedProgram, dialect: _core.Dialect) -> 
         return [given.get(aliases.get(n, n), n.meta.get("val")) for n in placeholders]
 
     with substitutes_in_place():
-        module, written = torch_internals.trace_functional(
+        module, written = exporting.trace_functional(
             program.graph_module,
             arguments_for,
             list(examples.values()),

@@ -1,71 +1,16 @@
-"""The only module that may import PyTorch's private APIs: look here first when PyTorch changes."""
+"""The only package that may import PyTorch's private APIs: look here first when PyTorch changes."""
 
 import contextlib
 import functools
-import inspect
 import os
-import traceback
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from types import CodeType
 from typing import Any
 
 import torch
 from torch.utils import _pytree as pytree
-from torch.utils._python_dispatch import TorchDispatchMode, is_in_torch_dispatch_mode  # noqa: F401
+from torch.utils._python_dispatch import TorchDispatchMode  # noqa: F401
 
 TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
-
-# The two exporters behind torch.onnx.export. The default one needs onnxscript, which is optional,
-# so these import when they are called.
-
-
-def _symbolics(name: str, kind: str) -> dict[int, Callable[..., Any]]:
-    from torch.onnx._internal.torchscript_exporter.registration import registry
-
-    group = registry.get_function_group(name)
-    return {} if group is None else dict(getattr(group._functions, kind))
-
-
-def built_in_symbolics(name: str) -> dict[int, Callable[..., Any]]:
-    """The TorchScript exporter's own translations of an operator, by opset."""
-    return _symbolics(name, "_base")
-
-
-def custom_symbolics(name: str) -> dict[int, Callable[..., Any]]:
-    """The translations given to `register_custom_op_symbolic` for an operator, by opset."""
-    return _symbolics(name, "_overrides")
-
-
-def onnx_element_type(dtype: torch.dtype) -> int:
-    from torch.onnx._internal.torchscript_exporter._type_utils import JitScalarType
-
-    return JitScalarType.from_dtype(dtype).onnx_type().value
-
-
-def dtype_of_onnx_element_type(element_type: int) -> torch.dtype:
-    from torch.onnx._internal.exporter._core import _TORCH_DTYPE_TO_ONNX
-
-    return next(dtype for dtype, known in _TORCH_DTYPE_TO_ONNX.items() if known == element_type)
-
-
-def onnx_registry_class() -> Any:
-    from torch.onnx._internal.exporter._registration import ONNXRegistry
-
-    return ONNXRegistry
-
-
-def onnx_recorder() -> Any:
-    """What collects the nodes of the translation that the default exporter is running."""
-    from torch.onnx._internal.exporter import _core
-
-    return _core.current_tracer
-
-
-def onnx_symbolic_tensor(opset: Any) -> Any:
-    from torch.onnx._internal.exporter._tensors import SymbolicTensor
-
-    return SymbolicTensor(opset)
 
 
 def compiled_graph_count() -> int:
@@ -81,111 +26,6 @@ def import_compilers() -> None:
     import torch._inductor.compile_fx
     import torch.export._trace
     import torch.onnx._internal.exporter._compat  # noqa: F401
-
-
-@dataclass(frozen=True)
-class Lapse:
-    """A place where Dynamo broke a graph, or gave up on the whole of the function `skipped`."""
-
-    reason: str
-    stack: list[traceback.FrameSummary]
-    skipped: CodeType | None = None
-    # The function seems to raise an exception of its own. It is skipped for this call only.
-    raises: bool = False
-
-
-def _ddp_config() -> dict[str, Any]:
-    """Dynamo splits a graph at DDP's buckets, and fails if they are smaller than its first."""
-    ddp = torch.nn.parallel.DistributedDataParallel._get_active_ddp_module()
-    if ddp is not None and ddp.bucket_bytes_cap < torch.distributed._DEFAULT_FIRST_BUCKET_BYTES:
-        return {"optimize_ddp": False}
-    return {}
-
-
-def _skip_only_this_call(result: Any) -> None:
-    """Otherwise one bad batch, or one count of FLOPs, would send all later calls to PyTorch."""
-    skip = type(result.frame_exec_strategy.cur_action).SKIP
-    result.frame_exec_strategy = type(result.frame_exec_strategy)(skip, skip)
-    result.apply_to_code = False
-
-
-def _convert_with_reason(convert: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """Dynamo's result for a frame, with the `skip_reason` that torch 2.10 leaves out."""
-    from torch._dynamo import convert_frame, exc, types
-
-    if hasattr(types.ConvertFrameReturn, "skip_reason"):
-        return convert(*args, **kwargs)
-    reason = "dispatch mode" if is_in_torch_dispatch_mode(include_infra_modes=False) else ""
-
-    def noting(*args: Any, **kwargs: Any) -> Any:
-        nonlocal reason
-        try:
-            return compile_frame(*args, **kwargs)
-        except exc.SkipFrame as error:
-            reason = _SKIP_PREFIX + str(error)
-            raise
-
-    with convert_frame.compile_lock:
-        compile_frame, convert_frame.compile_frame = convert_frame.compile_frame, noting
-        try:
-            result = convert(*args, **kwargs)
-        finally:
-            convert_frame.compile_frame = compile_frame
-    result.skip_reason = None if result.guarded_code else reason
-    return result
-
-
-def compile_watched(
-    function: Callable[..., Any],
-    backend: Callable[..., Any],
-    on_lapses: Callable[[list[Lapse]], None],
-    **dynamo_config: Any,
-) -> Callable[..., Any]:
-    """`torch.compile`, with a report on each frame that Dynamo converts.
-
-    A backend hears nothing of the code that Dynamo leaves out. `on_lapses` does, before that code
-    runs, and nothing is cached if it raises. `dynamo_config` holds while a frame is converted.
-    """
-    from torch._dynamo import config, eval_frame, utils
-
-    can_isolate = "isolate_recompiles" in inspect.signature(torch.compile).parameters
-    context: Any = eval_frame.optimize(
-        backend, **({"isolate_recompiles": True} if can_isolate else {})
-    )
-    if not hasattr(context, "callback"):  # TORCHDYNAMO_DISABLE is set.
-        return function
-    convert = context.callback
-
-    def failures() -> int:
-        return utils.counters["frames"]["total"] - utils.counters["frames"]["ok"]
-
-    def watched(frame: Any, *arguments: Any) -> Any:
-        known_breaks, known_failures = len(utils.graph_break_reasons), failures()
-        known_reasons = utils.counters["unimplemented"].copy()
-        with config.patch(**dynamo_config, **_ddp_config()):
-            result = _convert_with_reason(convert, frame, *arguments)
-        lapses = [Lapse(b.reason, b.user_stack) for b in utils.graph_break_reasons[known_breaks:]]
-        code, skip_reason = frame.f_code, result.skip_reason or ""
-        place = [traceback.FrameSummary(code.co_filename, code.co_firstlineno, code.co_name)]
-        if failures() > known_failures:
-            reason = [*(utils.counters["unimplemented"] - known_reasons)] or ["tracing failed"]
-            if reason[-1].startswith("Observed exception"):
-                _skip_only_this_call(result)
-                lapses = [Lapse(reason[-1], place, raises=True)]
-            else:
-                lapses.append(Lapse(reason[-1], place, code))
-        elif "dispatch mode" in skip_reason:
-            _skip_only_this_call(result)
-            lapses.append(Lapse("a TorchDispatchMode is active", place))
-        elif skip_reason.startswith(_SKIP_PREFIX) and _EMPTY_FUNCTION not in skip_reason:
-            lapses.append(Lapse(skip_reason.removeprefix(_SKIP_PREFIX), place, code))
-        on_lapses(lapses)
-        return result
-
-    # Dynamo follows this chain to tell whose cache entries are whose.
-    watched._torchdynamo_orig_backend = convert  # type: ignore[attr-defined]
-    context.callback = watched
-    return context(function)
 
 
 def drop_profiler_marks() -> None:
@@ -237,6 +77,11 @@ def is_compiled_module(module: torch.nn.Module) -> bool:
     from torch._dynamo.eval_frame import OptimizedModule
 
     return isinstance(module, OptimizedModule)
+
+
+def uncompiled(model: Any) -> Any:
+    """The module inside a compiled one."""
+    return model._orig_mod if is_compiled_module(model) else model
 
 
 # AOTAutograd and the graphs that it makes.
@@ -505,40 +350,6 @@ def has_been_compiled(model: Any) -> bool:
     return wrapper or getattr(model, "_compiled_call_impl", None) is not None
 
 
-@contextlib.contextmanager
-def watch_dynamo() -> Iterator[list[Lapse]]:
-    """Collects the lapses of all that Dynamo converts, whoever compiled it."""
-    from torch._dynamo import convert_frame, utils
-
-    lapses: list[Lapse] = []
-    convert = convert_frame._compile
-
-    def watched(code: CodeType, *args: Any, **kwargs: Any) -> Any:
-        known = len(utils.graph_break_reasons)
-        try:
-            result = _convert_with_reason(convert, code, *args, **kwargs)
-        except Exception as error:
-            lapses.append(Lapse(str(error), list(getattr(error, "real_stack", None) or []), code))
-            raise
-        lapses.extend(Lapse(b.reason, b.user_stack) for b in utils.graph_break_reasons[known:])
-        if result.guarded_code is None:
-            reason = result.skip_reason or "Dynamo gave no reason"
-            if _EMPTY_FUNCTION not in reason and "No ops traced" not in reason:
-                lapses.append(Lapse(reason.removeprefix(_SKIP_PREFIX), [], code))
-        return result
-
-    convert_frame._compile = watched
-    try:
-        yield lapses
-    finally:
-        convert_frame._compile = convert
-
-
-_SKIP_PREFIX = "Dynamo decided to skip the frame while tracing: "
-# A function with no operator in it loses nothing.
-_EMPTY_FUNCTION = "no content in function call"
-
-
 def assert_all(condition: torch.Tensor, message: str) -> None:
     """Makes the traced graph raise `message` when it runs, unless all of `condition` holds."""
     torch._assert_async(condition.all(), message)
@@ -565,56 +376,3 @@ def are_plain_tensors(*tensors: torch.Tensor | None) -> bool:
             if x is not None
         )
     )
-
-
-# ortbridge.export
-
-
-def sizes_of_one_stay_dynamic() -> contextlib.AbstractContextManager[Any]:
-    """Otherwise an example with a batch of one gives a graph for batches of one."""
-    from torch.fx.experimental import _config
-
-    return _config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
-
-
-def conditions_on_sizes(program: Any) -> list[tuple[Any, traceback.FrameSummary]]:
-    """What tracing assumed of the dynamic sizes, as SymPy expressions, each with its line."""
-    values = [node.meta.get("val") for node in program.graph.find_nodes(op="placeholder")]
-    mode = torch._guards.detect_fake_mode(values)
-    guards = mode.shape_env.guards if mode is not None and mode.shape_env is not None else []
-    places = ((guard.expr, guard.sloc.framework_loc) for guard in guards)
-    return [(e, place) for e, place in places if isinstance(place, traceback.FrameSummary)]
-
-
-def uncompiled(model: Any) -> Any:
-    """The module inside a compiled one."""
-    return model._orig_mod if is_compiled_module(model) else model
-
-
-def trace_functional(
-    module: torch.fx.GraphModule,
-    arguments_for: Callable[[list[Any]], list[Any]],
-    examples: list[Any],
-    decompositions: dict[Any, Callable[..., Any]],
-) -> tuple[torch.fx.GraphModule, list[bool]]:
-    """Traces `module(*arguments_for(examples))` on fake `examples`, leaving no mutation in it.
-
-    Also says which of the examples `module` writes.
-    """
-    from torch._functorch._aot_autograd import functional_utils
-    from torch._subclasses.functional_tensor import FunctionalTensorMode
-    from torch.fx.experimental.proxy_tensor import make_fx
-    from torch.fx.experimental.symbolic_shapes import PropagateUnbackedSymInts
-
-    written: list[bool] = []
-
-    def functional(*values: Any) -> list[Any]:
-        with FunctionalTensorMode(_allow_token_discovery=True):
-            wrapped = [functional_utils.to_fun(value) for value in values]
-            results = PropagateUnbackedSymInts(module).run(*arguments_for(wrapped))
-            written.extend(map(functional_utils.has_data_mutation, wrapped))
-            return [functional_utils.from_fun(result) for result in results]
-
-    with torch.fx.traceback.preserve_node_meta():
-        traced = make_fx(functional, decompositions, tracing_mode="symbolic")(*examples)
-    return traced, written

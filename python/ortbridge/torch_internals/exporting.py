@@ -1,0 +1,53 @@
+"""What `ortbridge.export` needs of torch.export and of tracing."""
+
+import contextlib
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+
+def sizes_of_one_stay_dynamic() -> contextlib.AbstractContextManager[Any]:
+    """Otherwise an example with a batch of one gives a graph for batches of one."""
+    from torch.fx.experimental import _config
+
+    return _config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
+
+
+def conditions_on_sizes(program: Any) -> list[tuple[Any, traceback.FrameSummary]]:
+    """What tracing assumed of the dynamic sizes, as SymPy expressions, each with its line."""
+    values = [node.meta.get("val") for node in program.graph.find_nodes(op="placeholder")]
+    mode = torch._guards.detect_fake_mode(values)
+    guards = mode.shape_env.guards if mode is not None and mode.shape_env is not None else []
+    places = ((guard.expr, guard.sloc.framework_loc) for guard in guards)
+    return [(e, place) for e, place in places if isinstance(place, traceback.FrameSummary)]
+
+
+def trace_functional(
+    module: torch.fx.GraphModule,
+    arguments_for: Callable[[list[Any]], list[Any]],
+    examples: list[Any],
+    decompositions: dict[Any, Callable[..., Any]],
+) -> tuple[torch.fx.GraphModule, list[bool]]:
+    """Traces `module(*arguments_for(examples))` on fake `examples`, leaving no mutation in it.
+
+    Also says which of the examples `module` writes.
+    """
+    from torch._functorch._aot_autograd import functional_utils
+    from torch._subclasses.functional_tensor import FunctionalTensorMode
+    from torch.fx.experimental.proxy_tensor import make_fx
+    from torch.fx.experimental.symbolic_shapes import PropagateUnbackedSymInts
+
+    written: list[bool] = []
+
+    def functional(*values: Any) -> list[Any]:
+        with FunctionalTensorMode(_allow_token_discovery=True):
+            wrapped = [functional_utils.to_fun(value) for value in values]
+            results = PropagateUnbackedSymInts(module).run(*arguments_for(wrapped))
+            written.extend(map(functional_utils.has_data_mutation, wrapped))
+            return [functional_utils.from_fun(result) for result in results]
+
+    with torch.fx.traceback.preserve_node_meta():
+        traced = make_fx(functional, decompositions, tracing_mode="symbolic")(*examples)
+    return traced, written
