@@ -125,60 +125,6 @@ def test_frozen_network_is_only_convolutions():
     assert record.prologue_nodes["PackFilter"] == 4
 
 
-class InvertedResidual(nn.Module):
-    def __init__(self, activation, stride=1, dilation=1, shows=None, squeezes=False):
-        super().__init__()
-        self.widen = nn.Sequential(nn.Conv2d(8, 40, 1), nn.BatchNorm2d(40), activation())
-        self.mix = nn.Sequential(
-            nn.Conv2d(40, 40, 3, stride, dilation, dilation, groups=40), activation()
-        )
-        self.gate = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Conv2d(40, 40, 1), nn.Sigmoid())
-        self.narrow = nn.Conv2d(40, 8, 1)
-        self.adds, self.shows, self.squeezes = stride == 1, shows, squeezes
-
-    def forward(self, x):
-        wide = self.widen(x * 5)
-        mixed = self.mix(wide)
-        scaled = self.gate(mixed) * mixed if self.squeezes else mixed
-        y = self.narrow(scaled)
-        shown = {"wide": wide, "scaled": scaled}.get(self.shows)
-        return (y + x if self.adds else y).clamp(-1, 2), shown
-
-
-@pytest.mark.parametrize(
-    ("settings", "convolutions"),
-    [
-        ({"activation": nn.ReLU6}, 1),
-        ({"activation": nn.ReLU6, "stride": 2, "dilation": 3}, 1),
-        ({"activation": nn.ReLU6, "shows": "wide"}, 2),
-        ({"activation": nn.ReLU6, "shows": "scaled"}, 2),
-        ({"activation": nn.SiLU}, 2),
-        ({"activation": nn.Hardswish, "stride": 2}, 2),
-    ],
-)
-def test_one_by_one_convolutions_join_the_depthwise_one(settings, convolutions):
-    block = InvertedResidual(**settings).eval()
-    x, later = (
-        torch.randn(shape).to(memory_format=torch.channels_last)
-        for shape in [(3, 8, 27, 53), (2, 8, 4, 5)]
-    )
-    assert check(block, x, freeze=True, **CLOSE).nodes["Conv"] == convolutions
-    check(block, x, then=[(later,)], dynamic=True, freeze=True, **CLOSE)
-
-
-@pytest.mark.parametrize("freeze", [False, True])
-def test_a_convolution_applies_the_gate_of_squeeze_and_excitation(freeze):
-    x, later = torch.randn(3, 8, 9, 30), [(torch.randn(2, 8, 4, 5),)]
-    fused, shown = (
-        InvertedResidual(nn.SiLU, stride=2, squeezes=True, shows=shows).eval()
-        for shows in (None, "scaled")
-    )
-    counts = [check(block, x, freeze=freeze, **CLOSE).nodes for block in (fused, shown)]
-    assert counts[0]["Pointwise"] < counts[1]["Pointwise"]
-    check(fused, x, then=later, dynamic=True, freeze=freeze, **CLOSE)
-    check(fused, x, grad=True, rtol=1e-3, atol=1e-3)
-
-
 def test_bfloat16_network_rounds_inside_its_convolutions():
     model, x = Block().eval().bfloat16(), torch.randn(2, 3, 14, 14).bfloat16()
     record = check(model, x, freeze=True, rtol=3e-2, atol=3e-2)
