@@ -1,4 +1,4 @@
-// The one instruction that sets a bfloat16 product apart. Include after <hwy/highway.h>.
+// The one instruction of a product, for float32 and for bfloat16. Include after <hwy/highway.h>.
 
 #if defined(ORTBRIDGE_MULTIPLY_ADD_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef ORTBRIDGE_MULTIPLY_ADD_INL_H
@@ -22,6 +22,10 @@ HWY_INLINE V multiply_add(V a, V b, V sum) {
   if constexpr (Pairs) {
     // An intrinsic would need a fourth target, and so a fourth copy of every kernel.
     asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+    return sum;
+  } else if constexpr (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2) {
+    // Left to choose the form, GCC overwrites a factor, and then moves or spills the sums.
+    asm("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
     return sum;
   } else {
     return hwy::HWY_NAMESPACE::MulAdd(a, b, sum);
