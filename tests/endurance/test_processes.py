@@ -122,8 +122,19 @@ def test_dataloader_workers_run_a_compiled_transform_while_the_parent_trains():
 
 def test_ctrl_c_in_a_step_and_exit_of_parent_and_child_with_all_of_it_alive():
     script = """
-import os, signal, threading, torch, warnings
-signal.signal(signal.SIGINT, signal.default_int_handler)
+import os, signal, threading, torch, traceback, warnings
+
+def press(delay):
+    threading.Timer(delay, os.kill, [os.getpid(), signal.SIGINT]).start()
+
+# With any backend, Dynamo takes an exception in a guard for a failed guard, and drops it.
+def interrupt(number, frame):
+    files = [caller.f_code.co_filename for caller, _ in traceback.walk_stack(frame)]
+    if not any(file.endswith("_dynamo/guards.py") for file in files):
+        raise KeyboardInterrupt
+    press(0.01)
+
+signal.signal(signal.SIGINT, interrupt)
 model, x = torch.nn.Linear(256, 256), torch.ones(256, 256)
 fast = torch.compile(model, backend="ortbridge", options={"strict": True})
 
@@ -134,7 +145,7 @@ def train():
 fast(x).sum().backward()
 for delay in (0.01, 0.02, 0.03):
     try:
-        threading.Timer(delay, os.kill, [os.getpid(), signal.SIGINT]).start()
+        press(delay)
         train()
     except KeyboardInterrupt:
         pass
