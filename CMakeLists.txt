@@ -34,11 +34,16 @@ target_compile_definitions(kernels PUBLIC HWY_HEADER_ONLY)
 target_compile_options(kernels PRIVATE -O2 -fno-math-errno)
 
 # The custom-operator library. It needs neither Python nor PyTorch.
-ortbridge_objects(library src/library src/collectives)
+# Nor does it need CUDA: it loads the driver and NVRTC when a graph on a GPU first asks for them.
+ortbridge_objects(library src/library src/collectives src/cuda)
+file(READ src/cuda/codegen/prelude.cuh prelude)
+file(CONFIGURE OUTPUT generated/cuda_prelude.inc CONTENT "R\"cuda(@prelude@)cuda\"" @ONLY)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS src/cuda/codegen/prelude.cuh)
+target_include_directories(library PRIVATE "${CMAKE_BINARY_DIR}/generated")
 target_link_libraries(library PUBLIC deps::onnxruntime)
 target_compile_options(library PRIVATE -O2)
 add_library(ortbridge_ops SHARED)
-target_link_libraries(ortbridge_ops PRIVATE kernels library)
+target_link_libraries(ortbridge_ops PRIVATE kernels library ${CMAKE_DL_LIBS})
 # Sessions keep pointers into the library after ONNX Runtime has closed it.
 target_link_options(ortbridge_ops PRIVATE -Wl,-z,nodelete -Wl,--no-undefined)
 install(TARGETS ortbridge_ops LIBRARY DESTINATION ortbridge)

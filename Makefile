@@ -4,7 +4,7 @@ BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 JOBS := $(shell nproc)
 
-CXX_FILES := $(shell find src tests examples -name '*.cpp' -o -name '*.h')
+CXX_FILES := $(shell find src tests examples -name '*.cpp' -o -name '*.h' -o -name '*.cuh')
 BUILD_FILES := CMakeLists.txt $(wildcard cmake/*)
 
 .PHONY: demo test test-cpp test-python test-slow test-oldest test-torch test-providers test-gpu test-install lint format bench bench-more conformance soak sanitize install clean

@@ -9,12 +9,14 @@ import torch
 from ortbridge import _core, engine, providers, torch_internals
 from ortbridge.capture import activations, saving
 from ortbridge.capture.decompositions import decompositions
+from ortbridge.capture.fixed_masks import drop_fixed_masks
 from ortbridge.capture.grouped_heads import share_repeated_heads
 from ortbridge.capture.left_whole import marking_composites
 from ortbridge.capture.substitutes import substitutes_in_place
 from ortbridge.compiler import GraphCompiler
 from ortbridge.options import Options
-from ortbridge.torch_internals import BoxedCall
+from ortbridge.replay import Replays
+from ortbridge.torch_internals import BoxedCall, cuda_graphs
 from ortbridge.unusual_tensors import with_plain_gradients
 
 
@@ -25,19 +27,23 @@ def backend(
     mode: str | None = None,
     options: Mapping[str, Any] | None = None,
 ) -> Callable[..., Any]:
-    """`mode` is accepted and changes nothing: there is no slower way that compiles sooner."""
+    """On a GPU, `mode="reduce-overhead"` replays CUDA graphs. Any other `mode` changes nothing."""
     parsed = Options.parse(options)
     engine.start(parsed.threads)
     devices = [x.device for x in example_inputs if isinstance(x, torch.Tensor)]
     device = next((d for d in devices if d.type != "cpu"), torch.device("cpu"))
     # Where all stays in PyTorch, it had better keep PyTorch's own operators.
     stays = providers.refusal(device, parsed.providers) is not None
-    dialect = "native" if stays else providers.dialect(providers.choose(parsed.providers, device))
+    dialect = "native" if stays else providers.dialect_on(device, providers.choose(parsed.providers, device))
+    on_gpu = dialect == "cuda"
     if not stays and not parsed.torch_ops:
         activations.recognize_gelu(module)
-    if not stays and share_repeated_heads(module.graph):
+    if on_gpu and drop_fixed_masks(module.graph):
         module.recompile()
-    stages = _Stages(parsed)
+    if not stays and share_repeated_heads(module.graph, on_gpu):
+        module.recompile()
+    replays = on_gpu and device.type == "cuda" and mode == "reduce-overhead"
+    stages = _Stages(parsed, Replays() if replays else None)
     compile_with_autograd = torch_internals.aot_autograd(
         inference_compiler=stages.inference,
         fw_compiler=stages.forward,
@@ -45,10 +51,12 @@ def backend(
         partition_fn=stages.split,
         decompositions={} if stays else decompositions(parsed, _core.Dialect[dialect]),
         # Only our own kernels can write an input.
-        keep_inference_input_mutations=dialect == "native" and not stays,
+        keep_inference_input_mutations=dialect in ("native", "cuda") and not stays,
     )
+    # On a GPU, PyTorch chooses among its own kernels for attention.
+    kept = [torch.ops.aten.scaled_dot_product_attention.default] if on_gpu else []
     with (
-        substitutes_in_place(lambda op: not stays and not parsed.leaves_to_torch(op)),
+        substitutes_in_place(lambda op: not (stays or op in kept or parsed.leaves_to_torch(op))),
         marking_composites(parsed),
     ):
         wrapped = compile_with_autograd(module, example_inputs)
@@ -60,21 +68,32 @@ def backend(
     return wrapped
 
 
+# `torch.compiler.reset` calls this.
+backend.reset = cuda_graphs.forget_recordings  # type: ignore[attr-defined]
+
+
 class _Stages:
     """What AOTAutograd calls for one of Dynamo's graphs."""
 
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, replays: Replays | None) -> None:
         self._options = options
+        self._replays = replays
         self._first_saved_output: int | None = None
         self._saved_strides: dict[str, list[_core.Size]] = {}
         # Set if the graph is one program, and no input is written nor any output an alias.
         self.bare_call: BoxedCall | None = None
         self.inference_module: Any = None
 
+    def _compile(self, compiler: GraphCompiler, **settings: Any) -> BoxedCall:
+        call = compiler.compile(**settings)
+        return self._replays.wrap(call, compiler) if self._replays else call
+
     def inference(self, module: torch.fx.GraphModule, _: object) -> BoxedCall:
-        frozen = torch_internals.unwritten_static_inputs() if self._options.freeze else set()
+        # A recording would keep reading what was prepared from the old weights.
+        freezes = self._options.freeze and not self._replays
+        frozen = torch_internals.unwritten_static_inputs() if freezes else set()
         compiler = GraphCompiler(module, "inference", self._options)
-        call = compiler.compile(frozen=frozen)
+        call = self._compile(compiler, frozen=frozen)
         if compiler.is_one_program and torch_internals.leaves_no_work_to_wrappers():
             self.bare_call, self.inference_module = call, module
         return call
@@ -95,7 +114,7 @@ class _Stages:
                 stacklevel=1,
             )
         compiler = GraphCompiler(module, "forward", self._options)
-        call = compiler.compile(first_saved_output=self._first_saved_output)
+        call = self._compile(compiler, first_saved_output=self._first_saved_output)
         self._saved_strides = compiler.saved_strides
         return call
 
@@ -103,5 +122,5 @@ class _Stages:
         torch_internals.keep_saved_tensors()
         compiler = GraphCompiler(module, "backward", self._options)
         return with_plain_gradients(
-            compiler.compile(input_strides=self._saved_strides), module.graph
+            self._compile(compiler, input_strides=self._saved_strides), module.graph
         )

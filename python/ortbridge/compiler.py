@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from ortbridge import _core, engine, observers, providers, stitching, torch_internals
+from ortbridge import _core, engine, gpu, observers, providers, stitching, torch_internals
 from ortbridge.capture import seeds, transfers
 from ortbridge.capture.crossing import Crossing, has_lowering, location_of, name_of
 from ortbridge.capture.left_whole import is_asked_of_pytorch
@@ -31,21 +31,21 @@ class GraphCompiler:
     def __init__(
         self, module: torch.fx.GraphModule, kind: observers.GraphKind, options: Options
     ) -> None:
-        self._module = module
-        self._kind = kind
+        self.module = module
+        self.kind = kind
         self._options = options
         self._observers = list(observers.active)
-        self._device = _device_of(module.graph)
-        self._refusal = providers.refusal(self._device, options.providers)
+        self.device = _device_of(module.graph)
+        self._refusal = providers.refusal(self.device, options.providers)
         if len(module.graph.nodes) > MOST_NODES:
             self._refusal = (
                 f"its graph has more than {MOST_NODES:,} nodes. "
                 "Compile the body of a long loop, and not the loop"
             )
-        self._providers = providers.choose(
-            options.providers, torch.device("cpu") if self._refusal else self._device
-        )
-        self._dialect = _core.Dialect[providers.dialect(self._providers)]
+        place = torch.device("cpu") if self._refusal else self.device
+        self._providers = providers.choose(options.providers, place)
+        self._dialect = _core.Dialect[providers.dialect_on(place, self._providers)]
+        self.on_gpu = self._dialect == _core.Dialect.cuda
         self._partitions: list[observers.CompiledPartition] = []
         self.is_one_program = False
         # By the name of the node, the strides that `compile` chose for saved activations.
@@ -59,9 +59,9 @@ class GraphCompiler:
         input_strides: Mapping[str, list[_core.Size]] | None = None,
     ) -> BoxedCall:
         """`input_strides` tells of inputs that will come with other strides than were traced."""
-        module, draw_seeds = seeds.as_input(self._module)
+        module, draw_seeds = seeds.as_input(self.module)
         if not self._refusal:
-            module = transfers.with_operands_sent(module, self._device, has_lowering)
+            module = transfers.with_operands_sent(module, self.device, has_lowering)
         crossing = self._cross(module, frozen, input_strides or {})
         if first_saved_output is not None:
             crossing.graph.first_saved_output = first_saved_output
@@ -81,7 +81,7 @@ class GraphCompiler:
         for observer in self._observers:
             observer.graphs.append(
                 observers.CompiledGraph(
-                    self._kind, self._module, self._partitions, leftovers, self._options
+                    self.kind, self.module, self._partitions, leftovers, self._options
                 )
             )
         return torch_internals.boxed(draw_seeds(call))
@@ -94,10 +94,11 @@ class GraphCompiler:
     ) -> Crossing:
         return Crossing(
             module,
-            device=self._device,
+            device=self.device,
             frozen=frozen,
             input_strides=input_strides,
             refuse=self._refuse,
+            calls_torch=self.on_gpu,
         )
 
     def _refuse(self, node: torch.fx.Node) -> str:
@@ -112,14 +113,14 @@ class GraphCompiler:
         for refusal in plan.refusals:
             node = crossing.nodes[refusal.node]
             leftovers.append(observers.Leftover(name_of(node), refusal.reason, location_of(node)))
-            if not is_asked_of_pytorch(node, self._options):
+            if refusal.is_fallback and not is_asked_of_pytorch(node, self._options):
                 unasked.append(leftovers[-1])
         if not unasked:
             return leftovers
         kinds = list({(left.op, left.reason): left for left in reversed(unasked)}.values())[::-1]
         shown = kinds[:1] if self._refusal else kinds[:10]
         more = f"; and {len(kinds) - len(shown)} more" if len(kinds) > len(shown) else ""
-        where = "in the backward pass, " if self._kind == "backward" else ""
+        where = "in the backward pass, " if self.kind == "backward" else ""
         facts = f"ortbridge: {where}{'; '.join(map(str, shown))}{more}."
         them = "it" if len(kinds) == 1 else "them"
         if self._options.strict:
@@ -138,7 +139,7 @@ class GraphCompiler:
                 if strides is not None and isinstance(output, torch.fx.Node):
                     self.saved_strides[output.name] = strides
         if self._options.dump_dir is not None:
-            _dump(self._options.dump_dir, self._kind, executable)
+            _dump(self._options.dump_dir, self.kind, executable)
 
         settings = _core.SessionSettings()
         settings.providers = self._providers
@@ -146,14 +147,19 @@ class GraphCompiler:
         if prefix := max((o.profile_prefix for o in self._observers), default=""):
             # Older releases of ONNX Runtime tell the files apart only by the second.
             settings.profile_prefix = f"{prefix}{next(_profile_numbers)}"
-        settings.optimizer_level = providers.optimizer_level(self._providers)
+        settings.optimizer_level = 0 if self.on_gpu else providers.optimizer_level(self._providers)
         disabled = engine.UNSOUND_OPTIMIZERS + engine.IMPRECISE_OPTIMIZERS
         values = (node.meta.get("val") for node in crossing.module.graph.nodes)
         if any(x.dtype == torch.float64 for x in values if isinstance(x, torch.Tensor)):
             disabled.append("MatmulTransposeFusion")  # 1.24 has no kernel for what it makes.
         settings.disabled_optimizers = disabled
-        cuda_device = self._device.index or 0 if self._device.type == "cuda" else None
-        program = _core.Program(executable, settings, cuda_device, self._kind != "backward")
+        if self.on_gpu:
+            program, call = gpu.program(executable, settings, self.device)
+        else:
+            cuda_device = self.device.index or 0 if self.device.type == "cuda" else None
+            with torch.cuda.device(-1 if cuda_device is None else cuda_device):
+                program = _core.Program(executable, settings, cuda_device, self.kind != "backward")
+            call = providers.in_stream_order(program, self.device)
         self._partitions.append(
             observers.CompiledPartition(
                 program,
@@ -163,8 +169,7 @@ class GraphCompiler:
                 executable.main.programs,
             )
         )
-        call = providers.in_stream_order(program, self._device)
-        return torch_internals.heeding_modes(call, f"ortbridge::{self._kind}", refuse_tangents)
+        return torch_internals.heeding_modes(call, f"ortbridge::{self.kind}", refuse_tangents)
 
 
 def _device_of(graph: torch.fx.Graph) -> torch.device:

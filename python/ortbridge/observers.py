@@ -37,6 +37,11 @@ class CompiledPartition:
     # The type and the text of each node that runs a pointwise program.
     programs: list[tuple[str, str]]
 
+    @property
+    def pytorch_kernels(self) -> Counter[str]:
+        """Those of `node_counts` that call PyTorch from a graph on a GPU, such as "aten::mm"."""
+        return Counter({op: count for op, count in self.node_counts.items() if "::" in op})
+
 
 @dataclasses.dataclass(frozen=True)
 class CompiledGraph:

@@ -1,12 +1,11 @@
 """Chooses execution providers for a device, and keeps CUDA work in step with PyTorch's streams."""
 
-import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import torch
 
-from ortbridge import _core, engine
+from ortbridge import _core, engine, gpu
 
 CPU = "CPUExecutionProvider"
 CUDA = "CUDAExecutionProvider"
@@ -67,21 +66,13 @@ def choose(requested: Requested, device: torch.device) -> list[Provider]:
     """The providers of a session whose tensors are on `device`. The user's own options win."""
     chosen = checked(requested) or [(CUDA if device.type == "cuda" else CPU, {})]
     if any(name in _ON_CUDA for name, _ in chosen):
-        _load_cuda_libraries()
+        gpu.load_provider_libraries()
     chosen = [(name, _defaults(name, device) | options) for name, options in chosen]
     for _, options in chosen:
         # Unlike InferenceSession, the C API ignores a stream unless it is told that there is one.
         if options.get("user_compute_stream", "0") != "0":
             options.setdefault("has_user_compute_stream", "1")
     return chosen
-
-
-def _load_cuda_libraries() -> None:
-    """The provider looks for cuDNN and cuBLAS by name, and finds PyTorch's once they are loaded."""
-    if torch.cuda.is_available():
-        torch.cuda.init()
-        with contextlib.suppress(RuntimeError):
-            torch.backends.cudnn.version()
 
 
 def _defaults(name: str, device: torch.device) -> dict[str, str]:
@@ -99,6 +90,11 @@ def _defaults(name: str, device: torch.device) -> dict[str, str]:
 def dialect(chosen: Sequence[Provider]) -> str:
     """Which operators a graph for these providers is written in."""
     return {CPU: "native", CUDA: "contrib"}.get(chosen[0][0], "standard")
+
+
+def dialect_on(device: torch.device, chosen: Sequence[Provider]) -> str:
+    """Our CUDA operators work on PyTorch's own CUDA tensors, and on no copy of the provider's."""
+    return "cuda" if device.type == "cuda" and dialect(chosen) == "contrib" else dialect(chosen)
 
 
 def optimizer_level(chosen: Sequence[Provider]) -> int:
@@ -123,7 +119,9 @@ def in_stream_order(run: Callable[..., Result], device: torch.device) -> Callabl
     def ordered(*arguments: Any) -> Result:
         current = torch.cuda.current_stream(device)
         if current == own:
-            return run(*arguments)
+            # The provider makes its own device the current one, and leaves it so.
+            with torch.cuda.device(device):
+                return run(*arguments)
         own.wait_stream(current)
         # Inputs may be copied, and outputs allocated, on the way in.
         with torch.cuda.stream(own):

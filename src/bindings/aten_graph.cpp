@@ -79,16 +79,39 @@ void bind_aten_graph(nb::module_& m) {
       .def_rw("default_float", &aten::Graph::default_float)
       .def(
           "add_tensor",
-          [](aten::Graph& self, std::string name, DType dtype, Shape sizes, Shape strides,
+          [](aten::Graph& self, std::string name, DType dtype, Shape sizes, const Shape& strides,
              const Size& offset, bool frozen) {
             return add_value(self, {.kind = Kind::tensor,
                                     .type = {dtype, std::move(sizes)},
-                                    .strides = std::move(strides),
+                                    .strides = strides,
                                     .offset = offset,
+                                    .traced_strides = strides,
                                     .name = std::move(name),
                                     .frozen = frozen});
           },
           "name"_a, "dtype"_a, "sizes"_a, "strides"_a, "offset"_a, "frozen"_a)
+      .def(
+          "set_strides",
+          [](aten::Graph& self, int value, Shape strides) {
+            self.values.at(value).strides = std::move(strides);
+          },
+          "value"_a, "strides"_a, "Says that an input comes with other strides than were traced.")
+      .def(
+          "add_handle",
+          [](aten::Graph& self, std::string name) {
+            return add_value(self, {.kind = Kind::tensor,
+                                    .type = aten::kHandleType,
+                                    .is_handle = true,
+                                    .name = std::move(name)});
+          },
+          "name"_a)
+      .def(
+          "set_schema",
+          [](aten::Graph& self, std::vector<std::string> parameters,
+             std::vector<std::string> returns, bool draws_numbers) {
+            self.nodes.back().schema = {std::move(parameters), std::move(returns), draws_numbers};
+          },
+          "parameters"_a, "returns"_a, "draws_numbers"_a, "Of the node that was added last.")
       .def(
           "add_integer",
           [](aten::Graph& self, const Size& value) {

@@ -4,9 +4,11 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings/bindings.h"
+#include "cuda/run.h"
 #include "library/library.h"
 #include "library/openmp_team.h"
 #include "runtime/arena.h"
+#include "runtime/gpu.h"
 #include "runtime/interrupt.h"
 #include "runtime/session.h"
 #include "runtime/torch_calls.h"
@@ -28,6 +30,11 @@ void bind_engine(nb::module_& m) {
   m.def("connect_torch", [](nb::handle tensor_class, nb::handle empty_on_host) {
     connect_torch(tensor_class.ptr());
     set_host_allocator(empty_on_host.ptr());
+  });
+  m.def("connect_gpu", [](const std::string& driver, const std::string& nvrtc,
+                          const std::string& torch, nb::handle to_handle, nb::handle to_tensor) {
+    cuda::connect(driver, nvrtc, torch);
+    set_handle_converters(to_handle.ptr(), to_tensor.ptr());
   });
   m.def("start_engine", &start_engine, nb::arg("library_path"), nb::arg("threads"));
   m.def("end_runs_on_interrupt", &end_runs_on_interrupt);

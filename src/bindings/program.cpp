@@ -20,14 +20,16 @@ void bind_plan(nb::module_& m) {
   nb::enum_<Dialect>(m, "Dialect")
       .value("standard", Dialect::standard)
       .value("contrib", Dialect::contrib)
-      .value("native", Dialect::native);
+      .value("native", Dialect::native)
+      .value("cuda", Dialect::cuda);
   nb::class_<plan::Partition>(m, "Partition")
       .def_ro("nodes", &plan::Partition::nodes)
       .def_ro("inputs", &plan::Partition::inputs)
       .def_ro("outputs", &plan::Partition::outputs);
   nb::class_<plan::Refusal>(m, "Refusal")
       .def_ro("node", &plan::Refusal::node)
-      .def_ro("reason", &plan::Refusal::reason);
+      .def_ro("reason", &plan::Refusal::reason)
+      .def_ro("is_fallback", &plan::Refusal::is_fallback);
   nb::class_<plan::Plan>(m, "Plan")
       .def_ro("steps", &plan::Plan::steps)
       .def_ro("refusals", &plan::Plan::refusals)

@@ -17,6 +17,9 @@ struct Argument {
       held;
 };
 
+// The type of a value that `is_handle`.
+inline const Type kHandleType{DType::uint8, {}};
+
 struct Value {
   // A Python float that varies is a `tensor` of rank 0. `other` cannot enter ONNX Runtime.
   enum class Kind { tensor, integer, other } kind = Kind::other;
@@ -24,6 +27,11 @@ struct Value {
   // The layout that eager PyTorch gives the tensor.
   Shape strides;
   Size offset;
+  // The same, unless the tensor is a saved activation whose order our forward graph chose.
+  Shape traced_strides;
+  // It passes from one of PyTorch's kernels to another unread, and may be of any dtype, shape or
+  // device, as the state of attention's dropout is.
+  bool is_handle = false;
   Size integer;
   // For `other`: what it is, such as "complex64".
   std::string description;
@@ -56,6 +64,11 @@ struct Node {
   std::string refusal;
   // Has an effect or writes memory, so nothing moves across it.
   bool barrier = false;
+  // Only for a graph on a GPU, which may call the operator. Types are such as "Optional[Tensor]".
+  struct Schema {
+    std::vector<std::string> parameters, returns;
+    bool draws_numbers = false;
+  } schema;
 };
 
 struct Graph {

@@ -108,7 +108,7 @@ Value Builder::in_place(const std::string& name, Values inputs, Attributes attri
 }
 
 void Builder::check(Value condition, const std::string& message) {
-  if (dialect() != Dialect::native || condition.scalar() == 1.0) return;
+  if (!has_our_kernels(dialect()) || condition.scalar() == 1.0) return;
   const Values token = fused("Assert", {cast(condition, DType::boolean)}, {{DType::boolean, {0}}},
                              {{"message", message}});
   graph_.mark_effect(*token[0].producer());

@@ -44,8 +44,8 @@ class Builder {
                Attributes attributes = {});
   // A fused node that writes inputs[0]; see Node::in_place. Gives the new contents.
   Value in_place(const std::string& name, Values inputs, Attributes attributes = {});
-  // Makes the call raise `message` unless all of `condition` is true. Only the native dialect
-  // checks: ONNX has no way to fail.
+  // Makes the call raise `message` unless all of `condition` is true. Only our own kernels
+  // check: ONNX has no way to fail.
   void check(Value condition, const std::string& message);
 
   // Constants.

@@ -6,7 +6,7 @@
 //   "view.reshape", "view.expand"     to the output's shape
 //   "view.slice"                attributes `axis`, `start` (one size) and `step`
 //   "view.strided"              attributes `offset` (one size) and `strides`, over a dense input
-//   "pointwise.<primitive>"     see types/primitives.h
+//   "pointwise.<primitive>"     see types/primitives.h; for a GPU, also `uniform` and `checked`
 //   "ortbridge.<Name>"          a fused operator, with a kernel and a definition
 //   "com.microsoft.<Name>"      a contrib operator
 //   "<Name>"                    a standard ONNX operator
@@ -31,8 +31,13 @@ class Graph;
 struct Node;
 
 // Which operators a finished graph may hold besides standard ONNX: none, ONNX Runtime's
-// com.microsoft operators, or also our kernels.
-enum class Dialect { standard, contrib, native };
+// com.microsoft operators, or also our kernels. A graph for `cuda` holds our CUDA operators alone.
+enum class Dialect { standard, contrib, native, cuda };
+
+// Whether our own operators do the work, which read views in place and may write an input.
+constexpr bool has_our_kernels(Dialect dialect) {
+  return dialect == Dialect::native || dialect == Dialect::cuda;
+}
 
 struct Type {
   DType dtype = DType::unsupported;

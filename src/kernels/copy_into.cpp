@@ -5,12 +5,6 @@
 namespace ortbridge::kernels {
 namespace {
 
-const char* end_of(const Tensor& tensor) {
-  int64_t last = 0;
-  for (int d = 0; d < tensor.rank(); ++d) last += (tensor.shape[d] - 1) * tensor.strides[d];
-  return tensor.as<char>() + (last + 1) * size_of(tensor.dtype);
-}
-
 class CopyInto : public Kernel {
  public:
   explicit CopyInto(const Attributes& /*attributes*/) {}
@@ -23,7 +17,7 @@ class CopyInto : public Kernel {
       return;
     }
     // The values may be another view of the same input, as in x[1:] = x[:-1].
-    if (values.as<char>() < end_of(target) && target.as<char>() < end_of(values)) {
+    if (values.may_overlap(target)) {
       const auto width = static_cast<int64_t>(size_of(target.dtype));
       const Tensor saved{context.scratch_bytes(Dims{target.numel(), width}.product()), target.dtype,
                          target.shape, dense_strides(target.shape)};

@@ -41,6 +41,16 @@ bool Tensor::is_dense() const {
   return true;
 }
 
+bool Tensor::may_overlap(const Tensor& other) const {
+  const auto end_of = [](const Tensor& tensor) {
+    int64_t last = 0;
+    for (int d = 0; d < tensor.rank(); ++d) last += (tensor.shape[d] - 1) * tensor.strides[d];
+    return tensor.as<char>() + (last + 1) * size_of(tensor.dtype);
+  };
+  return numel() != 0 && other.numel() != 0 && as<char>() < end_of(other) &&
+         other.as<char>() < end_of(*this);
+}
+
 Tensor Tensor::broadcast_to(const Dims& target) const {
   const int added = target.size() - rank();
   require(added >= 0, "shape ", shape, " does not broadcast to ", target);

@@ -72,6 +72,8 @@ struct Tensor {
   T* as() const {
     return static_cast<T*>(data);
   }
+  // Whether the stretches of memory that the two lie in meet.
+  bool may_overlap(const Tensor& other) const;
   // The same elements repeated to `target` by NumPy's rule. Throws if that cannot be done.
   Tensor broadcast_to(const Dims& target) const;
 };

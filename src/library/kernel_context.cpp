@@ -112,15 +112,15 @@ KernelContext::~KernelContext() {
   for (void* block : scratch_) allocator_->Free(allocator_, block);
 }
 
-Tensor KernelContext::describe(const OrtValue* value) const {
+Tensor describe(const OrtApi& api, const OrtValue* value) {
   ONNXTensorElementDataType type{};
   const int64_t* sizes = nullptr;
   size_t rank = 0;
   const void* data = nullptr;
-  check(api_, api_.GetTensorElementTypeAndShapeDataReference(value, &type, &sizes, &rank));
+  check(api, api.GetTensorElementTypeAndShapeDataReference(value, &type, &sizes, &rank));
   const auto dtype = static_cast<DType>(type);
   require(size_of(dtype) != 0, "ONNX element type ", static_cast<int>(type), " is not supported");
-  check(api_, api_.GetTensorData(value, &data));
+  check(api, api.GetTensorData(value, &data));
   const Dims shape(std::span(sizes, rank));
   return {const_cast<void*>(data), dtype, shape, dense_strides(shape)};
 }
@@ -129,7 +129,7 @@ Tensor KernelContext::buffer(size_t index) const {
   const OrtValue* value = nullptr;
   check(api_, api_.KernelContext_GetInput(context_, index, &value));
   require(value != nullptr, "the node has no input ", index);
-  return describe(value);
+  return describe(api_, value);
 }
 
 void KernelContext::read_views(bool in_place) {
@@ -168,7 +168,7 @@ Tensor KernelContext::output(int i, DType dtype, const Dims& shape) {
   OrtValue* value = nullptr;
   check(api_, api_.KernelContext_GetOutput(context_, i, sizes.begin(), sizes.size(), &value));
   require(value != nullptr, "the node has no output ", i);
-  Tensor result = describe(value);
+  Tensor result = describe(api_, value);
   require(result.dtype == dtype, "output ", i, " must be ", dtype, ", not ", result.dtype);
   return is_written_input ? input(0) : result;
 }

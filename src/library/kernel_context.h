@@ -10,6 +10,8 @@ namespace ortbridge::library {
 // Throws the status's message, if there is one.
 void check(const OrtApi& api, OrtStatus* status);
 
+kernels::Tensor describe(const OrtApi& api, const OrtValue* value);
+
 class NodeAttributes : public kernels::Attributes {
  public:
   NodeAttributes(const OrtApi& api, const OrtKernelInfo* info) : api_(api), info_(info) {}
@@ -42,7 +44,6 @@ class KernelContext : public kernels::Context {
   int workers() const override;
 
  private:
-  kernels::Tensor describe(const OrtValue* value) const;
   kernels::Tensor buffer(size_t index) const;
 
   const OrtApi& api_;

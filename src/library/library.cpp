@@ -11,6 +11,7 @@
 #include "kernels/simd.h"
 #include "library/kernel_context.h"
 #include "library/status.h"
+#include "library/variadic_op.h"
 #include "types/view_table.h"
 
 namespace ortbridge::library {
@@ -26,7 +27,7 @@ struct Instance {
   bool in_place;
 };
 
-struct CustomOp : OrtCustomOp {
+struct CustomOp : VariadicOp {
   kernels::Operator definition;
 
   static const kernels::Operator& of(const OrtCustomOp* op) {
@@ -53,40 +54,12 @@ struct CustomOp : OrtCustomOp {
     });
   }
 
-  explicit CustomOp(const kernels::Operator& op) : OrtCustomOp{}, definition(op) {
-    version = kApiVersion;
+  explicit CustomOp(const kernels::Operator& op) : VariadicOp(op.in_place), definition(op) {
     GetName = [](const OrtCustomOp* self) { return of(self).name; };
     GetExecutionProviderType = [](const OrtCustomOp*) { return "CPUExecutionProvider"; };
-    GetInputTypeCount = GetOutputTypeCount = [](const OrtCustomOp*) { return size_t{1}; };
-    GetInputType = GetOutputType = [](const OrtCustomOp*, size_t) {
-      return ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED;
-    };
-    GetInputCharacteristic =
-        GetOutputCharacteristic = [](const OrtCustomOp*, size_t) { return INPUT_OUTPUT_VARIADIC; };
-    GetInputMemoryType = [](const OrtCustomOp*, size_t) { return OrtMemTypeDefault; };
-    GetVariadicInputMinArity = GetVariadicOutputMinArity = [](const OrtCustomOp*) { return 1; };
-    GetVariadicInputHomogeneity =
-        GetVariadicOutputHomogeneity = [](const OrtCustomOp*) { return 0; };
-    GetStartVersion = [](const OrtCustomOp*) { return 1; };
-    GetEndVersion = [](const OrtCustomOp*) { return kDomainVersion; };
-    // Output types come from the model's value_info. Without this function ONNX Runtime would
-    // guess them from the inputs.
-    InferOutputShapeFn = [](const OrtCustomOp*, OrtShapeInferContext*) -> OrtStatus* {
-      return nullptr;
-    };
     CreateKernelV2 = create;
     KernelComputeV2 = compute;
     KernelDestroy = [](void* state) { delete static_cast<Instance*>(state); };
-    if (op.in_place) {
-      GetAliasMap = [](int** inputs, int** outputs) {
-        static int first_operand = 1;
-        static int first_output = 0;
-        *inputs = &first_operand;
-        *outputs = &first_output;
-        return size_t{1};
-      };
-      ReleaseAliasMap = [](int*, int*) {};
-    }
   }
 };
 

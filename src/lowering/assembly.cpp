@@ -24,6 +24,9 @@ Values cat(Builder& b, const Call& call) {
     // An empty vector may stand beside tensors of any rank.
     if (part.shape() != Shape{0}) parts.push_back(b.cast(part, type.dtype));
   }
+  constexpr size_t kMostLaunches = 8;
+  unsupported_if(b.dialect() == Dialect::cuda && parts.size() > kMostLaunches,
+                 "so many parts, which PyTorch joins in one launch");
   return {b.concat(parts, axis)};
 }
 const Lowering kCat({"aten.cat.default", "aten.stack", "prims.cat"}, cat);
@@ -125,7 +128,7 @@ Values flip(Builder& b, const Call& call) {
   Value x = call.tensor(call.name_at(0));
   const Integers axes = call.integers("dims");
   if (x.rank() == 0 || axes.empty()) return {x};
-  if (b.dialect() == Dialect::native) {
+  if (has_our_kernels(b.dialect())) {
     // ONNX Runtime's Slice walks backwards one element at a time, on one thread.
     for (const int64_t given : axes) {
       const int axis = normal_axis(given, x.rank());
@@ -189,7 +192,7 @@ Values triangle_by_mask(Builder& b, const Node& node) {
 Expansion triangle_by(const char* op) {
   return [op](Builder& b, const Node& node) -> Values {
     const DType dtype = node.output().dtype();
-    if (b.dialect() == Dialect::native ||
+    if (has_our_kernels(b.dialect()) ||
         (dtype != DType::float32 && dtype != DType::float64 && dtype != DType::int64)) {
       return triangle_by_mask(b, node);
     }

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "lowering/cuda/definitions.h"
+
 namespace ortbridge {
 namespace {
 
@@ -10,27 +12,30 @@ std::map<std::string, Definition>& definitions() {
   return by_op;
 }
 
+// Nothing if a kernel runs the node.
+Values defined(Builder& b, const Node& node) {
+  const auto found = definitions().find(node.op);
+  const Definition* definition = found != definitions().end() ? &found->second : nullptr;
+  if (b.dialect() == Dialect::cuda) {
+    if (has_cuda_kernel(node)) return {};
+    return define_for_cuda(b, node, definition != nullptr ? definition->standard : nullptr);
+  }
+  const bool native = b.dialect() == Dialect::native;
+  if (native && (definition == nullptr || definition->has_kernel(node))) return {};
+  unsupported_if(definition == nullptr, "a target without our kernels");
+  if (b.dialect() == Dialect::contrib && definition->contrib) {
+    if (Values values = definition->contrib(b, node); !values.empty()) return values;
+  }
+  unsupported_if(!definition->standard, native ? "this dtype" : "a target without our kernels");
+  return definition->standard(b, node);
+}
+
 // Gives whether the node was replaced.
 bool expand(Graph& graph, Node& node) {
-  const auto found = definitions().find(node.op);
-  const bool native = graph.dialect() == Dialect::native;
-  if (found == definitions().end()) {
-    if (native) return false;
-    throw Unsupported("a target without our kernels");
-  }
-  const Definition& definition = found->second;
-  if (native && definition.has_kernel(node)) return false;
-
   Builder b(graph);
   graph.set_position(node.position);
-  Values values;
-  if (graph.dialect() == Dialect::contrib && definition.contrib) {
-    values = definition.contrib(b, node);
-  }
-  if (values.empty()) {
-    unsupported_if(!definition.standard, native ? "this dtype" : "a target without our kernels");
-    values = definition.standard(b, node);
-  }
+  Values values = defined(b, node);
+  if (values.empty()) return false;
   values.resize(node.outputs.size());
   for (size_t i = 0; i < values.size(); ++i) {
     if (values[i]) {

@@ -200,7 +200,7 @@ Values index_write(Builder& b, const Call& call) {
     b.check(b.tensor(0, DType::boolean), call.op() + " needs a source of shape " +
                                              to_string(shape) + ", not " +
                                              to_string(source.shape()));
-    unsupported_if(b.dialect() != Dialect::native, "a source of another shape");
+    unsupported_if(!has_our_kernels(b.dialect()), "a source of another shape");
     return {x};
   }
   const Write write = [&](Value into, Value values, const std::string& reduction) {

@@ -2,7 +2,8 @@
 
 #include <algorithm>
 
-#include "lowering/definition.h"
+#include "lowering/cuda/definitions.h"
+#include "lowering/cuda/torch_call.h"
 #include "lowering/registry.h"
 
 namespace ortbridge {
@@ -148,12 +149,20 @@ void Lowerer::bind_symbols(Builder& b, int result, Value lowered) const {
 }
 
 void Lowerer::lower(Builder& b, int index, Values& values) const {
+  if (source_.nodes[index].kind == aten::Node::Kind::size) return;
+  const bool is_ours =
+      b.dialect() != Dialect::cuda || try_lowering(index, Dialect::cuda, By::us).empty();
+  lower(b, index, values, is_ours ? By::us : By::torch);
+}
+
+void Lowerer::lower(Builder& b, int index, Values& values, By by) const {
   const aten::Node& node = source_.nodes[index];
-  if (node.kind == aten::Node::Kind::size) return;
   b.graph().set_position(index);
   Values results;
   if (all_results_empty(source_, node) && !defines_symbol(index)) {
     for (const int id : node.results) results.push_back(b.zeros(source_.values[id].type));
+  } else if (by == By::torch) {
+    results = call_torch(b, source_, node, values);
   } else {
     results = (*find_lowering(node.op))(b, Call(b, source_, node, values));
   }
@@ -169,7 +178,7 @@ void Lowerer::lower(Builder& b, int index, Values& values) const {
   }
 }
 
-std::string Lowerer::try_lowering(int index, Dialect dialect) const {
+std::string Lowerer::try_lowering(int index, Dialect dialect, By by) const {
   const aten::Node& node = source_.nodes[index];
   Graph trial(dialect);
   Builder b(trial);
@@ -177,12 +186,13 @@ std::string Lowerer::try_lowering(int index, Dialect dialect) const {
     trial_values_[id] = trial.add_input("x", source_.values[id].type);
   }
   try {
-    lower(b, index, trial_values_);
+    lower(b, index, trial_values_, by);
     for (const int id : node.results) {
       if (id >= 0 && source_.values[id].kind == Kind::tensor) trial.add_output(trial_values_[id]);
     }
     expand_definitions(trial);
-    if (dialect != Dialect::native) expand_primitives(trial);
+    if (!has_our_kernels(dialect)) expand_primitives(trial);
+    if (dialect == Dialect::cuda) require_cuda_kernels(trial, node.op);
   } catch (const Unsupported& what) {
     return std::string("has no lowering for ") + what.what();
   } catch (const std::exception& error) {
@@ -210,7 +220,9 @@ std::string Lowerer::refusal(int index, Dialect dialect) const {
       !(all_results_empty(source_, node) && !defines_symbol(index))) {
     return "has no lowering";
   }
-  return try_lowering(index, dialect);
+  const std::string reason = try_lowering(index, dialect, By::us);
+  const bool torch_may = dialect == Dialect::cuda && !reason.empty();
+  return torch_may && try_lowering(index, dialect, By::torch).empty() ? "" : reason;
 }
 
 }  // namespace ortbridge

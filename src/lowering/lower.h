@@ -48,7 +48,10 @@ class Lowerer {
   std::string refusal(int index, Dialect dialect) const;
 
  private:
-  std::string try_lowering(int index, Dialect dialect) const;
+  // Whether the work is ours, or that of PyTorch's kernel in a node of a graph on a GPU.
+  enum class By { us, torch };
+  void lower(Builder& b, int index, Values& values, By by) const;
+  std::string try_lowering(int index, Dialect dialect, By by) const;
   void bind_symbols(Builder& b, int result, Value lowered) const;
 
   const aten::Graph& source_;

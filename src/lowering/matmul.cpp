@@ -100,6 +100,36 @@ Values integer_product(Builder& b, const Call& call) {
 
 const Lowering kIntegerProduct({"aten._int_mm"}, integer_product);
 
+// `x` in `dtype`, if that loses nothing. Otherwise null.
+Value exactly_in(Builder& b, Value x, DType dtype) {
+  const Node* cast = x.made_by("pointwise.cast");
+  const bool fits = x.dtype() == dtype || (cast != nullptr && cast->input(0).dtype() == dtype);
+  return fits ? b.cast(x, dtype) : Value();
+}
+
+// The operands keep their dtype, for the tensor cores. The product is rounded to that only if
+// nothing is left to do to it.
+Value product_on_gpu(Builder& b, Value left, Value right, Value addend, double scale) {
+  const DType dtype = promote(left.dtype(), right.dtype());
+  unsupported_if(!is_float(dtype), "integers");
+  const Shape shape = product_shape(left, right), leading(shape.begin(), shape.end() - 2);
+  const auto stacked = [&](Value x) {
+    if (leading.empty()) return x;
+    Shape sizes = leading;
+    sizes.insert(sizes.end(), {x.size(-2), x.size(-1)});
+    return b.reshape(b.expand(x, sizes), {product(leading), x.size(-2), x.size(-1)});
+  };
+  left = stacked(b.cast(left, dtype));
+  right = stacked(b.cast(right, dtype));
+  const Value bias = addend && scale == 1 && leading.empty() ? exactly_in(b, addend, dtype) : Value();
+  const bool is_final = scale == 1 && (bias || !addend);
+  const Type type{is_final ? dtype : widened(dtype), product_shape(left, right)};
+  Values inputs{left, right};
+  if (bias) inputs.push_back(bias);
+  const Value y = b.reshape(b.fused("Product", inputs, {type})[0], shape);
+  return is_final ? y : addend ? y * scale + addend : y * scale;
+}
+
 }  // namespace
 
 bool has_product_kernel(const Node& node) {
@@ -113,6 +143,7 @@ Value matmul(Builder& b, Value left, Value right, Value addend, double scale) {
   if (left.size(-1) == 0 || product(type.shape) == 0) {
     return addend ? b.expand(addend, type.shape) : b.zeros(type);
   }
+  if (b.dialect() == Dialect::cuda) return product_on_gpu(b, left, right, addend, scale);
   Values inputs{b.cast(left, type.dtype), b.cast(right, type.dtype)};
   if (addend) inputs.push_back(addend);
   Attributes attributes;

@@ -60,7 +60,7 @@ Expansion gradient_in_onnx(bool is_log) {
 // Along the channels of an image, say, the kernels would have to transpose it there and back.
 bool is_across_rows(Builder& b, const Call& call, const char* name, int axis) {
   const aten::Value& x = call.traced(name);
-  return b.dialect() == Dialect::native && axis + 1 < std::ssize(x.strides) && x.strides[axis] != 1;
+  return has_our_kernels(b.dialect()) && axis + 1 < std::ssize(x.strides) && x.strides[axis] != 1;
 }
 
 Values forward(Builder& b, const Call& call) {

@@ -143,6 +143,7 @@ bool choose_order(Graph& graph) {
 }
 
 const Pass kChooseOrder("choose_order", Stage::pointwise, choose_order, 10);
+const Pass kChooseOrderForCuda("choose_order", Stage::cuda_kernels, choose_order, 10);
 
 }  // namespace
 }  // namespace ortbridge

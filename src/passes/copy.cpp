@@ -29,7 +29,7 @@ void allow_any_strides(Graph& graph, size_t first) {
 }
 
 bool needs_dense(const Node& reader, Value view) {
-  if (!reader.is("return")) return !reader.is_fused();
+  if (!reader.is("return")) return !reader.is_fused() || reader.integer("needs_order", 0) != 0;
   const auto place = std::ranges::find(reader.inputs, view) - reader.inputs.begin();
   return place < reader.integer("first_free", place + 1);
 }

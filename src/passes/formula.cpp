@@ -6,6 +6,7 @@
 
 #include "ir/constant.h"
 #include "passes/view_chain.h"
+#include "types/cuda_nodes.h"
 
 namespace ortbridge {
 namespace {
@@ -16,7 +17,13 @@ std::string literal_of(Value scalar) {
   return std::to_string(decode_integer(bytes, scalar.dtype()));
 }
 
-bool is_random(const Formula::Term& term) { return term.op == "uniform" || term.op == "dropout"; }
+// By Result::Kind.
+constexpr std::string_view kResultWords[] = {"output", "total", "partial"};
+
+bool is_random(const Formula::Term& term) { 
+  // On a GPU, the position is an operand.
+  return (term.op == "uniform" && term.operands.size() == 1) || term.op == "dropout";
+}
 
 // Numbers the terms as a depth-first walk finishes them, which keeps few tiles alive.
 class Printer {
@@ -76,7 +83,13 @@ Formula Formula::of(Builder& b, const Node& node) {
     Term term;
     std::string second = "0";
     words >> term.op;
-    if (term.op != "output") words >> second;
+    if (term.op == "over") {
+      for (int64_t axis = 0; words >> axis;) formula.axes.push_back(axis);
+      continue;
+    }
+    const auto* result = std::ranges::find(kResultWords, term.op);
+    const bool is_result = result != std::end(kResultWords);
+    if (!is_result) words >> second;
     for (std::string word; words >> word;) {
       if (word[0] == '%') {
         term.operands.push_back(std::stoi(word.substr(1)));
@@ -84,8 +97,9 @@ Formula Formula::of(Builder& b, const Node& node) {
         term.literal += (term.literal.empty() ? "" : " ") + word;
       }
     }
-    if (term.op == "output" || term.op == "concat") {
-      formula.results.push_back({term.operands, std::stoi(second)});
+    if (is_result || term.op == "concat") {
+      const auto kind = static_cast<Result::Kind>(is_result ? result - kResultWords : 0);
+      formula.results.push_back({term.operands, std::stoi(second), kind});
       continue;
     }
     term.dtype = dtype_named(second);
@@ -112,8 +126,14 @@ int Formula::read(Builder& b, Value value) {
 
 size_t Formula::input_count() const { return std::ranges::count(terms, "input", &Term::op); }
 
+Shape Formula::total_shape() const {
+  Shape sizes = shape;
+  for (const int64_t axis : axes) sizes[axis] = 1;
+  return sizes;
+}
+
 bool Formula::can_reshape() const {
-  return std::ranges::none_of(terms, is_random) &&
+  return axes.empty() && std::ranges::none_of(terms, is_random) &&
          std::ranges::none_of(results, [](const Result& one) { return one.terms.size() > 1; });
 }
 
@@ -135,6 +155,8 @@ bool Formula::reshape(Builder& b, const Shape& target) {
 void Formula::transpose(Builder& b, const Integers& perm) {
   if (std::ranges::any_of(terms, is_random)) throw std::logic_error("a draw's axes are fixed");
   shape = permuted(shape, perm);
+  for (int64_t& axis : axes) axis = inverse_permutation(perm)[axis];
+  std::ranges::sort(axes);
   for (Term& term : terms) {
     if (term.input) term.input = b.transpose(term.input, perm);
   }
@@ -150,16 +172,20 @@ Values Formula::emit(Builder& b) const {
   std::vector<Type> types;
   for (const Result& result : results) {
     Type& type = types.emplace_back(Type{terms[result.terms[0]].dtype, shape});
+    if (result.kind == Result::total) type.shape = total_shape();
+    if (result.kind == Result::partial) type.shape = {kPartialRows, product(permuted(shape, axes))};
     const auto parts = static_cast<int64_t>(result.terms.size());
     if (parts > 1) type.shape[result.axis] = shape[result.axis] * parts;
     outputs += outputs.empty() ? "" : "; ";
-    outputs += parts > 1 ? "concat " + std::to_string(result.axis) : "output";
+    outputs += parts > 1 ? "concat " + std::to_string(result.axis) : std::string(kResultWords[result.kind]);
     outputs += printer.references(result.terms);
   }
   if (printer.inputs.empty()) {
     printer.text += "input bool; ";
     printer.inputs.push_back(b.zeros({DType::boolean, shape}));
   }
+  if (!axes.empty()) outputs += "; over";
+  for (const int64_t axis : axes) outputs += " " + std::to_string(axis);
   drop_expansions(printer.inputs);
   return b.fused("Pointwise", printer.inputs, types, {{"program", printer.text + outputs}});
 }

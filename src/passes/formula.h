@@ -28,6 +28,8 @@ struct Formula {
     // Several terms are joined along `axis`.
     std::vector<int> terms;
     int axis = 0;
+    // The other kinds are for a GPU: see cuda/codegen/program.h.
+    enum Kind { whole, total, partial } kind = whole;
   };
 
   // Reads a Pointwise node.
@@ -39,7 +41,9 @@ struct Formula {
   int read(Builder& b, Value value);
 
   size_t input_count() const;
-  // Joined results and random terms depend on the shape.
+  // The shape with 1 for each of `axes`.
+  Shape total_shape() const;
+  // Joined results, random terms and reductions depend on the shape.
   bool can_reshape() const;
   // Takes another shape for the same elements, unless an input would then have to be copied.
   bool reshape(Builder& b, const Shape& target);
@@ -49,6 +53,8 @@ struct Formula {
   Values emit(Builder& b) const;
 
   Shape shape;
+  // What the formula's reductions run over, in order.
+  Integers axes;
   // In any order.
   std::vector<Term> terms;
   std::vector<Result> results;

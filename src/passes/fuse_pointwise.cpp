@@ -7,6 +7,7 @@
 #include <unordered_set>
 
 #include "ir/window.h"
+#include "lowering/cuda/definitions.h"
 #include "passes/formula.h"
 #include "passes/pass.h"
 #include "passes/view_chain.h"
@@ -74,6 +75,29 @@ bool is_cheap(const Node& node) {
   return primitive_of(node) <= Primitive::mul && !node.is("pointwise.cast") &&
          std::ranges::count_if(node.inputs, is_free) + 1 >= node.inputs.size() &&
          std::ranges::all_of(node.inputs, is_stored);
+}
+
+// The fewest bytes that each element of the result takes to read, if it is computed again.
+size_t bytes_to_compute(const Node& node, int depth = 0) {
+  constexpr int kDeepest = 4;
+  size_t bytes = 0;
+  for (Value input : node.inputs) {
+    const Value base = input.base();
+    if (is_positions(base) || !base.numel().at_least(node.output().numel())) continue;
+    const Node* source = base.producer();
+    const bool goes_on = source != nullptr && source->is_primitive() && depth < kDeepest;
+    bytes += std::min(size_of(input.dtype()), goes_on ? bytes_to_compute(*source, depth + 1) : 8);
+  }
+  return bytes;
+}
+
+// On a GPU arithmetic is all but free beside memory, and a reduction takes in its operand later.
+bool is_better_computed_again(const Node& node, const std::vector<Reader>& others) {
+  const auto fuses = [](const Reader& reader) {
+    return reader.node->is_primitive() || reader.node->is(kTotalOp);
+  };
+  return std::ranges::all_of(others, fuses) &&
+         bytes_to_compute(node) <= size_of(node.output().dtype());
 }
 
 bool joins_equal_parts(const Node& node) {
@@ -190,12 +214,16 @@ class Group {
     const auto is_later = [&](const Reader& reader) {
       return order_.of(*reader.node) > order_.of(root_);
     };
-    if (others.empty() || is_widening(node)) return Way::compute;
+    const bool on_gpu = b_.dialect() == Dialect::cuda;
+    if (others.empty() || is_widening(node) || (on_gpu && is_better_computed_again(node, others))) {
+      return Way::compute;
+    }
     if (reads.size() == 1 && ViewChain(view).is_invertible() &&
         stored_.size() < Formula::kMostResults && std::ranges::all_of(others, is_later)) {
       return Way::compute_and_store;
     }
-    return is_cheap(node) && std::ranges::all_of(others, is_pointwise) ? Way::compute : Way::leave;
+    const bool again = !on_gpu && is_cheap(node) && std::ranges::all_of(others, is_pointwise);
+    return again ? Way::compute : Way::leave;
   }
 
   void take_in(const Node& node) {
@@ -265,6 +293,7 @@ bool fuse_pointwise(Graph& graph) {
 }
 
 const Pass kFusePointwise("fuse_pointwise", Stage::pointwise, fuse_pointwise);
+const Pass kFuseForCuda("fuse_pointwise", Stage::cuda_kernels, fuse_pointwise);
 
 }  // namespace
 }  // namespace ortbridge

@@ -24,6 +24,9 @@ enum class Stage {
   portable,
   // Native only: groups primitives into Pointwise nodes, and moves them into other kernels.
   pointwise,
+  // For a GPU, in the places of `native` and `pointwise`.
+  cuda,
+  cuda_kernels,
 };
 
 struct Pass {

@@ -58,10 +58,9 @@ class Matcher {
   }
 
   static bool commutes(const Node& node) {
-    using enum Primitive;
+    constexpr std::string_view kNames[] = {"add", "mul", "eq", "ne", "max", "min", "bit_and", "bit_or", "bit_xor"};
     return node.is_primitive() &&
-           std::ranges::count(std::array{add, mul, eq, ne, max, min, bit_and, bit_or, bit_xor},
-                              primitive_of(node)) != 0;
+           std::ranges::count(kNames, std::string_view(node.op).substr(node.op.find('.') + 1)) != 0;
   }
 };
 

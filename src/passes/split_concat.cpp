@@ -118,6 +118,7 @@ bool split_concat(Graph& graph) {
 }
 
 const Pass kSplitConcat("split_concat", Stage::native, split_concat);
+const Pass kSplitConcatForCuda("split_concat", Stage::cuda, split_concat);
 
 }  // namespace
 }  // namespace ortbridge

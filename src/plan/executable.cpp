@@ -2,12 +2,14 @@
 
 #include <algorithm>
 
+#include "lowering/cuda/torch_call.h"
 #include "lowering/indexing.h"
 #include "onnx/writer.h"
 #include "passes/copy.h"
 #include "plan/pipeline.h"
 #include "plan/prologue.h"
 #include "plan/schedule.h"
+#include "types/view_table.h"
 
 namespace ortbridge::plan {
 namespace {
@@ -36,6 +38,7 @@ class Compiler {
         values_(source.values.size()) {}
 
   Executable run() {
+    result_.dialect = settings_.dialect;
     result_.argument_count = partition_.inputs.size();
     read_symbols();
     for (int i = 0; i < partition_.inputs.size(); ++i) add_argument(i);
@@ -44,7 +47,7 @@ class Compiler {
 
     optimize_whole(graph_, settings_.optimize);
     const size_t prepared_from = graph_.inputs().size();
-    if (const auto prologue = settings_.optimize ? split_prologue(graph_) : nullptr) {
+    if (const auto prologue = wants_prologue() ? split_prologue(graph_) : nullptr) {
       optimize_part(*prologue, true);
       settle_outputs(*prologue, prologue->outputs().size());
       result_.prologue = write(*prologue, prologue->inputs().size());
@@ -58,6 +61,13 @@ class Compiler {
   }
 
  private:
+  bool on_gpu() const { return settings_.dialect == Dialect::cuda; }
+
+  // A GPU works out masks and positions faster than it reads them.
+  bool wants_prologue() const {
+    return settings_.optimize && (!on_gpu() || std::ranges::any_of(graph_.inputs(), &Value::frozen));
+  }
+
   bool is_read_from_arguments(const std::string& symbol) const {
     return std::ranges::count(result_.symbols, symbol, &SymbolSource::symbol) != 0;
   }
@@ -85,7 +95,7 @@ class Compiler {
     const auto& [dtype, sizes] = traced.type;
     Layout layout{sizes, traced.strides, 0};
     std::optional<Integers> order = dense_order(sizes, layout.strides);
-    if (!order && settings_.dialect != Dialect::native) {
+    if (!order && !has_our_kernels(settings_.dialect)) {
       layout.strides = dense_strides(sizes);
       order = dense_order(sizes, layout.strides);
     }
@@ -93,7 +103,7 @@ class Compiler {
     const Value input = graph_.add_input(traced.name, {dtype, shape}, traced.frozen);
     values_[id] = order ? b_.transpose(input, inverse_permutation(*order))
                         : b_.strided(input, 0, sizes, layout.strides);
-    parameters_[traced.name] = {place, traced.name, dtype, layout};
+    parameters_[traced.name] = {place, traced.name, dtype, layout, false, traced.is_handle};
   }
 
   // The value whose memory `id` shares, as far as this partition can lay it out.
@@ -191,11 +201,16 @@ class Compiler {
     for (size_t i = first_free_; i < result_.main.fetches.size(); ++i) {
       result_.main.fetches[i].saved = true;
     }
-    for (Result& result : result_.results) {
-      if (result.kind != Result::Kind::view_of_fetch || result.index < first_free_) continue;
-      const Window& window = windows[result.index];
-      result.index = settled_places_.at(window.buffer.id());
-      result.layout = {window.sizes, window.strides, window.offset};
+    for (size_t place = 0; place < result_.results.size(); ++place) {
+      Result& result = result_.results[place];
+      if (result.kind != Result::Kind::view_of_fetch) continue;
+      if (result.index >= first_free_) {
+        const Window& window = windows[result.index];
+        result.index = settled_places_.at(window.buffer.id());
+        result.layout = {window.sizes, window.strides, window.offset};
+      }
+      result_.main.fetches[result.index].is_handle =
+          source_.values[partition_.outputs[place]].is_handle;
     }
   }
 
@@ -206,26 +221,36 @@ class Compiler {
     for (Value output : graph.outputs())
       settled_places_.emplace(output.id(), settled_places_.size());
     const size_t symbols_from = graph.inputs().size();
-    std::vector<Node*> order = finish(graph, [&](const std::string& symbol) {
-      return graph.add_input(symbol, {DType::int64, {1}});
-    });
+    std::vector<Shape> fed_sizes;
+    const auto feed = [&](const std::string& name, const Shape& sizes) {
+      fed_sizes.push_back(sizes);
+      return graph.add_input(name, {DType::int64, {std::ssize(sizes)}});
+    };
+    std::vector<Node*> order = finish(
+        graph, [&](const std::string& symbol) { return feed(symbol, {Size::symbol(symbol)}); });
     if (order.empty()) return model;
+    // The tables of a GPU's graph. Computed in the graph, they would lie on the device.
+    for (Node* node : order) {
+      if (!node->is("sizes")) continue;
+      graph.replace(node->output(), feed("table_" + std::to_string(node->id), node->sizes("sizes")));
+    }
+    std::erase_if(order, [](const Node* node) { return node->is("sizes"); });
     if (graph.outputs().empty()) add_token(graph, order);
     enforce(graph, order);
 
+    const std::vector<int> read_until = last_reads(graph, order);
     for (size_t i = 0; i < graph.inputs().size(); ++i) {
       const Value input = graph.inputs()[i];
       if (input.users().empty()) {
         graph.set_name(input, "");
       } else if (i >= symbols_from) {
-        model.feeds.push_back(
-            {Feed::From::symbol, 0, {DType::int64, {Size::symbol(input.name())}}});
+        model.feeds.push_back({Feed::From::sizes, 0, {DType::int64, fed_sizes[i - symbols_from]}});
       } else if (i >= prepared_from) {
         model.feeds.push_back(
             {Feed::From::prologue, static_cast<int>(i - prepared_from), input.type()});
       } else {
-        model.feeds.push_back(
-            {Feed::From::parameter, static_cast<int>(model.parameters.size()), input.type()});
+        model.feeds.push_back({Feed::From::parameter, static_cast<int>(model.parameters.size()),
+                               input.type(), read_until[input.id()]});
         model.parameters.push_back(parameters_.at(input.name()));
         model.parameters.back().written = std::ranges::any_of(input.users(), [&](const Node* user) {
           return user->in_place && user->input(1) == input;
@@ -240,21 +265,27 @@ class Compiler {
       model.fetches.push_back({output.type(), !std::ranges::all_of(symbols, is_known)});
     }
     for (const Node* node : order) {
-      if (!node->is("Constant")) ++model.node_counts[node->op];
+      if (!node->is("Constant")) ++model.node_counts[node->is(kTorchOp) ? node->text("name") : node->op];
       for (const char* name : {"program", "epilogue"}) {
         if (node->has(name)) model.programs.emplace_back(node->op, node->text(name));
       }
     }
-    model.bytes = onnx::write_model(graph, order, {settings_.dialect != Dialect::native});
+    for (Node* node : order) {
+      if (on_gpu() && node->is_fused()) node->op = kCudaDomain + node->op.substr(node->op.find('.'));
+    }
+    model.bytes = onnx::write_model(graph, order, {!has_our_kernels(settings_.dialect)});
     return model;
   }
 
   // A graph that only has effects still needs an output.
-  static void add_token(Graph& graph, std::vector<Node*>& order) {
+  void add_token(Graph& graph, std::vector<Node*>& order) const {
     Builder b(graph);
     const Value nothing = b.integers({});
     order.push_back(nothing.producer());
-    const Value token = b.onnx("Identity", {nothing}, nothing.type());
+    if (on_gpu()) order.push_back(b.integers({kWholeBuffer}).producer());
+    const Value token =
+        on_gpu() ? b.fused("Concat", {order.back()->output(), nothing}, {nothing.type()}, {{"axis", 0}})[0]
+                 : b.onnx("Identity", {nothing}, nothing.type());
     graph.add_output(token);
     order.push_back(token.producer());
   }

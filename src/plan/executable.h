@@ -21,15 +21,19 @@ struct Parameter {
   DType dtype = DType::unsupported;
   Layout layout;
   bool written = false;
+  // The graph gets the address of its handle: see aten::Value::is_handle.
+  bool is_handle = false;
 };
 
 // An input of a model.
 struct Feed {
-  enum class From { parameter, prologue, symbol } from = From::parameter;
+  enum class From { parameter, prologue, sizes } from = From::parameter;
   // Of the parameter, or of the prologue's output.
   int index = 0;
-  // For a symbol, a shape of one size, which is that symbol.
+  // For sizes, the input is a vector on the host that holds this shape.
   Type type;
+  // How many nodes have run when the last that reads it has. Only a GPU's graph is sure to.
+  int read_until = 0;
 };
 
 // An output of a model.
@@ -39,6 +43,7 @@ struct Fetch {
   bool data_dependent = false;
   // Only our backward graph reads it.
   bool saved = false;
+  bool is_handle = false;
 };
 
 struct Model {
@@ -47,7 +52,7 @@ struct Model {
   std::vector<Parameter> parameters;
   std::vector<Feed> feeds;
   std::vector<Fetch> fetches;
-  // How many nodes of each type, such as "ortbridge.Gemm".
+  // How many nodes of each type, such as "ortbridge.Gemm", or "aten::mm" for a call of PyTorch.
   std::map<std::string, int> node_counts;
   // The type and the text of each node that runs a pointwise program.
   std::vector<std::pair<std::string, std::string>> programs;
@@ -68,6 +73,7 @@ struct Result {
 };
 
 struct Executable {
+  Dialect dialect = Dialect::native;
   size_t argument_count = 0;
   // Each `value` is the place of an argument.
   std::vector<SymbolSource> symbols;

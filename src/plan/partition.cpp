@@ -8,6 +8,7 @@
 #include <set>
 
 #include "lowering/lower.h"
+#include "lowering/registry.h"
 
 namespace ortbridge::plan {
 namespace {
@@ -111,9 +112,24 @@ class Partitioner {
     }
   }
 
+  // A graph on a GPU never waits for the device, nor keeps a collective from running beside it.
+  const char* why_between_gpu_graphs(int index) const {
+    const aten::Node& node = graph_.nodes[index];
+    if (!node.refusal.empty() || find_lowering(node.op) == nullptr) return nullptr;
+    if (node.op.starts_with("_c10d_functional.")) return "runs beside the graph on a GPU";
+    const bool needs_host = lowerer_.defines_symbol(index) ||
+                            node.op.starts_with("aten._assert_scalar") ||
+                            node.op.starts_with("aten._linalg_check_errors");
+    return needs_host ? "needs a value on the host" : nullptr;
+  }
+
   Home home_of(int index, Dialect dialect) {
     const Kind kind = graph_.nodes[index].kind;
     if (kind == Kind::python || waits_for_torch(graph_.nodes[index])) return Home::torch;
+    if (const char* why = dialect == Dialect::cuda ? why_between_gpu_graphs(index) : nullptr) {
+      plan_.refusals.push_back({index, why, false});
+      return Home::torch;
+    }
     const std::string reason = lowerer_.refusal(index, dialect);
     if (kind == Kind::size) {
       return reason.empty() && !lowerer_.defines_symbol(index) ? Home::anywhere : Home::torch;

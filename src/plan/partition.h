@@ -17,6 +17,8 @@ struct Refusal {
   int node;
   // The rest of the sentence "aten.x ...".
   std::string reason;
+  // False where PyTorch is meant to run the node, so that `strict` allows it.
+  bool is_fallback = true;
 };
 
 struct Plan {

@@ -2,7 +2,7 @@
 
 #include <unordered_map>
 
-#include "lowering/definition.h"
+#include "lowering/cuda/definitions.h"
 #include "passes/copy.h"
 #include "passes/pass.h"
 #include "passes/pattern.h"
@@ -12,12 +12,13 @@
 namespace ortbridge::plan {
 namespace {
 
-bool is_native(const Graph& graph) { return graph.dialect() == Dialect::native; }
+bool has_our_kernels(const Graph& graph) { return has_our_kernels(graph.dialect()); }
+bool is_for_cuda(const Graph& graph) { return graph.dialect() == Dialect::cuda; }
 
 bool is_computed(Value value) {
   const Node* node = value.producer();
   return node != nullptr && !node->is("Constant") && !node->is("sizes") && !node->in_place &&
-         !node->is_view();
+         !node->is_view() && !(is_for_cuda(value.graph()) && is_positions(value));
 }
 
 }  // namespace
@@ -31,13 +32,13 @@ void optimize_whole(Graph& graph, bool optimize) {
   expand_definitions(graph);
   if (!optimize) return;
   run_passes(graph, Stage::simplify);
-  run_passes(graph, is_native(graph) ? Stage::native : Stage::portable);
+  run_passes(graph, is_for_cuda(graph) ? Stage::cuda : has_our_kernels(graph) ? Stage::native : Stage::portable);
   expand_definitions(graph);
 }
 
 void optimize_part(Graph& graph, bool optimize) {
-  if (is_native(graph)) {
-    run_passes(graph, Stage::pointwise);
+  if (has_our_kernels(graph)) {
+    run_passes(graph, is_for_cuda(graph) ? Stage::cuda_kernels : Stage::pointwise);
     return;
   }
   expand_primitives(graph);
@@ -51,7 +52,7 @@ std::vector<Window> settle_outputs(Graph& graph, size_t first_free) {
   Builder b(graph);
   const auto copy = [&](Value value) {
     if (value.producer() != nullptr) graph.set_position(value.producer()->position);
-    return is_native(graph) ? dense_copy(b, value) : b.onnx("Identity", {value}, value.type());
+    return has_our_kernels(graph) ? dense_copy(b, value) : b.onnx("Identity", {value}, value.type());
   };
   // A reshape that strides cannot express is a copy anyway, and that copy can be the output.
   for (size_t i = 0; i < graph.outputs().size(); ++i) {
@@ -86,9 +87,11 @@ std::vector<Window> settle_outputs(Graph& graph, size_t first_free) {
 }
 
 std::vector<Node*> finish(Graph& graph, const SymbolReader& read) {
-  if (is_native(graph)) fold_views(graph);
-  expand_sizes(graph, read);
-  widen_dtypes(graph);
+  if (has_our_kernels(graph)) fold_views(graph);
+  if (!is_for_cuda(graph)) {
+    expand_sizes(graph, read);
+    widen_dtypes(graph);
+  }
   debug_print(graph, "finished");
   return schedule(graph);
 }

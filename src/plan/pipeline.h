@@ -16,7 +16,8 @@ void optimize_part(Graph& graph, bool optimize);
 // output, a window on one of the new ones.
 std::vector<Window> settle_outputs(Graph& graph, size_t first_free);
 
-// Leaves only what ONNX can hold, and gives the order of the nodes.
+// Leaves only what ONNX can hold, and gives the order of the nodes. A graph for a GPU keeps its
+// "sizes" nodes, as the caller works them out on the host.
 std::vector<Node*> finish(Graph& graph, const SymbolReader& read);
 
 }  // namespace ortbridge::plan

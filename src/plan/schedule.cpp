@@ -73,4 +73,20 @@ void enforce(Graph& graph, const std::vector<Node*>& order) {
   }
 }
 
+std::vector<int> last_reads(const Graph& graph, const std::vector<Node*>& order) {
+  std::vector<int> counts(graph.value_count());
+  int count = 0;
+  for (const Node* node : order) {
+    count += node->is_fused();
+    for (Value input : node->inputs) {
+      // What has been written is the same memory.
+      while (input && input.producer() != nullptr && input.producer()->in_place) {
+        input = input.producer()->input(1);
+      }
+      if (input) counts[input.id()] = count;
+    }
+  }
+  return counts;
+}
+
 }  // namespace ortbridge::plan

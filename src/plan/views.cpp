@@ -4,8 +4,10 @@
 #include <unordered_map>
 
 #include "ir/window.h"
+#include "lowering/cuda/definitions.h"
 #include "passes/copy.h"
 #include "passes/pattern.h"
+#include "types/cuda_nodes.h"
 #include "types/view_table.h"
 
 namespace ortbridge::plan {
@@ -72,7 +74,7 @@ class Folder {
     }
     for (Node* node : nodes) {
       graph_.set_position(node->position);
-      if (node->is_view() || node->removed) continue;
+      if (node->is_view() || node->removed || (!node->outputs.empty() && is_worked_out(node->output()))) continue;
       if (node->is_fused()) {
         fold(*node);
         continue;
@@ -84,6 +86,10 @@ class Folder {
   }
 
  private:
+  bool is_worked_out(Value buffer) const {
+    return graph_.dialect() == Dialect::cuda && is_positions(buffer);
+  }
+
   bool is_written(Value value) const {
     return std::ranges::count(written_, window_of(value).buffer) != 0;
   }
@@ -118,23 +124,40 @@ class Folder {
           window_of(input).buffer != window_of(node.input(0)).buffer) {
         input = copy_of(input);
       }
-      const Window window = window_of(input);
+      Window window = window_of(input);
       const Node* source = window.buffer.producer();
-      buffers.push_back(source != nullptr && source->is_view() ? copy_of(window.buffer)
-                                                               : window.buffer);
-      if (window.is_whole() && window.sizes == window.buffer.shape()) {
-        table.emplace_back(kWholeBuffer);
-        continue;
+      if (is_worked_out(window.buffer)) {
+        table.emplace_back(kPositions);
+        if (source->is("sizes")) window.offset = source->sizes("sizes")[0];
+      } else {
+        buffers.push_back(source != nullptr && source->is_view() ? copy_of(window.buffer)
+                                                                 : window.buffer);
+        if (window.is_whole() && window.sizes == window.buffer.shape()) {
+          table.emplace_back(kWholeBuffer);
+          continue;
+        }
       }
       table.insert(table.end(), {input.rank(), window.offset});
       table.insert(table.end(), window.sizes.begin(), window.sizes.end());
       table.insert(table.end(), window.strides.begin(), window.strides.end());
     }
+    if (graph_.dialect() == Dialect::cuda) add_for_cuda(node, table);
     Value& shared = tables_[to_string(table)];
     if (!shared) shared = b_.sizes(table);
     buffers[0] = shared;
     if (node.in_place) return fold_in_place(node, buffers);
     graph_.set_inputs(node, buffers);
+  }
+
+  static void add_for_cuda(Node& node, Shape& table) {
+    const auto varies = [](Value input) { return !is_constant(input.base().shape()); };
+    const bool sizes_vary = !is_constant(table) || std::ranges::any_of(node.inputs, varies);
+    node.attributes["sizes_vary"] = int64_t{sizes_vary};
+    if (!node.has("numbers")) return;
+    const Shape& numbers = node.sizes("numbers");
+    table.emplace_back(kNumbers);
+    table.insert(table.end(), numbers.begin(), numbers.end());
+    node.attributes.erase("numbers");
   }
 
   // The output is the whole buffer, and its readers see the operand's window of it.

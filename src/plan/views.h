@@ -7,7 +7,7 @@
 
 namespace ortbridge::plan {
 
-// Native dialect: gives each fused node its view table, and each other node dense operands. No
+// With our kernels: gives each fused node its view table, and each other node dense operands. No
 // graph output may be a view.
 void fold_views(Graph& graph);
 // Other dialects: replaces each view by ONNX operators. That may add primitives.

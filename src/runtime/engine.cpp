@@ -6,6 +6,7 @@
 #include <map>
 #include <mutex>
 
+#include "cuda/memory.h"
 #include "library/library.h"
 #include "runtime/arena.h"
 
@@ -58,8 +59,13 @@ void register_arena() {
   check(api().CreateCpuMemoryInfo(OrtDeviceAllocator, OrtMemTypeDefault, &engine.host));
   engine.allocator.version = kApiVersion;
   // ONNX Runtime does not test for null, but it does turn an exception into a failed run.
-  engine.allocator.Alloc = [](OrtAllocator*, size_t bytes) { return arena::allocate(bytes); };
-  engine.allocator.Free = [](OrtAllocator*, void* block) { arena::release(block); };
+  engine.allocator.Alloc = [](OrtAllocator*, size_t bytes) {
+    void* offered = cuda::take_offer();
+    return offered != nullptr ? offered : arena::allocate(bytes);
+  };
+  engine.allocator.Free = [](OrtAllocator*, void* block) {
+    if (!cuda::release(block)) arena::release(block);
+  };
   engine.allocator.Info = [](const OrtAllocator*) -> const OrtMemoryInfo* { return engine.host; };
   check(api().RegisterAllocator(engine.environment, &engine.allocator));
 }
@@ -118,6 +124,28 @@ const OrtMemoryInfo* memory_info(DLDevice device) {
                                  &info));
   }
   return info;
+}
+
+void share_torch_memory(int place, int torch_device) {
+  struct Allocator : OrtAllocator {
+    const OrtMemoryInfo* info;
+    int device;
+  };
+  static std::mutex mutex;
+  static auto& by_place = *new std::map<int, Allocator>;
+  const std::scoped_lock lock(mutex);
+  const auto [entry, fresh] = by_place.try_emplace(place);
+  if (!fresh) return;
+  Allocator& allocator = entry->second;
+  allocator.info = memory_info({kDLCUDA, place});
+  allocator.device = torch_device;
+  allocator.version = kApiVersion;
+  allocator.Alloc = [](OrtAllocator* self, size_t bytes) {
+    return cuda::allocate(bytes, static_cast<Allocator*>(self)->device);
+  };
+  allocator.Free = [](OrtAllocator*, void* block) { cuda::release(block); };
+  allocator.Info = [](const OrtAllocator* self) { return static_cast<const Allocator*>(self)->info; };
+  check(api().RegisterAllocator(environment(), &allocator));
 }
 
 int fork_depth() { return engine.fork_depth; }

@@ -22,6 +22,9 @@ OrtEnv* environment();
 std::vector<std::string> available_providers();
 const OrtMemoryInfo* memory_info(DLDevice device);
 
+// Makes PyTorch's allocator for `torch_device` the environment's for the CUDA device `place`.
+void share_torch_memory(int place, int torch_device);
+
 // Grows by one in each forked child.
 int fork_depth();
 

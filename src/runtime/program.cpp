@@ -2,8 +2,10 @@
 
 #include <algorithm>
 
+#include "cuda/memory.h"
 #include "ir/window.h"
 #include "runtime/arena.h"
+#include "runtime/gpu.h"
 #include "runtime/torch_calls.h"
 
 namespace ortbridge::runtime {
@@ -63,7 +65,7 @@ std::unique_ptr<Session> open(std::string& bytes, const SessionSettings& setting
 
 class Program::Call {
  public:
-  Call(const Program& program, std::span<PyObject* const> arguments)
+  Call(const Program& program, std::span<PyObject*> arguments)
       : program_(program), executable_(program.executable_), arguments_(arguments) {
     bindings_.reserve(executable_.symbols.size());
     for (const SymbolSource& source : executable_.symbols) {
@@ -73,21 +75,8 @@ class Program::Call {
 
   std::vector<Buffer> run(const plan::Model& model, const Session& session, Values& inputs,
                           const std::vector<Buffer>* prepared) {
-    std::vector<int64_t> numbers;
-    numbers.reserve(bindings_.size());
-    for (size_t i = 0; i < model.feeds.size(); ++i) {
-      const Feed& feed = model.feeds[i];
-      const ElementType type = element_type_of(feed.type.dtype);
-      if (feed.from == Feed::From::symbol) {
-        static constexpr int64_t kOne[] = {1};
-        inputs.set(i, {&numbers.emplace_back(feed.type.shape[0].evaluate(bindings_)), type, kOne});
-        continue;
-      }
-      void* data = feed.from == Feed::From::prologue ? (*prepared)[feed.index].data
-                                                     : memory_of(model.parameters[feed.index]);
-      inputs.set(i, {data, type, Numbers(feed.type.shape, bindings_), {}, device()});
-    }
-
+    feed(model, inputs, prepared);
+    if (executable_.dialect == Dialect::cuda) return run_cuda_operators(model, session, inputs);
     Values outputs(model.fetches.size());
     std::vector<Buffer> buffers(model.fetches.size());
     for (size_t i = 0; i < buffers.size(); ++i) {
@@ -131,6 +120,61 @@ class Program::Call {
   DLDevice device() const { return program_.settings_.device; }
   bool on_host() const { return device().device_type == kDLCPU; }
 
+  void feed(const plan::Model& model, Values& inputs, const std::vector<Buffer>* prepared) {
+    size_t count = 0;
+    for (const Feed& feed : model.feeds) {
+      if (feed.from == Feed::From::sizes) count += feed.type.shape.size();
+    }
+    sizes_.reserve(count);
+    for (size_t i = 0; i < model.feeds.size(); ++i) {
+      const Feed& feed = model.feeds[i];
+      const ElementType type = element_type_of(feed.type.dtype);
+      if (feed.from == Feed::From::sizes) {
+        const int64_t length[] = {std::ssize(feed.type.shape)};
+        for (const Size& size : feed.type.shape) sizes_.push_back(size.evaluate(bindings_));
+        inputs.set(i, {sizes_.data() + sizes_.size() - length[0], type, length});
+        continue;
+      }
+      void* data = feed.from == Feed::From::prologue ? (*prepared)[feed.index].data
+                                                     : memory_of(model.parameters[feed.index]);
+      inputs.set(i, {data, type, Numbers(feed.type.shape, bindings_), {}, program_.place_});
+    }
+  }
+
+  std::vector<Spent> spent_arguments(const plan::Model& model) const {
+    std::vector<Spent> spent;
+    for (const Feed& feed : model.feeds) {
+      if (feed.from != Feed::From::parameter || &model != &executable_.main) continue;
+      const int argument = model.parameters[feed.index].argument;
+      if (Py_REFCNT(arguments_[argument]) > 1 || program_.is_returned_[argument]) continue;
+      const size_t bytes = product(feed.type.shape).evaluate(bindings_) * size_of(feed.type.dtype);
+      spent.push_back({feed.read_until, bytes, &arguments_[argument]});
+    }
+    return spent;
+  }
+
+  // Each operator makes its own results, so none takes memory before its time.
+  std::vector<Buffer> run_cuda_operators(const plan::Model& model, const Session& session,
+                                         const Values& inputs) {
+    Values outputs(model.fetches.size());
+    run_on_gpu(session, inputs, outputs, device(), program_.place_, spent_arguments(model));
+    std::vector<Buffer> buffers(model.fetches.size());
+    for (size_t i = 0; i < buffers.size(); ++i) {
+      const plan::Fetch& fetch = model.fetches[i];
+      const TensorView view = outputs.view(i);
+      const int base = &model == &executable_.main ? program_.base_results_[i] : -1;
+      const plan::Layout flat = base < 0 ? plan::Layout{{view.numel()}, {1}} : plan::Layout();
+      const plan::Layout& layout = base < 0 ? flat : executable_.results[base].layout;
+      const Numbers sizes(layout.sizes, bindings_), strides(layout.strides, bindings_);
+      void* made = cuda::tensor_at(view.data);
+      buffers[i].data = view.data;
+      buffers[i].tensor = view.numel() == 0 ? empty_strided(sizes, strides, view.type, device())
+                          : fetch.is_handle ? tensor_of(cuda::torch::share(made))
+                                            : tensor_of(cuda::torch::alias(made, sizes, strides));
+    }
+    return buffers;
+  }
+
   int64_t read(const SymbolSource& source) const {
     PyObject* argument = arguments_[source.value];
     if (source.part == SymbolSource::Part::integer) {
@@ -148,12 +192,14 @@ class Program::Call {
 
   void* memory_of(const plan::Parameter& parameter) {
     PyObject* tensor = arguments_[parameter.argument];
+    if (parameter.is_handle) return handles_.emplace_back(handle_of(tensor)).get();
     const TensorView view = view_tensor(tensor);
     const Numbers sizes(parameter.layout.sizes, bindings_);
     const Numbers strides(parameter.layout.strides, bindings_);
     const ElementType type = element_type_of(parameter.dtype);
     if (view.type != type || !std::ranges::equal(view.sizes, std::span<const int64_t>(sizes)) ||
-        view.device.device_type != device().device_type) [[unlikely]] {
+        view.device.device_type != device().device_type ||
+        (!on_host() && view.device.device_id != device().device_id)) [[unlikely]] {
       throw std::invalid_argument("ortbridge: the graph was compiled for " + parameter.name +
                                   " as " + describe(sizes, type) + ", but it came as " +
                                   describe(view.sizes, view.type) + " or on another device");
@@ -209,7 +255,8 @@ class Program::Call {
     if (!buffer.tensor && fetch.saved) {
       return wrap_tensor(buffer.owner, {buffer.data, type, sizes, strides, device()}, offset);
     }
-    const int place = fetch.saved ? -1 : program_.base_results_[result.index];
+    const bool is_flat = fetch.saved && executable_.dialect != Dialect::cuda;
+    const int place = is_flat ? -1 : program_.base_results_[result.index];
     const Result* base = place < 0 ? nullptr : &executable_.results[place];
     if (!buffer.tensor) {
       const plan::Layout flat{base ? Shape() : Shape{product(fetch.type.shape)}};
@@ -224,23 +271,38 @@ class Program::Call {
 
   const Program& program_;
   const plan::Executable& executable_;
-  std::span<PyObject* const> arguments_;
+  std::span<PyObject*> arguments_;
   Bindings bindings_;
   std::vector<PyRef> copies_;
+  std::vector<cuda::torch::Handle> handles_;
+  std::vector<int64_t> sizes_;
 };
 
 Program::Program(plan::Executable executable, const ProgramSettings& settings)
     : executable_(std::move(executable)),
       settings_(settings),
+      place_(settings.device),
+      is_returned_(executable_.argument_count),
       base_results_(executable_.main.fetches.size(), -1) {
-  SessionSettings unprofiled = settings.session;
+  settings_.session.cuda_operators = executable_.dialect == Dialect::cuda;
+  if (settings_.session.cuda_operators &&
+      settings.session.providers.at(0).first == "CUDAExecutionProvider") {
+    // Over a stand-in for the driver, PyTorch's tensors lie on the host.
+    place_.device_type = kDLCUDA;
+    const bool on_card = settings.device.device_type == kDLCUDA;
+    share_torch_memory(place_.device_id, on_card ? place_.device_id : cuda::torch::kHost);
+  }
+  SessionSettings unprofiled = settings_.session;
   unprofiled.profile_prefix.clear();
   prologue_ = open(executable_.prologue.bytes, unprofiled);
-  main_ = open(executable_.main.bytes, settings.session);
+  main_ = open(executable_.main.bytes, settings_.session);
 
   std::vector<int> views(base_results_.size());
   for (int i = 0; i < executable_.results.size(); ++i) {
     const Result& result = executable_.results[i];
+    if (result.kind == Result::Kind::argument || result.kind == Result::Kind::view_of_argument) {
+      is_returned_[result.index] = true;
+    }
     if (result.kind != Result::Kind::view_of_fetch) continue;
     const auto& [sizes, strides, offset] = result.layout;
     const bool covers =
@@ -253,7 +315,7 @@ Program::Program(plan::Executable executable, const ProgramSettings& settings)
 }
 
 std::shared_ptr<const std::vector<Program::Buffer>> Program::prepared_for(
-    std::span<PyObject* const> arguments) {
+    std::span<PyObject*> arguments) {
   if (!prologue_) return nullptr;
   const std::vector<plan::Parameter>& weights = executable_.prologue.parameters;
   const auto is_same = [&](const PyRef& reference, const plan::Parameter& weight) {
@@ -278,6 +340,8 @@ std::shared_ptr<const std::vector<Program::Buffer>> Program::prepared_for(
   Values inputs(executable_.prologue.feeds.size());
   prepared->buffers = std::make_shared<const std::vector<Buffer>>(
       Call(*this, arguments).run(executable_.prologue, *prologue_, inputs, nullptr));
+  // Later calls may come on any stream.
+  if (settings_.session.cuda_operators) wait_for_gpu(settings_.device);
   const PyRef forget = callback([known = std::weak_ptr(prepared)] {
     if (const auto stale = known.lock()) stale->buffers.reset();
   });
@@ -288,7 +352,7 @@ std::shared_ptr<const std::vector<Program::Buffer>> Program::prepared_for(
   return prepared_.emplace_back(prepared)->buffers;
 }
 
-PyRef Program::call(std::span<PyObject* const> arguments) {
+PyRef Program::call(std::span<PyObject*> arguments) {
   if (arguments.size() != executable_.argument_count) {
     throw std::invalid_argument("ortbridge: the graph takes " +
                                 std::to_string(executable_.argument_count) + " arguments, not " +

@@ -20,8 +20,8 @@ class Program {
  public:
   Program(plan::Executable executable, const ProgramSettings& settings);
 
-  // Gives a list of the results.
-  PyRef call(std::span<PyObject* const> arguments);
+  // Gives a list of the results. The references are the call's own: it may replace one by None.
+  PyRef call(std::span<PyObject*> arguments);
   // Null if the program computes nothing.
   Session* session() { return main_.get(); }
 
@@ -30,10 +30,14 @@ class Program {
   struct Prepared;
   class Call;
 
-  std::shared_ptr<const std::vector<Buffer>> prepared_for(std::span<PyObject* const> arguments);
+  std::shared_ptr<const std::vector<Buffer>> prepared_for(std::span<PyObject*> arguments);
 
   plan::Executable executable_;
   ProgramSettings settings_;
+  // Where ONNX Runtime takes the tensors to be.
+  DLDevice place_;
+  // By argument: whether a result is made from it.
+  std::vector<bool> is_returned_;
   std::unique_ptr<Session> prologue_;
   std::unique_ptr<Session> main_;
   // Null while a call has them. They own no memory, and a call uses one again only if its own

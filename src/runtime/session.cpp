@@ -1,7 +1,9 @@
 #include "runtime/session.h"
 
+#include <algorithm>
 #include <utility>
 
+#include "cuda/run.h"
 #include "library/library.h"
 #include "runtime/arena.h"
 #include "runtime/interrupt.h"
@@ -25,7 +27,12 @@ Owned<OrtSessionOptions> options_for(const SessionSettings& settings, Values& we
     check(ort.EnableProfiling(options, settings.profile_prefix.c_str()));
   }
   Entries config = settings.config;
-  config.emplace("session.use_env_allocators", "1");
+  // The allocator of a GPU may be PyTorch's, which is safe only for work on its current stream.
+  const bool own_streams = std::ranges::any_of(settings.providers, [](const auto& provider) {
+    return provider.first == "CUDAExecutionProvider" || provider.first.starts_with("Tensorrt");
+  });
+  config.emplace("session.use_env_allocators", own_streams ? "0" : "1");
+  if (settings.cuda_operators) config["session.use_env_allocators"] = "1";
   for (const std::string& name : settings.disabled_optimizers) {
     std::string& names = config["optimization.disable_specified_optimizers"];
     names += (names.empty() ? "" : ";") + name;
@@ -41,7 +48,9 @@ Owned<OrtSessionOptions> options_for(const SessionSettings& settings, Values& we
     check(ort.AddInitializer(options, name, weights.data()[i]));
   }
   for (const auto& [name, entries] : settings.providers) append_provider(options, name, entries);
-  check(RegisterCustomOps(options, &api_base()));
+  check(settings.cuda_operators
+            ? ort.AddCustomOpDomain(options, cuda::operator_domain(ort, settings.providers[0].first))
+            : RegisterCustomOps(options, &api_base()));
   return owner;
 }
 
@@ -107,8 +116,18 @@ std::vector<Port> ports(const OrtSession* session, decltype(OrtApi::SessionGetIn
   return result;
 }
 
+const OrtRunOptions* without_waiting() {
+  static const OrtRunOptions* const options = [] {
+    auto made = create(api().CreateRunOptions, api().ReleaseRunOptions);
+    check(api().RunOptionsSetRunLogSeverityLevel(made.get(), ORT_LOGGING_LEVEL_FATAL));
+    check(api().AddRunConfigEntry(made.get(), "disable_synchronize_execution_providers", "1"));
+    return made.release();
+  }();
+  return options;
+}
+
 // A plain run would copy the outputs that it allocates to the host.
-void run_on_device(OrtSession* session, std::span<const char* const> input_names,
+void run_on_device(OrtSession* session, const OrtRunOptions* options, std::span<const char* const> input_names,
                    const Values& inputs, std::span<const char* const> output_names, Values& outputs,
                    DLDevice device) {
   const OrtApi& ort = api();
@@ -121,7 +140,7 @@ void run_on_device(OrtSession* session, std::span<const char* const> input_names
               ? ort.BindOutput(binding.get(), output_names[i], outputs.data()[i])
               : ort.BindOutputToDevice(binding.get(), output_names[i], memory_info(device)));
   }
-  check(ort.RunWithBinding(session, interruptible_run(), binding.get()));
+  check(ort.RunWithBinding(session, options, binding.get()));
   OrtAllocator* allocator = nullptr;
   check(ort.GetAllocatorWithDefaultOptions(&allocator));
   OrtValue** results = nullptr;
@@ -151,7 +170,7 @@ std::string Port::description() const {
 }
 
 Session::Session(std::string_view model_bytes, const SessionSettings& settings)
-    : weights_(settings.weights.size()) {
+    : weights_(settings.weights.size()), waits_(!settings.cuda_operators) {
   session_ = open(settings, weights_, [&](const OrtSessionOptions* options) {
     return create(api().CreateSessionFromArray, api().ReleaseSession, environment(),
                   model_bytes.data(), model_bytes.size(), options);
@@ -160,7 +179,7 @@ Session::Session(std::string_view model_bytes, const SessionSettings& settings)
 }
 
 Session::Session(const ModelPath& model, const SessionSettings& settings)
-    : weights_(settings.weights.size()) {
+    : weights_(settings.weights.size()), waits_(!settings.cuda_operators) {
   session_ = open(settings, weights_, [&](const OrtSessionOptions* options) {
     return create(api().CreateSession, api().ReleaseSession, environment(), model.path.c_str(),
                   options);
@@ -199,7 +218,7 @@ void Session::run(std::span<const char* const> input_names, const Values& inputs
     throw std::logic_error("ortbridge: a run needs one value for each input and output");
   }
   if (device.device_type != kDLCPU) {
-    run_on_device(session_.get(), input_names, inputs, output_names, outputs, device);
+    run_on_device(session_.get(), waits_ ? interruptible_run() : without_waiting(), input_names, inputs, output_names, outputs, device);
     return;
   }
   check(api().Run(session_.get(), interruptible_run(), input_names.data(), inputs.data(),

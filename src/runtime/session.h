@@ -17,6 +17,8 @@ struct SessionSettings {
   Entries config;
   int optimizer_level = ORT_ENABLE_ALL;  // 0 is off; 1, 2 and 99 are basic, extended and all.
   std::vector<std::string> disabled_optimizers;
+  // The model holds our CUDA operators, and a run does not wait for the device.
+  bool cuda_operators = false;
   std::string profile_prefix;  // Profiling is on unless this is empty.
   // Dense tensors that stand for the model's external initializers. They are not copied, and must
   // outlive the session.
@@ -67,6 +69,7 @@ class Session {
   void describe();
 
   Values weights_;
+  bool waits_;
   Owned<OrtSession> session_{nullptr, nullptr};
   int fork_depth_ = fork_depth();
   std::vector<Port> inputs_, outputs_, defaulted_inputs_;

@@ -11,6 +11,7 @@ import random
 import sys
 
 import torch
+from gpu import stand_in
 
 from conformance import cases, judge, table
 from conformance.isolation import Death, run_isolated, warm_up
@@ -29,7 +30,7 @@ def parse_arguments():
     add("--samples", type=int, default=judge.Settings.samples, help="at most so many a check")
     add("--seed", type=int, default=0, help="picks the samples")
     add("--dynamic", action="store_true", help="compile with symbolic sizes")
-    add("--dialect", choices=["standard", "contrib"], help="the graphs that other providers get")
+    add("--dialect", choices=["standard", "contrib", "cuda"], help="other providers' graphs, on the CPU")
     add("--device", choices=["cpu", "cuda"], default="cpu", help="of the samples and of eager")
     add("--processes", type=int, default=1, help="so many checks run at a time")
     add("--results", type=pathlib.Path, help="file that gets each outcome as a line of JSON")
@@ -73,7 +74,9 @@ def main():
     settings = judge.Settings(
         arguments.samples, arguments.seed, dynamic=arguments.dynamic, device=arguments.device
     )
-    if arguments.dialect:
+    if arguments.dialect == "cuda":
+        stand_in.install()
+    elif arguments.dialect:
         providers.dialect = lambda chosen: arguments.dialect
     if arguments.dtypes:
         dtypes = tuple(getattr(torch, name) for name in arguments.dtypes.split(","))

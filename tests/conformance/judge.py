@@ -10,11 +10,13 @@ from torch.utils._pytree import tree_leaves
 from conformance import cases as database
 from conformance.cases import Case
 from conformance.closeness import Disagreement, require_agreement, widened
+from ortbridge import observers
 
 CHECKS = ("forward", "gradient", "dtypes", "errors")
 
 # Verdicts.
 ORT = "ort"  # Captured whole, accepted under strict=True, and right.
+PYTORCH = "pytorch"  # The same, but a node of the graph calls PyTorch's kernel, as on a GPU.
 FALLBACK = "fallback"  # Right, with some of the work left to PyTorch.
 REFUSED = "refused"  # Raises where eager does.
 EXCLUDED = "excluded"  # aot_eager fails too.
@@ -111,6 +113,10 @@ def _summary(error):
     return lines[0] if isinstance(error, Disagreement) else f"{type(error).__name__}: {lines[0]}"
 
 
+def _calls_pytorch(graph):
+    return graph.leftovers or any(part.pytorch_kernels for part in graph.partitions)
+
+
 def _is_strict_refusal(error):
     return "strict=True" in str(error)
 
@@ -176,9 +182,11 @@ class Trial:
         return program, None
 
     def judge(self, expectations):
-        program, error = self.attempt(expectations, whole=True)
+        with observers.observe() as observer:
+            program, error = self.attempt(expectations, whole=True)
         if error is None:
-            return Outcome(ORT, extremes=self._extremes(program, expectations))
+            verdict = PYTORCH if any(map(_calls_pytorch, observer.graphs)) else ORT
+            return Outcome(verdict, extremes=self._extremes(program, expectations))
         reason = _summary(error)
         uncaptured = isinstance(error, torch._dynamo.exc.Unsupported | torch._dynamo.exc.UserError)
         single = len(expectations) == 1
@@ -201,7 +209,7 @@ class Trial:
             outcomes.append(self.judge(half))
             if outcomes[-1].verdict in FAILURES:
                 return outcomes[-1]
-        for verdict in (EXCLUDED, FALLBACK):
+        for verdict in (EXCLUDED, FALLBACK, PYTORCH):
             for outcome in outcomes:
                 if outcome.verdict == verdict:
                     return outcome

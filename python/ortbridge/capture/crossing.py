@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from ortbridge import _core, torch_internals
+from ortbridge.capture.handles import handles_in
 from ortbridge.capture.sizes import Sizes
 from ortbridge.capture.transfers import is_host_work
 
@@ -76,11 +77,12 @@ class GraphWriter:
             if obstacle := self._obstacle(traced):
                 return self.graph.add_other(obstacle)
             sizes = [self._size(size, True) for size in traced.shape]
-            strides = strides or [self._size(stride, True) for stride in traced.stride()]
+            steps = [self._size(stride, True) for stride in traced.stride()]
             offset = self._size(traced.storage_offset())
-            return self.graph.add_tensor(
-                name, _DTYPES[traced.dtype], sizes, strides, offset, frozen
-            )
+            value = self.graph.add_tensor(name, _DTYPES[traced.dtype], sizes, steps, offset, frozen)
+            if strides:
+                self.graph.set_strides(value, strides)
+            return value
         if torch_internals.is_ragged(traced):
             return self.graph.add_other("sparse or nested tensors")
         if isinstance(traced, int | torch.SymInt | torch.SymBool):
@@ -140,6 +142,7 @@ class Crossing(GraphWriter):
     """One FX graph in the compiler's form, and the way back to FX.
 
     `frozen` holds the places of inputs. `refuse` gives a reason to leave a node to PyTorch, or "".
+    With `calls_torch`, the graph is for a GPU, where a node may call PyTorch's own kernel.
     """
 
     def __init__(
@@ -151,6 +154,7 @@ class Crossing(GraphWriter):
         input_strides: Mapping[str, list[_core.Size]] | None = None,
         refuse: Callable[[torch.fx.Node], str] = lambda node: "",
         guarded: bool = True,
+        calls_torch: bool = False,
     ) -> None:
         super().__init__(device, guarded)
         self.module = module
@@ -164,6 +168,8 @@ class Crossing(GraphWriter):
         self.restrided: set[str] = set()
         self._results: dict[torch.fx.Node, list[int]] = {}
         self._refuse = refuse
+        self._calls_torch = calls_torch
+        self._handles = handles_in(module.graph) if calls_torch else set()
 
         inputs = module.graph.find_nodes(op="placeholder")
         self.outputs: list[Any] = list(module.graph.output_node().args[0])  # type: ignore[arg-type]
@@ -205,9 +211,16 @@ class Crossing(GraphWriter):
             number = self.graph.add_other("a float")
             self._add_node(node, _core.NodeKind.python, uses=[number])
             return number
-        value = self.values[node] = self.add_value(traced, node.name, frozen, strides)
+        value = self.values[node] = self._add_traced(node, None, frozen, strides)
         self.origins[value] = (node, None)
         return value
+
+    def _add_traced(self, node: torch.fx.Node, index: int | None, *more: Any) -> int:
+        traced = node.meta.get("val") if index is None else node.meta["val"][index]
+        name = node.name if index is None else f"{node.name}_{index}"
+        if (node, index) in self._handles and isinstance(traced, torch.Tensor):
+            return self.graph.add_handle(name)
+        return self.add_value(traced, name, *more)
 
     def _output(self, output: object) -> int:
         if output is None:
@@ -264,6 +277,8 @@ class Crossing(GraphWriter):
             refusal = "has no lowering for a write to a tensor that is no input"
         kind = _core.NodeKind.view if _is_view(node) else _core.NodeKind.operation
         self._add_node(node, kind, str(op), arguments, self._refuse(node) or refusal)
+        if self._calls_torch:
+            self.graph.set_schema(*torch_internals.schema_of(op), _draws_numbers(op, arguments))
 
     def _operand(self, node: torch.fx.Node) -> Any:
         traced = node.meta.get("val")
@@ -301,7 +316,7 @@ class Crossing(GraphWriter):
         traced = node.meta.get("val")
         if isinstance(traced, list | tuple):
             results = self._results[node] = [
-                -1 if item is None else self.add_value(item, f"{node.name}_{index}")
+                -1 if item is None else self._add_traced(node, index)
                 for index, item in enumerate(traced)
             ]
             self.origins |= {value: (node, index) for index, value in enumerate(results)}
@@ -311,10 +326,14 @@ class Crossing(GraphWriter):
         if node.target is _ITEM and isinstance(traced, torch.SymBool):
             value = self.graph.add_integer(self._size.unknown_in(traced))
         else:
-            value = self.add_value(traced, node.name)
+            value = self._add_traced(node, None)
         self.values[node] = value
         self.origins[value] = (node, None)
         return [value]
+
+
+def _draws_numbers(op: Any, arguments: Mapping[str, Any]) -> bool:
+    return torch.Tag.nondeterministic_seeded in op.tags and arguments.get("dropout_p") != 0
 
 
 def _is_view(node: torch.fx.Node) -> bool:
@@ -350,4 +369,6 @@ def lowers(op: Any, args: Any, kwargs: Any, results: Any, dialect: _core.Dialect
     values = [-1 if x is None else writer.add_value(x, "y") for x in traced]
     kind = _core.NodeKind.operation
     writer.graph.add_node(kind, str(op), arguments, [], values, "", refusal, False)
+    if dialect == _core.Dialect.cuda:
+        writer.graph.set_schema(*torch_internals.schema_of(op), False)
     return _core.can_lower(writer.graph, dialect)

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ortbridge import _core, torch_internals
 from ortbridge.capture.crossing import has_lowering, lowers
+from ortbridge.capture.cuda_only import CUDA_ONLY
 from ortbridge.capture.distributions import DISTRIBUTIONS
 from ortbridge.capture.foreach import FOREACH
 from ortbridge.options import Options
@@ -63,6 +64,7 @@ def _in_place_of_lowerings() -> Table:
 _OURS: Table = {
     aten.binary_cross_entropy.default: _binary_cross_entropy,
     aten._weight_norm_interface_backward.default: _weight_norm_backward,
+    **CUDA_ONLY,
     **DISTRIBUTIONS,
     **FOREACH,
 }

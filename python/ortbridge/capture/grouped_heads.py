@@ -38,7 +38,21 @@ def _unrepeated(node: Any) -> Any:
     return source if fits and _same(_shape(source), (batch, groups, 1, length, width)) else None
 
 
-def share_repeated_heads(graph: Graph) -> bool:
+def _gpu_kernel_shares_heads(call: Node) -> bool:
+    """Otherwise PyTorch would give up its fused kernels for a formula that stores the scores."""
+    result = call.meta["example_value"]
+    mask = call.args[3] if len(call.args) > 3 else call.kwargs.get("attn_mask")
+    if mask is not None or result.itemsize != 2:
+        return False
+    if not result.is_cuda:
+        return True
+    widest_head, oldest_card = 256, (8, 0)
+    return torch.cuda.get_device_capability(result.device) >= oldest_card and statically_known_true(
+        result.shape[-1] <= widest_head
+    )
+
+
+def share_repeated_heads(graph: Graph, on_gpu: bool = False) -> bool:
     """Rewrites a graph of Dynamo's, and says whether it changed."""
     changed = False
     attention = torch.nn.functional.scaled_dot_product_attention
@@ -46,6 +60,8 @@ def share_repeated_heads(graph: Graph) -> bool:
         repeated = call.args[1:3]
         sources = [_unrepeated(node) for node in repeated]
         if len(sources) < 2 or None in sources or len(_shape(call.args[0])) != 4:
+            continue
+        if on_gpu and not _gpu_kernel_shares_heads(call):
             continue
         heads = [_shape(node)[:2] for node in (*call.args[:2], *sources)]
         if not (_same(*heads[:2]) and _same(*heads[2:])):

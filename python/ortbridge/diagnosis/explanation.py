@@ -18,7 +18,7 @@ from ortbridge.torch_internals.lapses import Lapse, watch_dynamo
 _TIMED_CALLS = 3
 # A space at which a line is not broken.
 _GLUE = "\N{NO-BREAK SPACE}"
-_NOT_STEPS = ("input", "constant", "output", "")
+_NOT_STEPS = ("input", "constant", "output", "total", "partial", "over", "")
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,8 @@ class Partition:
     nodes: Counter[str]
     fusions: Counter[str]
     nodes_run_once: Counter[str]
+    # On a GPU: the nodes that call PyTorch's own kernels. They are not among `nodes`.
+    pytorch_kernels: Counter[str] = field(default_factory=Counter)
 
 
 @dataclass
@@ -70,8 +72,9 @@ class Explanation:
 
     def _summary(self) -> str:
         partitions = [partition for graph in self.graphs for partition in graph.partitions]
-        ours = sum(partition.operators.total() for partition in partitions)
-        left = sum(len(graph.left_to_pytorch) for graph in self.graphs)
+        calls = sum(partition.pytorch_kernels.total() for partition in partitions)
+        ours = max(0, sum(partition.operators.total() for partition in partitions) - calls)
+        left = calls + sum(len(graph.left_to_pytorch) for graph in self.graphs)
         lapses = f"{_counted(len(self.graph_breaks), 'graph break')} and "
         lapses += _counted(len(self.skipped_frames), "skipped function")
         if not self.graphs:
@@ -104,12 +107,12 @@ def _graph_lines(graph: Graph) -> list[str]:
     lines = []
     for number, partition in enumerate(graph.partitions, start=1):
         operators = _counted(partition.operators.total(), "operator")
-        lines.append(
-            f"  Partition {number}: {operators} as {_counted(partition.nodes.total(), 'node')}"
-        )
+        nodes = _counted(partition.nodes.total() + partition.pytorch_kernels.total(), "node")
+        lines.append(f"  Partition {number}: {operators} as {nodes}")
         for title, counts in (
             ("operators", partition.operators),
             ("nodes", partition.nodes),
+            ("PyTorch's kernels", partition.pytorch_kernels),
             ("run once", partition.nodes_run_once),
         ):
             if counts:
@@ -143,9 +146,10 @@ def _partition(compiled: CompiledPartition) -> Partition:
     operators = [name_of(node) for node in compiled.nodes if is_operator(node.target)]
     return Partition(
         Counter(operators),
-        compiled.node_counts,
+        compiled.node_counts - compiled.pytorch_kernels,
         _fusions(compiled.programs),
         compiled.prologue_counts,
+        compiled.pytorch_kernels,
     )
 
 

@@ -57,6 +57,16 @@ def extension_path() -> str:
     return torch._C.__file__
 
 
+def handle_converters() -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """From a tensor to a capsule with a new handle of PyTorch's C interface, and back."""
+    aoti: Any = torch._C._aoti
+    return aoti.unsafe_alloc_void_ptr_from_tensor, aoti.alloc_tensor_by_stealing_from_void_ptr
+
+
+def autocast_disabled() -> contextlib.AbstractContextManager[None]:
+    return torch._C._DisableAutocast()
+
+
 def process_group_named(name: str) -> Any:
     from torch.distributed.distributed_c10d import _resolve_process_group
 
@@ -111,14 +121,14 @@ def decomposition_of(op: Any) -> Callable[..., Any]:
     return decomposition_table[op]
 
 
-def _forward_metadata() -> Any:
+def forward_metadata() -> Any:
     context = torch._guards.TracingContext.try_get()
     return context and context.fw_metadata
 
 
 def unwritten_static_inputs() -> set[int]:
     """The places of the parameters and buffers that the graph being compiled does not write."""
-    metadata = _forward_metadata()
+    metadata = forward_metadata()
     if not metadata:
         return set()
     written = {i for i, info in enumerate(metadata.input_info) if info.mutates_data}
@@ -127,7 +137,7 @@ def unwritten_static_inputs() -> set[int]:
 
 def leaves_no_work_to_wrappers() -> bool:
     """Whether the outputs of the inference graph being compiled are final as they are."""
-    metadata = _forward_metadata()
+    metadata = forward_metadata()
     return (
         bool(metadata)
         and not metadata.tokens
@@ -156,7 +166,7 @@ def same_plain_border(captured: torch.fx.GraphModule, traced: torch.fx.GraphModu
 
 def keep_saved_tensors() -> None:
     """Says that the backward graph overwrites nothing, without which `retain_graph` raises."""
-    if metadata := _forward_metadata():
+    if metadata := forward_metadata():
         metadata.bw_donated_idxs = []
 
 
@@ -278,6 +288,22 @@ def is_symbolic(node: torch.fx.Node) -> bool:
 def parameters_of(op: Any) -> list[tuple[str, Any]]:
     """The name and the default of each parameter."""
     return [(parameter.name, parameter.default_value) for parameter in op._schema.arguments]
+
+
+@functools.cache
+def schema_of(op: Any) -> tuple[list[str], list[str]]:
+    """The type of each parameter and of each result, such as "Optional[Tensor]"."""
+    parameters, results = op._schema.arguments, op._schema.returns
+    return [str(x.real_type) for x in parameters], [str(x.real_type) for x in results]
+
+
+def may_be_written(traced: torch.Tensor, assigned: list[torch.Tensor]) -> bool:
+    """Whether Dynamo's graph may write to a tensor of its own. It does not count assignments."""
+    return (
+        traced.is_inference()
+        or traced._version != 0
+        or any(torch._C._is_alias_of(traced, other) for other in assigned)
+    )
 
 
 def may_return_view(target: Any) -> bool:

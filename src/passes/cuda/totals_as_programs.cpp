@@ -1,0 +1,36 @@
+// Makes each Total a program that reduces, which the later passes reorder and merge like any other.
+#include <sstream>
+
+#include "lowering/cuda/definitions.h"
+#include "passes/formula.h"
+#include "passes/pass.h"
+#include "passes/pattern.h"
+
+namespace ortbridge {
+namespace {
+
+Values as_program(Builder& b, const Node& total) {
+  Formula formula{.shape = total.input(0).shape(), .axes = total.integers("axes")};
+  const int x = formula.read(b, total.input(0));
+  std::istringstream kinds(total.text("kinds"));
+  Values used;
+  for (Value output : total.outputs) {
+    std::string kind;
+    kinds >> kind;
+    if (output.users().empty()) continue;
+    formula.results.push_back(
+        {.terms = {formula.add({kind, output.dtype(), {x}})}, .kind = Formula::Result::total});
+    used.push_back(output);
+  }
+  const Values outputs = formula.emit(b);
+  Values replacements(total.outputs.size());
+  for (size_t i = 0; i < used.size(); ++i) replacements[used[i].index()] = outputs[i];
+  return replacements;
+}
+
+const Pass kTotalsAsPrograms(
+    "totals_as_programs", Stage::cuda_kernels,
+    [](Graph& graph) { return rewrite_nodes(graph, kTotalOp, as_program); }, 5);
+
+}  // namespace
+}  // namespace ortbridge
