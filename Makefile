@@ -7,7 +7,7 @@ JOBS := $(shell nproc)
 CXX_FILES := $(shell find src tests examples -name '*.cpp' -o -name '*.h' -o -name '*.cuh')
 BUILD_FILES := CMakeLists.txt $(wildcard cmake/*)
 
-.PHONY: demo test test-cpp test-python test-slow test-oldest test-torch test-providers test-gpu test-install lint format bench bench-more conformance soak sanitize install clean
+.PHONY: demo test test-cpp test-python test-slow test-oldest test-torch test-providers test-gpu gpu-kit bench-gpu test-install lint format bench bench-more conformance soak sanitize install clean
 
 # PyTorch comes first and alone: with an open range, pip would fetch a CUDA build of several GB.
 .venv/ready: requirements-dev.txt
@@ -69,6 +69,20 @@ test-gpu: install
 	$(call engine,CUDA)
 	PYTHONPATH=$(ENGINES)/CUDA pytest --quiet -m gpu --numprocesses auto --maxprocesses 8
 
+# For a machine with a GPU and no network: the last commit, and all that it needs but PyTorch and
+# the build tools. KIT_PYTHON is that machine's Python.
+KIT_PYTHON ?= 3.12
+KIT := dist/ortbridge-gpu
+gpu-kit: install
+	rm -rf $(KIT) && mkdir -p $(KIT)
+	git archive HEAD | tar -x -C $(KIT)
+	cmake --install build --component headers --prefix $(KIT)/kit > /dev/null
+	pip download --quiet --disable-pip-version-check --no-deps --only-binary=:all: \
+		--python-version $(KIT_PYTHON) --dest $(KIT)/kit/wheels \
+		$(CUDA) $$(grep '^expecttest==' requirements-dev.txt)
+	tar -cf $(KIT).tar -C dist ortbridge-gpu
+	@echo "Unpack $(KIT).tar there, and run ortbridge-gpu/tests/gpu/offline.sh"
+
 test-install: .venv/ready
 	pip install --quiet --disable-pip-version-check build
 	tests/install/check.sh
@@ -97,6 +111,10 @@ bench-more: install
 	python benchmarks/autocast.py
 	python benchmarks/exporting.py
 	GLOO_SOCKET_IFNAME=lo python -m torch.distributed.run --nproc-per-node 2 benchmarks/collectives.py
+
+bench-gpu: install
+	$(call engine,CUDA)
+	PYTHONPATH=$(ENGINES)/CUDA python benchmarks/gpu_training.py --json build/gpu_training.json
 
 conformance: install
 	cd tests && python -m conformance

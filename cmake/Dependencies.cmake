@@ -45,6 +45,10 @@ function(ortbridge_headers name)
   endif()
   add_library(deps::${name} INTERFACE IMPORTED)
   target_include_directories(deps::${name} SYSTEM INTERFACE "${folder}")
+  # For `make gpu-kit`, whose machine can fetch nothing.
+  cmake_path(GET arg_HEADER PARENT_PATH inner)
+  install(DIRECTORY "${folder}/${inner}/" DESTINATION "include/${inner}" COMPONENT headers
+          EXCLUDE_FROM_ALL FILES_MATCHING PATTERN "*.h")
 endfunction()
 
 ortbridge_headers(onnxruntime

@@ -34,7 +34,11 @@ def backend(
     device = next((d for d in devices if d.type != "cpu"), torch.device("cpu"))
     # Where all stays in PyTorch, it had better keep PyTorch's own operators.
     stays = providers.refusal(device, parsed.providers) is not None
-    dialect = "native" if stays else providers.dialect_on(device, providers.choose(parsed.providers, device))
+    dialect = (
+        "native"
+        if stays
+        else providers.dialect_on(device, providers.choose(parsed.providers, device))
+    )
     on_gpu = dialect == "cuda"
     if not stays and not parsed.torch_ops:
         activations.recognize_gelu(module)

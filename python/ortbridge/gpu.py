@@ -33,8 +33,8 @@ def version_conflict() -> str | None:
     if ours is None or theirs is None or _major(ours) == _major(theirs):
         return None
     return (
-        f"onnxruntime-gpu is built for CUDA {ours}, and PyTorch for CUDA {theirs}. "
-        f"Install an onnxruntime-gpu for CUDA {_major(theirs)}, or a PyTorch for CUDA {_major(ours)}"
+        f"onnxruntime-gpu is built for CUDA {ours}, and PyTorch for CUDA {theirs}. Install "
+        f"an onnxruntime-gpu for CUDA {_major(theirs)}, or a PyTorch for CUDA {_major(ours)}"
     )
 
 

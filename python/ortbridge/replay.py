@@ -44,7 +44,9 @@ class Replays:
             written = ()
         self._forward_is_recorded = True
         return torch_internals.boxed(
-            cuda_graphs.recorded(call, compiler.module, compiler.kind, compiler.device, static, written)
+            cuda_graphs.recorded(
+                call, compiler.module, compiler.kind, compiler.device, static, written
+            )
         )
 
 

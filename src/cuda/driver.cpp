@@ -116,7 +116,8 @@ Function::Function(int device, const std::string& name, const std::string& sourc
   loaded[{device, source}] = handle_;
 }
 
-void Function::launch(int64_t blocks, int threads, void* stream, std::span<void*> parameters) const {
+void Function::launch(int64_t blocks, int threads, void* stream,
+                      std::span<void*> parameters) const {
   if (blocks == 0) return;
   kernels::require(blocks <= INT32_MAX, "a kernel cannot have ", blocks, " blocks");
   check(libraries->launch(handle_, blocks, 1, 1, threads, 1, 1, 0, stream, parameters.data(), {}));

@@ -88,7 +88,8 @@ void Launcher::launch(Context& context, const Dims& shape, std::span<const Opera
   values.push_back(0);
   for (const Step& step : *steps) {
     if (step.state_bytes != 0) {
-      values.back() = std::bit_cast<int64_t>(context.scratch(DType::uint8, {step.state_bytes}).data);
+      values.back() =
+          std::bit_cast<int64_t>(context.scratch(DType::uint8, {step.state_bytes}).data);
     }
     std::vector<void*> parameters;
     parameters.reserve(values.size() + step.numbers.size());

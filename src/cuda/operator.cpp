@@ -27,14 +27,15 @@ Context::Context(const OrtApi& api, OrtKernelContext* context, const Run& run)
   for (size_t next_buffer = 1; !numbers_.empty();) {
     const int64_t entry = take(1)[0];
     if (entry == kNumbers) break;
-    Operand& operand = inputs_.emplace_back(
-        entry == kPositions ? Tensor{.dtype = DType::int64} : buffer(next_buffer++));
+    Operand& operand = inputs_.emplace_back(entry == kPositions ? Tensor{.dtype = DType::int64}
+                                                                : buffer(next_buffer++));
     if (entry == kWholeBuffer) continue;
     const int64_t rank = entry == kPositions ? take(1)[0] : entry, offset = take(1)[0];
     operand.shape = Dims(take(rank));
     operand.strides = Dims(take(rank));
     if (entry == kPositions) operand.first_position = offset;
-    if (operand.data != nullptr) operand.data = operand.as<char>() + offset * size_of(operand.dtype);
+    if (operand.data != nullptr)
+      operand.data = operand.as<char>() + offset * size_of(operand.dtype);
   }
 }
 

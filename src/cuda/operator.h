@@ -13,8 +13,8 @@ using kernels::Dims;
 using kernels::require;
 using kernels::Tensor;
 
-// One call of one kernel. The compiler is the only source of these nodes, so they are not checked as
-// a file's are.
+// One call of one kernel. The compiler is the only source of these nodes, so they are not checked
+// as a file's are.
 class Context {
  public:
   Context(const OrtApi& api, OrtKernelContext* context, const Run& run);

@@ -109,8 +109,12 @@ Value Builder::in_place(const std::string& name, Values inputs, Attributes attri
 
 void Builder::check(Value condition, const std::string& message) {
   if (!has_our_kernels(dialect()) || condition.scalar() == 1.0) return;
-  const Values token = fused("Assert", {cast(condition, DType::boolean)}, {{DType::boolean, {0}}},
-                             {{"message", message}});
+  Attributes attributes{{"message", message}};
+  if (dialect() == Dialect::cuda && condition.scalar() == 0.0 && condition.numel().at_least(1)) {
+    attributes["fails"] = 1;
+  }
+  const Values token =
+      fused("Assert", {cast(condition, DType::boolean)}, {{DType::boolean, {0}}}, attributes);
   graph_.mark_effect(*token[0].producer());
 }
 

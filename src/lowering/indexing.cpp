@@ -13,11 +13,16 @@ namespace {
 // To these operators a tensor of rank 0 is a vector of one element.
 Value at_least_1d(Builder& b, Value x) { return x.rank() == 0 ? b.flatten(x) : x; }
 
+// On a GPU, a scatter adds in another order at each run. Eager's kernel for these sorts the
+// indices.
+void leave_sorting_to_torch(Builder& b) { unsupported_if(b.dialect() == Dialect::cuda, "a GPU"); }
+
 Values embedding(Builder& b, const Call& call) {
   return {gather_slices(b, call.tensor("weight"), 0, {call.tensor("indices")})};
 }
 
 Values embedding_backward(Builder& b, const Call& call) {
+  leave_sorting_to_torch(b);
   const Value index = call.tensor("indices");
   const Size count = call.size("num_weights");
   const int64_t padding = call.integer("padding_idx");
@@ -145,6 +150,7 @@ Values index_put(Builder& b, const Call& call) {
   const bool accumulate = call.flag("accumulate");
   Value values = call.tensor("values");
   if (const Value filled = fill_where(b, x, given, values, accumulate)) return {filled};
+  if (accumulate) leave_sorting_to_torch(b);
   while (values.rank() > 0 && values.size(0) == 1) values = b.squeeze(values, 0);
   const Subscript at(b, x, given, std::nullopt);
   const Value y = scatter_slices(b, at.x, at.axis, at.indices, values, accumulate ? "add" : "none",

@@ -121,7 +121,8 @@ Value product_on_gpu(Builder& b, Value left, Value right, Value addend, double s
   };
   left = stacked(b.cast(left, dtype));
   right = stacked(b.cast(right, dtype));
-  const Value bias = addend && scale == 1 && leading.empty() ? exactly_in(b, addend, dtype) : Value();
+  const Value bias =
+      addend && scale == 1 && leading.empty() ? exactly_in(b, addend, dtype) : Value();
   const bool is_final = scale == 1 && (bias || !addend);
   const Type type{is_final ? dtype : widened(dtype), product_shape(left, right)};
   Values inputs{left, right};

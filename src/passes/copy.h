@@ -4,7 +4,8 @@
 
 namespace ortbridge {
 
-// A buffer of its own with the elements of `x`, which may be any view. For a dialect with our kernels.
+// A buffer of its own with the elements of `x`, which may be any view. For a dialect with our
+// kernels.
 Value dense_copy(Builder& b, Value x);
 // Whether dense_copy made the node.
 bool is_copy(const Node& node);

@@ -20,7 +20,7 @@ std::string literal_of(Value scalar) {
 // By Result::Kind.
 constexpr std::string_view kResultWords[] = {"output", "total", "partial"};
 
-bool is_random(const Formula::Term& term) { 
+bool is_random(const Formula::Term& term) {
   // On a GPU, the position is an operand.
   return (term.op == "uniform" && term.operands.size() == 1) || term.op == "dropout";
 }
@@ -177,7 +177,8 @@ Values Formula::emit(Builder& b) const {
     const auto parts = static_cast<int64_t>(result.terms.size());
     if (parts > 1) type.shape[result.axis] = shape[result.axis] * parts;
     outputs += outputs.empty() ? "" : "; ";
-    outputs += parts > 1 ? "concat " + std::to_string(result.axis) : std::string(kResultWords[result.kind]);
+    outputs += parts > 1 ? "concat " + std::to_string(result.axis)
+                         : std::string(kResultWords[result.kind]);
     outputs += printer.references(result.terms);
   }
   if (printer.inputs.empty()) {

@@ -205,7 +205,10 @@ class Group {
     const Window window = window_of(view);
     bool repeats = reads.size() > 2 && !node.output().numel().at_least(view.numel() * reads.size());
     for (int d = 0; d < view.rank(); ++d) repeats |= view.size(d) != 1 && window.strides[d] == 0;
-    if (repeats && !is_small(formula_.shape)) return Way::leave;
+    // A thread of a GPU works out one number once, in less time than a launch takes.
+    const bool on_gpu = b_.dialect() == Dialect::cuda;
+    if (repeats && !is_small(formula_.shape) && !(on_gpu && node.output().numel() == 1))
+      return Way::leave;
 
     if (has_many_readers(node.output())) return is_widening(node) ? Way::compute : Way::leave;
     std::vector<Reader> others = readers_of(node.output());
@@ -214,7 +217,6 @@ class Group {
     const auto is_later = [&](const Reader& reader) {
       return order_.of(*reader.node) > order_.of(root_);
     };
-    const bool on_gpu = b_.dialect() == Dialect::cuda;
     if (others.empty() || is_widening(node) || (on_gpu && is_better_computed_again(node, others))) {
       return Way::compute;
     }

@@ -58,7 +58,8 @@ class Matcher {
   }
 
   static bool commutes(const Node& node) {
-    constexpr std::string_view kNames[] = {"add", "mul", "eq", "ne", "max", "min", "bit_and", "bit_or", "bit_xor"};
+    constexpr std::string_view kNames[] = {"add", "mul",     "eq",     "ne",     "max",
+                                           "min", "bit_and", "bit_or", "bit_xor"};
     return node.is_primitive() &&
            std::ranges::count(kNames, std::string_view(node.op).substr(node.op.find('.') + 1)) != 0;
   }

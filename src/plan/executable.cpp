@@ -65,7 +65,8 @@ class Compiler {
 
   // A GPU works out masks and positions faster than it reads them.
   bool wants_prologue() const {
-    return settings_.optimize && (!on_gpu() || std::ranges::any_of(graph_.inputs(), &Value::frozen));
+    return settings_.optimize &&
+           (!on_gpu() || std::ranges::any_of(graph_.inputs(), &Value::frozen));
   }
 
   bool is_read_from_arguments(const std::string& symbol) const {
@@ -232,7 +233,8 @@ class Compiler {
     // The tables of a GPU's graph. Computed in the graph, they would lie on the device.
     for (Node* node : order) {
       if (!node->is("sizes")) continue;
-      graph.replace(node->output(), feed("table_" + std::to_string(node->id), node->sizes("sizes")));
+      graph.replace(node->output(),
+                    feed("table_" + std::to_string(node->id), node->sizes("sizes")));
     }
     std::erase_if(order, [](const Node* node) { return node->is("sizes"); });
     if (graph.outputs().empty()) add_token(graph, order);
@@ -265,13 +267,15 @@ class Compiler {
       model.fetches.push_back({output.type(), !std::ranges::all_of(symbols, is_known)});
     }
     for (const Node* node : order) {
-      if (!node->is("Constant")) ++model.node_counts[node->is(kTorchOp) ? node->text("name") : node->op];
+      if (!node->is("Constant"))
+        ++model.node_counts[node->is(kTorchOp) ? node->text("name") : node->op];
       for (const char* name : {"program", "epilogue"}) {
         if (node->has(name)) model.programs.emplace_back(node->op, node->text(name));
       }
     }
     for (Node* node : order) {
-      if (on_gpu() && node->is_fused()) node->op = kCudaDomain + node->op.substr(node->op.find('.'));
+      if (on_gpu() && node->is_fused())
+        node->op = kCudaDomain + node->op.substr(node->op.find('.'));
     }
     model.bytes = onnx::write_model(graph, order, {!has_our_kernels(settings_.dialect)});
     return model;
@@ -283,9 +287,9 @@ class Compiler {
     const Value nothing = b.integers({});
     order.push_back(nothing.producer());
     if (on_gpu()) order.push_back(b.integers({kWholeBuffer}).producer());
-    const Value token =
-        on_gpu() ? b.fused("Concat", {order.back()->output(), nothing}, {nothing.type()}, {{"axis", 0}})[0]
-                 : b.onnx("Identity", {nothing}, nothing.type());
+    const Value token = on_gpu() ? b.fused("Concat", {order.back()->output(), nothing},
+                                           {nothing.type()}, {{"axis", 0}})[0]
+                                 : b.onnx("Identity", {nothing}, nothing.type());
     graph.add_output(token);
     order.push_back(token.producer());
   }

@@ -117,7 +117,12 @@ class Partitioner {
     const aten::Node& node = graph_.nodes[index];
     if (!node.refusal.empty() || find_lowering(node.op) == nullptr) return nullptr;
     if (node.op.starts_with("_c10d_functional.")) return "runs beside the graph on a GPU";
+    const auto checks_errors = [](const auto& argument) {
+      const bool* flag = std::get_if<bool>(&argument.second.held);
+      return argument.first == "check_errors" && flag != nullptr && *flag;
+    };
     const bool needs_host = lowerer_.defines_symbol(index) ||
+                            std::ranges::any_of(node.arguments, checks_errors) ||
                             node.op.starts_with("aten._assert_scalar") ||
                             node.op.starts_with("aten._linalg_check_errors");
     return needs_host ? "needs a value on the host" : nullptr;

@@ -32,7 +32,9 @@ void optimize_whole(Graph& graph, bool optimize) {
   expand_definitions(graph);
   if (!optimize) return;
   run_passes(graph, Stage::simplify);
-  run_passes(graph, is_for_cuda(graph) ? Stage::cuda : has_our_kernels(graph) ? Stage::native : Stage::portable);
+  run_passes(graph, is_for_cuda(graph)       ? Stage::cuda
+                    : has_our_kernels(graph) ? Stage::native
+                                             : Stage::portable);
   expand_definitions(graph);
 }
 
@@ -52,7 +54,8 @@ std::vector<Window> settle_outputs(Graph& graph, size_t first_free) {
   Builder b(graph);
   const auto copy = [&](Value value) {
     if (value.producer() != nullptr) graph.set_position(value.producer()->position);
-    return has_our_kernels(graph) ? dense_copy(b, value) : b.onnx("Identity", {value}, value.type());
+    return has_our_kernels(graph) ? dense_copy(b, value)
+                                  : b.onnx("Identity", {value}, value.type());
   };
   // A reshape that strides cannot express is a copy anyway, and that copy can be the output.
   for (size_t i = 0; i < graph.outputs().size(); ++i) {

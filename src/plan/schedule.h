@@ -13,7 +13,8 @@ std::vector<Node*> schedule(Graph& graph);
 // the one before as an input that it does not read.
 void enforce(Graph& graph, const std::vector<Node*>& order);
 
-// By the id of each input: how many of our kernels have run when the last that needs its memory has.
+// By the id of each input: how many of our kernels have run when the last that needs its memory
+// has.
 std::vector<int> last_reads(const Graph& graph, const std::vector<Node*>& order);
 
 }  // namespace ortbridge::plan

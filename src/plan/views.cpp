@@ -74,7 +74,9 @@ class Folder {
     }
     for (Node* node : nodes) {
       graph_.set_position(node->position);
-      if (node->is_view() || node->removed || (!node->outputs.empty() && is_worked_out(node->output()))) continue;
+      if (node->is_view() || node->removed ||
+          (!node->outputs.empty() && is_worked_out(node->output())))
+        continue;
       if (node->is_fused()) {
         fold(*node);
         continue;

@@ -144,7 +144,9 @@ void share_torch_memory(int place, int torch_device) {
     return cuda::allocate(bytes, static_cast<Allocator*>(self)->device);
   };
   allocator.Free = [](OrtAllocator*, void* block) { cuda::release(block); };
-  allocator.Info = [](const OrtAllocator* self) { return static_cast<const Allocator*>(self)->info; };
+  allocator.Info = [](const OrtAllocator* self) {
+    return static_cast<const Allocator*>(self)->info;
+  };
   check(api().RegisterAllocator(environment(), &allocator));
 }
 

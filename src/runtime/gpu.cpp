@@ -20,7 +20,8 @@ class Dropper {
 
   void after(int nodes) {
     constexpr size_t kBatchBytes = size_t{16} << 20;
-    while (due_ < spent_.size() && spent_[due_].after_nodes <= nodes) bytes_ += spent_[due_++].bytes;
+    while (due_ < spent_.size() && spent_[due_].after_nodes <= nodes)
+      bytes_ += spent_[due_++].bytes;
     if (bytes_ < kBatchBytes) return;
     const PyGILState_STATE state = PyGILState_Ensure();
     for (; dropped_ < due_; ++dropped_) Py_SETREF(*spent_[dropped_].argument, Py_NewRef(Py_None));
@@ -48,7 +49,8 @@ cuda::torch::Handle handle_of(PyObject* tensor) {
 
 PyRef tensor_of(cuda::torch::Handle handle) {
   const PyRef capsule = owned(PyCapsule_New(handle.release(), nullptr, nullptr));
-  return owned(PyObject_CallOneArg(to_tensor, capsule.get()));
+  const PyRef tensors = owned(PyObject_CallFunction(to_tensor, "([O])", capsule.get()));
+  return owned(PySequence_GetItem(tensors.get(), 0));
 }
 
 void run_on_gpu(const Session& session, const Values& inputs, Values& outputs, DLDevice tensors,
@@ -65,7 +67,8 @@ void run_on_gpu(const Session& session, const Values& inputs, Values& outputs, D
     if (!run.out_of_memory) throw;
     // Programs catch this class to try again with a smaller batch.
     const PyRef torch = owned(PyImport_ImportModule("torch"));
-    PyErr_SetString(owned(PyObject_GetAttrString(torch.get(), "OutOfMemoryError")).get(), error.what());
+    PyErr_SetString(owned(PyObject_GetAttrString(torch.get(), "OutOfMemoryError")).get(),
+                    error.what());
     throw PythonError();
   }
 }
@@ -73,7 +76,8 @@ void run_on_gpu(const Session& session, const Values& inputs, Values& outputs, D
 void wait_for_gpu(DLDevice device) {
   if (device.device_type != kDLCUDA) return;
   const PyRef cuda = owned(PyImport_ImportModule("torch.cuda"));
-  const PyRef stream = owned(PyObject_CallMethod(cuda.get(), "current_stream", "i", device.device_id));
+  const PyRef stream =
+      owned(PyObject_CallMethod(cuda.get(), "current_stream", "i", device.device_id));
   owned(PyObject_CallMethod(stream.get(), "synchronize", nullptr));
 }
 

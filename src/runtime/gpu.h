@@ -7,8 +7,8 @@
 
 namespace ortbridge::runtime {
 
-// The functions that turn a tensor into a capsule with a new handle, and such a capsule into a
-// tensor.
+// The functions that turn a tensor into a capsule with a new handle, and a list of such capsules
+// into tensors.
 void set_handle_converters(PyObject* to_handle, PyObject* to_tensor);
 cuda::torch::Handle handle_of(PyObject* tensor);
 PyRef tensor_of(cuda::torch::Handle handle);

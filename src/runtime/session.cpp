@@ -48,9 +48,10 @@ Owned<OrtSessionOptions> options_for(const SessionSettings& settings, Values& we
     check(ort.AddInitializer(options, name, weights.data()[i]));
   }
   for (const auto& [name, entries] : settings.providers) append_provider(options, name, entries);
-  check(settings.cuda_operators
-            ? ort.AddCustomOpDomain(options, cuda::operator_domain(ort, settings.providers[0].first))
-            : RegisterCustomOps(options, &api_base()));
+  check(
+      settings.cuda_operators
+          ? ort.AddCustomOpDomain(options, cuda::operator_domain(ort, settings.providers[0].first))
+          : RegisterCustomOps(options, &api_base()));
   return owner;
 }
 
@@ -127,9 +128,9 @@ const OrtRunOptions* without_waiting() {
 }
 
 // A plain run would copy the outputs that it allocates to the host.
-void run_on_device(OrtSession* session, const OrtRunOptions* options, std::span<const char* const> input_names,
-                   const Values& inputs, std::span<const char* const> output_names, Values& outputs,
-                   DLDevice device) {
+void run_on_device(OrtSession* session, const OrtRunOptions* options,
+                   std::span<const char* const> input_names, const Values& inputs,
+                   std::span<const char* const> output_names, Values& outputs, DLDevice device) {
   const OrtApi& ort = api();
   const auto binding = create(ort.CreateIoBinding, ort.ReleaseIoBinding, session);
   for (size_t i = 0; i < inputs.size(); ++i) {
@@ -218,7 +219,8 @@ void Session::run(std::span<const char* const> input_names, const Values& inputs
     throw std::logic_error("ortbridge: a run needs one value for each input and output");
   }
   if (device.device_type != kDLCPU) {
-    run_on_device(session_.get(), waits_ ? interruptible_run() : without_waiting(), input_names, inputs, output_names, outputs, device);
+    run_on_device(session_.get(), waits_ ? interruptible_run() : without_waiting(), input_names,
+                  inputs, output_names, outputs, device);
     return;
   }
   check(api().Run(session_.get(), interruptible_run(), input_names.data(), inputs.data(),

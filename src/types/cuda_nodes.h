@@ -1,5 +1,5 @@
-// How the compiler describes a node to the CUDA operators. These graphs are never stored, so none of
-// this has a version.
+// How the compiler describes a node to the CUDA operators. These graphs are never stored, so none
+// of this has a version.
 //
 // Input 0 lies on the host. It is a view table (view_table.h) with two more kinds of entry:
 //   kPositions, rank, offset, sizes..., strides...   an int64 operand with no memory, whose
@@ -44,7 +44,9 @@ enum class Boxed : int64_t {
   dtype,      // Then a DType.
   undefined,  // The tensor that stands for None where the schema has no optional.
   strided,    // An operand as it lies.
-  // Arguments and results. `laid_out` is followed by a result's dtype, the rank, the order of axes in which the node sees the tensor, and then, in that order, an argument's strides or a result's sizes.
+  // Arguments and results. `laid_out` is followed by a result's dtype, the rank, the order of axes
+  // in which the node sees the tensor, and then, in that order, an argument's strides or a result's
+  // sizes.
   laid_out,
   // A tensor that only PyTorch reads. The node sees one byte, whose address is the tensor's handle.
   handle,

@@ -30,7 +30,11 @@ def parse_arguments():
     add("--samples", type=int, default=judge.Settings.samples, help="at most so many a check")
     add("--seed", type=int, default=0, help="picks the samples")
     add("--dynamic", action="store_true", help="compile with symbolic sizes")
-    add("--dialect", choices=["standard", "contrib", "cuda"], help="other providers' graphs, on the CPU")
+    add(
+        "--dialect",
+        choices=["standard", "contrib", "cuda"],
+        help="other providers' graphs, on the CPU",
+    )
     add("--device", choices=["cpu", "cuda"], default="cpu", help="of the samples and of eager")
     add("--processes", type=int, default=1, help="so many checks run at a time")
     add("--results", type=pathlib.Path, help="file that gets each outcome as a line of JSON")

@@ -1,5 +1,6 @@
-// Makes a program for the host of one generated kernel: KERNEL, in the file SOURCE. Each thread of a
-// block is a coroutine that runs until the next barrier. It includes little, as each test builds many.
+// Makes a program for the host of one generated kernel: KERNEL, in the file SOURCE. Each thread of
+// a block is a coroutine that runs until the next barrier. It includes little, as each test builds
+// many.
 #include <ucontext.h>
 
 #define __global__

@@ -3,7 +3,8 @@
     python cuda_stand_in.py FOLDER
 
 With FOLDER on LD_LIBRARY_PATH, the real CUDA provider takes graphs and places their nodes. Device
-memory is host memory and no kernel runs, so results mean nothing.
+memory is host memory, and none of the provider's kernels runs. They count its launches, its copies,
+its waits and its allocations.
 """
 
 import importlib.util
@@ -20,10 +21,15 @@ void* last_stream;
 int cublasSetStream_v2(void* handle, void* stream) { last_stream = stream; return 0; }
 int cudaGetDeviceCount(int* count) { *count = 1; return 0; }
 int cudaGetDevice(int* device) { *device = 0; return 0; }
-int cudaMalloc(void** block, size_t bytes) { *block = calloc(bytes, 1); return 0; }
-int cudaMallocHost(void** block, size_t bytes) { return cudaMalloc(block, bytes); }
-int cudaMemcpy(void* to, void* from, size_t bytes) { memcpy(to, from, bytes); return 0; }
+long launches, copies, waits, allocated;
+int cudaMallocHost(void** block, size_t bytes) { *block = calloc(bytes, 1); return 0; }
+int cudaMalloc(void** block, size_t bytes) { allocated += bytes; return cudaMallocHost(block, bytes); }
+int cudaMemcpy(void* to, void* from, size_t n) { ++copies; memcpy(to, from, n); return 0; }
 int cudaMemcpyAsync(void* to, void* from, size_t bytes) { return cudaMemcpy(to, from, bytes); }
+int __cudaPushCallConfiguration() { ++launches; return 0; }
+int cudaStreamSynchronize() { ++waits; return 0; }
+int cudaDeviceSynchronize() { ++waits; return 0; }
+int cudaEventSynchronize() { ++waits; return 0; }
 """
 
 

@@ -8,12 +8,45 @@ import onnxruntime
 import pytest
 import small_models
 import torch
+from agreement import check
+from gpu import stand_in
 
 from ortbridge import providers
 
 pytestmark = pytest.mark.skipif(
     "ORTBRIDGE_CUDA_STAND_IN" not in os.environ, reason="`make test-providers` runs these"
 )
+
+
+def work_of_the_provider():
+    runtime = ctypes.CDLL("libcudart.so.13")
+    names = ("launches", "copies", "waits", "allocated")
+    return {name: ctypes.c_long.in_dll(runtime, name).value for name in names}
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("name", small_models.NAMES)
+def test_our_operators_run_in_the_provider_which_does_nothing_else(name, dynamic, monkeypatch):
+    stand_in.install(monkeypatch.setattr)
+    model, x = small_models.build(name)
+    options = {"strict": True, "providers": [providers.CUDA]}
+    allocated = work_of_the_provider()["allocated"]
+    check(
+        model.train(name == "resnet"),
+        x,
+        grad=True,
+        dynamic=dynamic,
+        atol=1e-3,
+        rtol=1e-3,
+        **options,
+    )
+    run = torch.compile(model, backend="ortbridge", dynamic=dynamic, options=options)
+    run(x).sum().backward()
+    before = work_of_the_provider()
+    run(x).sum().backward()
+    assert work_of_the_provider() == before
+    # Each session tries the device with one byte.
+    assert before["allocated"] - allocated <= 4
 
 
 def graphs_for_cuda(name, folder, training):

@@ -30,7 +30,9 @@ def _lstm_cell(
     hidden_bias: Tensor | None = None,
 ) -> tuple[Tensor, ...]:
     """The last result is the four gates, for the gradient."""
-    i, f, g, o = map(torch.add, _gates(from_input, input_bias, 4), _gates(from_hidden, hidden_bias, 4))
+    i, f, g, o = map(
+        torch.add, _gates(from_input, input_bias, 4), _gates(from_hidden, hidden_bias, 4)
+    )
     i, f, g, o = i.sigmoid(), f.sigmoid(), g.tanh(), o.sigmoid()
     new_cell = f * cell + i * g
     return _like(cell, o * new_cell.tanh(), new_cell, torch.cat([i, f, g, o], 1))
@@ -63,7 +65,10 @@ def _gru_cell(
     hidden_bias: Tensor | None = None,
 ) -> tuple[Tensor, ...]:
     """The last result is what the gradient needs."""
-    (ir, iz, candidate), (hr, hz, hn) = _gates(from_input, input_bias, 3), _gates(from_hidden, hidden_bias, 3)
+    (ir, iz, candidate), (hr, hz, hn) = (
+        _gates(from_input, input_bias, 3),
+        _gates(from_hidden, hidden_bias, 3),
+    )
     r, z = (ir + hr).sigmoid(), (iz + hz).sigmoid()
     n = (candidate + r * hn).tanh()
     return _like(hidden, n + z * (hidden - n), torch.cat([r, z, n, _wide(hidden), hn], 1))

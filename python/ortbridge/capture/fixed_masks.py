@@ -1,8 +1,8 @@
 """Takes from attention a mask that hides nothing, or just what `is_causal` hides.
 
 A model that is traced cannot see that it was given no padding, and builds its mask from `arange`.
-PyTorch's kernels on a GPU then read that mask, and cannot skip what it hides. If the mask depends on
-no input, it is worked out once, here, in Dynamo's graph.
+PyTorch's kernels on a GPU then read that mask, and cannot skip what it hides. If the mask depends
+on no input, it is worked out once, here, in Dynamo's graph.
 """
 
 import operator
@@ -33,7 +33,7 @@ def _example(node: Any) -> Any:
 
 
 def _sources(mask: Node) -> list[Node] | None:
-    """The nodes that it is made of, in order, if they are integers and flags that nothing writes."""
+    """The nodes that make it, in order, if they are integers and flags that nothing writes."""
     assigned = mask.graph.find_nodes(op="call_function", target=operator.setitem)
     targets = [x for node in assigned if torch.is_tensor(x := _example(node.args[0]))]
     found, pending = set(), [mask]

@@ -1,7 +1,7 @@
 """Finds the tensors that pass from PyTorch's attention to its gradient, and nowhere else.
 
-A graph on a GPU carries them unread. Their real dtypes, shapes and even devices are not what tracing
-says: the state of the dropout lies on the host, but on the device while a CUDA graph is recorded.
+A graph on a GPU carries them unread. Their real dtypes, shapes and even devices are not what
+tracing says: dropout's state lies on the host, but on the device while a CUDA graph is recorded.
 """
 
 import operator

@@ -19,12 +19,24 @@ def _show_engine() -> None:
     _show("ONNX Runtime library", f"{engine.library_path()} ({_core.onnxruntime_version()})")
     _show("providers", ", ".join(_core.available_providers()))
     _show("GPU", torch.cuda.get_device_name() if torch.cuda.is_available() else "none")
+    _show_cuda()
     _show("SIMD target", _core.simd_target())
     _show("threads", f"{threads} (PyTorch: {torch.get_num_threads()})")
     _show("default options", options.given() or "none")
 
 
-def _check_a_model() -> bool:
+def _show_cuda() -> None:
+    import torch
+
+    from ortbridge import gpu
+
+    versions = {"PyTorch": torch.version.cuda, "ONNX Runtime": gpu.provider_cuda_version()}
+    _show("CUDA", ", ".join(f"{name}: {version or 'none'}" for name, version in versions.items()))
+    if conflict := gpu.version_conflict():
+        _show("CUDA versions differ", conflict)
+
+
+def _check_a_model(device: str) -> bool:
     import torch
 
     from ortbridge.diagnosis.verification import verify
@@ -33,10 +45,21 @@ def _check_a_model() -> bool:
         raise LookupError("torch.compile cannot find the backend; install ortbridge with pip")
     nn = torch.nn
     layers = [nn.Linear(16, 32), nn.GELU(), nn.LayerNorm(32), nn.Linear(32, 4)]
-    report = verify(nn.Sequential(*layers), torch.randn(8, 16), ortbridge_options={"strict": True})
+    model, x = nn.Sequential(*layers).to(device), torch.randn(8, 16, device=device)
+    report = verify(model, x, ortbridge_options={"strict": True})
     good = report.ok and not report.notes
-    _show("a small model", "ok: outputs and gradients agree with eager" if good else report)
+    name = "a small model" if device == "cpu" else "the same on the GPU"
+    _show(name, "ok: outputs and gradients agree with eager" if good else report)
     return good
+
+
+def _devices() -> list[str]:
+    import torch
+
+    from ortbridge import providers
+
+    has_gpu = torch.cuda.is_available() and providers.CUDA in providers.available()
+    return ["cpu", "cuda"] if has_gpu else ["cpu"]
 
 
 def doctor() -> bool:
@@ -45,7 +68,7 @@ def doctor() -> bool:
         _show(name, value)
     try:
         _show_engine()
-        return _check_a_model()
+        return all(map(_check_a_model, _devices()))
     except Exception as error:
         _show("FAILED", one_line(error))
         return False

@@ -58,9 +58,12 @@ def extension_path() -> str:
 
 
 def handle_converters() -> tuple[Callable[..., Any], Callable[..., Any]]:
-    """From a tensor to a capsule with a new handle of PyTorch's C interface, and back."""
+    """From a tensor to a capsule with a new handle of PyTorch's C interface, and back for a list.
+
+    The form for one capsule would never free the handle.
+    """
     aoti: Any = torch._C._aoti
-    return aoti.unsafe_alloc_void_ptr_from_tensor, aoti.alloc_tensor_by_stealing_from_void_ptr
+    return aoti.unsafe_alloc_void_ptr_from_tensor, aoti.alloc_tensors_by_stealing_from_void_ptrs
 
 
 def autocast_disabled() -> contextlib.AbstractContextManager[None]:

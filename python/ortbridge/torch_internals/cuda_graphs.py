@@ -16,7 +16,7 @@ def unrecordable_node(module: torch.fx.GraphModule) -> torch.fx.Node | None:
 
 
 def static_and_written_inputs() -> tuple[list[int], tuple[int, ...]]:
-    """Of the graph being compiled: the inputs that keep their addresses, and those that it writes."""
+    """Of the graph being compiled: the inputs that keep their addresses, and those it writes."""
     metadata = forward_metadata()
     if not metadata:
         return [], ()

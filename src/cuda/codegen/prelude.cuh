@@ -111,24 +111,26 @@ __forceinline__ To cast(From x) {
 // added and multiplied unsigned, where overflow is defined.
 namespace op {
 
-#define UNARY(name) \
+#define UNARY(name)  \
   template <class T> \
   __forceinline__ auto name(T x)
 #define BINARY(name) \
   template <class T> \
   __forceinline__ auto name(T x, T y)
-#define LIBRARY(name) \
+#define LIBRARY(name)                                          \
   __forceinline__ float name(float x) { return ::name##f(x); } \
   __forceinline__ double name(double x) { return ::name(x); }
-#define LIBRARY2(name, from) \
-  __forceinline__ float name(float x, float y) { return ::from##f(x, y); } \
-  __forceinline__ double name(double x, double y) { return ::from(x, y); }
+#define LIBRARY2(name)                                                     \
+  __forceinline__ float name(float x, float y) { return ::name##f(x, y); } \
+  __forceinline__ double name(double x, double y) { return ::name(x, y); }
 
+// clang-format off
 LIBRARY(floor) LIBRARY(ceil) LIBRARY(trunc) LIBRARY(rint) LIBRARY(fabs) LIBRARY(sqrt) LIBRARY(rsqrt)
 LIBRARY(exp) LIBRARY(expm1) LIBRARY(log) LIBRARY(log1p) LIBRARY(sin) LIBRARY(cos) LIBRARY(tan)
 LIBRARY(asin) LIBRARY(acos) LIBRARY(atan) LIBRARY(sinh) LIBRARY(cosh) LIBRARY(tanh) LIBRARY(asinh)
 LIBRARY(acosh) LIBRARY(atanh) LIBRARY(erf) LIBRARY(erfc)
-LIBRARY2(atan2, atan2) LIBRARY2(copysign, copysign) LIBRARY2(fmod, fmod) LIBRARY2(pow, pow)
+LIBRARY2(atan2) LIBRARY2(copysign) LIBRARY2(fmod) LIBRARY2(pow);
+// clang-format on
 
 UNARY(wrapping) {
   if constexpr (is_float<T>) {

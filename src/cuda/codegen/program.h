@@ -2,11 +2,13 @@
 // random steps, and with these statements more:
 //
 //   over AXIS...                  the axes that the program reduces
-//   REDUCTION DTYPE %a            reduces %a over those axes, and repeats the result along them: sum,
+//   REDUCTION DTYPE %a            reduces %a over those axes, and repeats the result along them:
+//   sum,
 //                                 prod, amax, amin, argmax, argmin, mean, or deviations (the sum of
 //                                 squared ones)
 //   total %a                      the next output, which has size 1 along those axes
-//   partial %a                    the next output: %a summed along the other axes, which come first,
+//   partial %a                    the next output: %a summed along the other axes, which come
+//   first,
 //                                 into kPartialRows rows that are left to be added
 //   uniform float32 %seed %index  types/random.h's number
 //   checked int64 %index %size    the index, after failing unless it lies in [0, size)

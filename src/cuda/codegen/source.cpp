@@ -91,16 +91,18 @@ class Writer {
   }
 
   std::string times(const std::string& index, int64_t stride) {
-    return stride == 0 ? "" : stride == 1 ? " + " + index : cat(" + ", index, " * ", number(stride));
+    return stride == 0   ? ""
+           : stride == 1 ? " + " + index
+                         : cat(" + ", index, " * ", number(stride));
   }
 
   // It shows in profiles.
   std::string name() const {
     std::set<std::string> seen{"input", "constant", "cast", "add", "sub", "mul", "where"};
-    std::string name = role_ == Role::finish  ? "ortbridge_finish"
-                       : !program_.reduces()  ? "ortbridge_elements"
-                       : tiling_.lanes_kept ? "ortbridge_columns"
-                                            : "ortbridge_rows";
+    std::string name = role_ == Role::finish ? "ortbridge_finish"
+                       : !program_.reduces() ? "ortbridge_elements"
+                       : tiling_.lanes_kept  ? "ortbridge_columns"
+                                             : "ortbridge_rows";
     for (const Term& term : terms_) {
       if (seen.insert(term.op).second) name += "_" + term.op;
     }
@@ -122,15 +124,16 @@ class Writer {
   }
 
   // Splits `index` into coordinates, and gives what each operand's offset gains by them.
-  std::vector<std::string> offsets(const std::vector<Tiling::Axis>& axes, const std::string& index) {
+  std::vector<std::string> offsets(const std::vector<Tiling::Axis>& axes,
+                                   const std::string& index) {
     std::vector<std::string> sums(operands_.size());
     std::string rest = index;
     for (size_t d = axes.size(); d-- > 0;) {
       const std::string coordinate = d > 0 ? cat(index, "_", d) : rest;
       if (d > 0) {
         const std::string size = number(std::max<int64_t>(axes[d].size, 1));
-        line("const Index ", coordinate, " = ", rest, " % ", size, ", ", coordinate, "_rest = ",
-             rest, " / ", size, ";");
+        line("const Index ", coordinate, " = ", rest, " % ", size, ", ", coordinate,
+             "_rest = ", rest, " / ", size, ";");
         rest = coordinate + "_rest";
       }
       for (size_t i = 0; i < sums.size(); ++i) sums[i] += times(coordinate, axes[d].strides[i]);
@@ -144,8 +147,8 @@ class Writer {
          ", R = ", tiling_.lanes_kept ? "V" : "1", ", K = ", tiling_.kept_threads,
          ", T = ", tiling_.walking_threads, ";");
     if (program_.reduces()) line("__shared__ int64 room[K * T * ", kAccumulatorBytes / 8, "];");
-    line("const Index rows = ", number(tiling_.kept_count()), ", length = ",
-         number(tiling_.walk_length()), ", splits = ", number(tiling_.splits), ";");
+    line("const Index rows = ", number(tiling_.kept_count()),
+         ", length = ", number(tiling_.walk_length()), ", splits = ", number(tiling_.splits), ";");
     line("const Index blocks = ", program_.reduces() ? number(tiling_.kept_blocks) : "1", ";");
     line("const Index t = threadIdx.x ", tiling_.lanes_kept ? "/ K" : "% T",
          ", split = blockIdx.x / blocks;");
@@ -153,7 +156,8 @@ class Writer {
          tiling_.lanes_kept ? "% K;" : "/ T;");
     if (program_.has_partials()) {
       for (const Store& store : stores_) {
-        if (store.kind == Kind::partial) line(type_of(store.term), " s", store.operand, "[U][V] = {};");
+        if (store.kind == Kind::partial)
+          line(type_of(store.term), " s", store.operand, "[U][V] = {};");
       }
       line("for (Index turn = 0; turn < rows; turn += ", kPartialRows, ") {");
     }
@@ -165,19 +169,21 @@ class Writer {
 
   std::string type_of(int term) const { return type_name(terms_[term].dtype); }
 
-  std::string value(int term) const {
-    return cat("v", term, varies_[term] ? "[u][l]" : "[l % R]");
-  }
+  std::string value(int term) const { return cat("v", term, varies_[term] ? "[u][l]" : "[l % R]"); }
 
   // The state that a reduction is read from: its type, and the term that it takes.
   using State = std::pair<std::string, int>;
 
   State state_of(const Term& term) const {
     static const std::map<std::string, std::pair<const char*, const char*>> kTypes{
-        {"sum", {"Sum", ""}},           {"prod", {"Product", ""}},
-        {"amax", {"Extreme", ", true"}},  {"amin", {"Extreme", ", false"}},
-        {"argmax", {"Search", ", true"}}, {"argmin", {"Search", ", false"}},
-        {"mean", {"Moments", ""}},      {"deviations", {"Moments", ""}}};
+        {"sum", {"Sum", ""}},
+        {"prod", {"Product", ""}},
+        {"amax", {"Extreme", ", true"}},
+        {"amin", {"Extreme", ", false"}},
+        {"argmax", {"Search", ", true"}},
+        {"argmin", {"Search", ", false"}},
+        {"mean", {"Moments", ""}},
+        {"deviations", {"Moments", ""}}};
     const auto& [type, more] = kTypes.at(term.op);
     return {cat(type, "<", type_of(term.operands[0]), more, ">"), term.operands[0]};
   }
@@ -243,9 +249,9 @@ class Writer {
     const char* lanes = in_walk ? "V" : "R";
     const char* guard = in_walk ? "UPTO(u, U) if (inside[u]) " : "if (t == 0 && row < rows) ";
     if (tiling_.accesses[store.operand].packed && (in_walk || tiling_.lanes_kept)) {
-      line(guard, "{ Pack<", type_of(store.term), ", V> pack; UPTO(l, V) pack.at[l] = ",
-           value(store.term), "; store(p", store.operand, " + ", address(store.operand, in_walk),
-           ", pack); }");
+      line(guard, "{ Pack<", type_of(store.term),
+           ", V> pack; UPTO(l, V) pack.at[l] = ", value(store.term), "; store(p", store.operand,
+           " + ", address(store.operand, in_walk), ", pack); }");
     } else {
       line(guard, "UPTO(l, ", lanes, ") p", store.operand, "[", element(store.operand, in_walk),
            "] = ", value(store.term), ";");
@@ -266,9 +272,9 @@ class Writer {
   std::string stored_state(const State& state, const std::string& split) {
     const char* row_count = role_ == Role::split ? "rows * R" : "rows";
     const int64_t splits = role_ == Role::split ? tiling_.splits : tiling_.walk_length();
-    return cat("reinterpret_cast<", state.first, "*>(states + ", states_.at(state) * kAccumulatorBytes,
-               " * ", number(splits), " * ", row_count, ")[", split, " * ", row_count,
-               " + k * R + l]");
+    return cat("reinterpret_cast<", state.first, "*>(states + ",
+               states_.at(state) * kAccumulatorBytes, " * ", number(splits), " * ", row_count, ")[",
+               split, " * ", row_count, " + k * R + l]");
   }
 
   // Writes the results of this stage, and takes the elements of the next one's reductions.
@@ -317,8 +323,8 @@ class Writer {
       if (store.kind == Kind::whole) {
         write(store, true);
       } else {
-        line("UPTO(u, U) if (inside[u]) UPTO(l, V) s", store.operand, "[u][l] += ",
-             value(store.term), ";");
+        line("UPTO(u, U) if (inside[u]) UPTO(l, V) s", store.operand,
+             "[u][l] += ", value(store.term), ";");
       }
     }
     if (tiling_.loops()) {
@@ -380,12 +386,11 @@ std::string type_name(DType dtype) {
 }
 
 const std::string& prelude() {
-  static const std::string text =
-      cat("constexpr unsigned kIndexStep = ", random::kIndexStep,
-          ", kFirstMultiplier = ", random::kFirstMultiplier,
-          ", kSecondMultiplier = ", random::kSecondMultiplier, ";\n",
+  static const std::string text = cat("constexpr unsigned kIndexStep = ", random::kIndexStep,
+                                      ", kFirstMultiplier = ", random::kFirstMultiplier,
+                                      ", kSecondMultiplier = ", random::kSecondMultiplier, ";\n",
 #include "cuda_prelude.inc"
-      );
+  );
   return text;
 }
 

@@ -15,7 +15,8 @@ int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 // The least power of two that reaches `count`, but no more than `most`.
 int threads_for(int64_t count, int most) {
-  return static_cast<int>(std::bit_ceil(static_cast<uint64_t>(std::clamp<int64_t>(count, 1, most))));
+  return static_cast<int>(
+      std::bit_ceil(static_cast<uint64_t>(std::clamp<int64_t>(count, 1, most))));
 }
 
 int64_t count_of(const std::vector<Axis>& axes) {
@@ -88,8 +89,9 @@ void tile_elements(Tiling& tiling) {
   tiling.splits = ceil_div(tiling.walk_length(), tiling.walking_threads * tiling.unroll);
 }
 
-// A row that fits stays in registers, with as few threads as will hold it: one warp needs no barrier.
-// Few rows are in flight where each thread also sums its columns, so those take more threads.
+// A row that fits stays in registers, with as few threads as will hold it: one warp needs no
+// barrier. Few rows are in flight where each thread also sums its columns, so those take more
+// threads.
 void tile_rows(Tiling& tiling, const Program& program, int multiprocessors) {
   const int64_t length = tiling.walk_length();
   const int held = std::min(8, (program.has_partials() ? 8 : 24) / tiling.lanes);
@@ -97,7 +99,8 @@ void tile_rows(Tiling& tiling, const Program& program, int multiprocessors) {
   if (length <= held * most) {
     tiling.walking_threads =
         std::max(threads_for(length, kWarp), threads_for(ceil_div(length, held), most));
-    tiling.unroll = static_cast<int>(std::max<int64_t>(1, ceil_div(length, tiling.walking_threads)));
+    tiling.unroll =
+        static_cast<int>(std::max<int64_t>(1, ceil_div(length, tiling.walking_threads)));
     tiling.kept_threads = std::max(1, kBlock / 2 / tiling.walking_threads);
     return;
   }
@@ -112,8 +115,8 @@ void tile_columns(Tiling& tiling, const Program& program) {
   tiling.walking_threads =
       threads_for(ceil_div(tiling.walk_length(), tiling.unroll), kBlock / across);
   tiling.kept_threads = kBlock / tiling.walking_threads;
-  tiling.unroll = static_cast<int>(
-      std::clamp<int64_t>(ceil_div(tiling.walk_length(), tiling.walking_threads), 1, tiling.unroll));
+  tiling.unroll = static_cast<int>(std::clamp<int64_t>(
+      ceil_div(tiling.walk_length(), tiling.walking_threads), 1, tiling.unroll));
 }
 
 }  // namespace

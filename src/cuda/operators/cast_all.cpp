@@ -64,10 +64,10 @@ class CastAll : public Kernel {
       jobs.end[i] = blocks;
     }
     std::call_once(compiled_, [&] {
-      const std::string heading = "typedef " + type_name(inputs[0].dtype) + " From; typedef " +
-                                  type_name(to_) + " To; constexpr int N = " +
-                                  std::to_string(kMostCasts) + ", T = " + std::to_string(kThreads) +
-                                  ", V = " + std::to_string(kElementsEach) + ";";
+      const std::string heading =
+          "typedef " + type_name(inputs[0].dtype) + " From; typedef " + type_name(to_) +
+          " To; constexpr int N = " + std::to_string(kMostCasts) +
+          ", T = " + std::to_string(kThreads) + ", V = " + std::to_string(kElementsEach) + ";";
       function_ = {std::max(context.run().device, 0), "ortbridge_cast_all", heading + kSource};
     });
     void* parameters[] = {&jobs};

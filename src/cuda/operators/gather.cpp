@@ -48,7 +48,8 @@ class Gather : public Kernel {
 
   void run(Context& context) const override {
     const std::span<const Operand> inputs = context.inputs(), indices = inputs.subspan(1);
-    std::call_once(made_, [&] { launcher_ = Launcher::of(gather_program(inputs, wraps_), sizes_vary_); });
+    std::call_once(made_,
+                   [&] { launcher_ = Launcher::of(gather_program(inputs, wraps_), sizes_vary_); });
     const Operand& x = inputs[0];
     const Dims picked = common_shape(indices);
     const int count = static_cast<int>(indices.size());

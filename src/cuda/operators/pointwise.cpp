@@ -1,5 +1,6 @@
 // Pointwise(inputs...) {program}: runs a program of codegen/program.h over its broadcast inputs.
-// Assert(condition) {message} fails unless all of the condition is true. Its output is empty.
+// Assert(condition) {message, fails} fails on the device unless all of the condition is true, or at
+// once if it is known to. Its output is empty.
 #include "cuda/launcher.h"
 #include "types/cuda_nodes.h"
 
@@ -54,15 +55,18 @@ class Pointwise : public Kernel {
 class Assert : public Kernel {
  public:
   explicit Assert(const Attributes& attributes)
-      : launcher_(Launcher::of("input bool; require bool %0", attributes)) {}
+      : launcher_(Launcher::of("input bool; require bool %0", attributes)),
+        fails_(attributes.integer("fails").has_value()) {}
 
   void run(Context& context) const override {
+    require(!fails_, launcher_->program().message);
     launcher_->launch(context, context.inputs()[0].shape, context.inputs());
     context.output(0, DType::boolean, {0});
   }
 
  private:
   std::shared_ptr<Launcher> launcher_;
+  bool fails_;
 };
 
 const Register<Pointwise> kPointwise("Pointwise");

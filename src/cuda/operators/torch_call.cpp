@@ -93,7 +93,8 @@ class Call {
         return torch::box(torch::share(operand().data));
       case Boxed::strided: {
         const Operand& given = operand();
-        return lend(given.first_position ? copied(given, dense_strides(given.shape)) : Tensor(given));
+        return lend(given.first_position ? copied(given, dense_strides(given.shape))
+                                         : Tensor(given));
       }
       case Boxed::laid_out: {
         const Dims order = dims(next()), strides = dims(order.size());

@@ -100,9 +100,10 @@ class Caller {
     const aten::Value& traced = graph_.values[id];
     if (traced.is_handle) return void(call_.handle(values_[id]));
     call_.tensor(values_[id],
-                 is_image(traced) ? permuted(dense_strides(permuted(traced.type.shape, kChannelsLast)),
-                                             inverse_permutation(kChannelsLast))
-                                  : traced.traced_strides);
+                 is_image(traced)
+                     ? permuted(dense_strides(permuted(traced.type.shape, kChannelsLast)),
+                                inverse_permutation(kChannelsLast))
+                     : traced.traced_strides);
   }
 
   void add_result(const std::string& type, int id) {

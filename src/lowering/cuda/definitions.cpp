@@ -4,6 +4,7 @@
 
 #include "lowering/cuda/torch_call.h"
 #include "lowering/image/windows.h"
+#include "lowering/indexing.h"
 #include "lowering/norm.h"
 #include "lowering/reduction.h"
 
@@ -63,10 +64,11 @@ Values cross_entropy(Builder& b, const Node& node) {
   const Value logits = node.input(0), given = b.unsqueeze(node.input(1), -1);
   const Value counted = b.ne(given, node.integer("ignore_index"));
   const Value target =
-      b.onnx("pointwise.checked", {b.where(counted, given, 0), b.tensor(logits.size(-1), DType::int64)},
-             given.type());
+      b.onnx("pointwise.checked",
+             {b.where(counted, given, 0), b.tensor(logits.size(-1), DType::int64)}, given.type());
   const Value top = amax(b, logits, {-1}, true);
-  const Value picked = sum(b, b.where(b.eq(b.iota(logits.size(-1)), target), logits, 0), {-1}, true);
+  const Value picked =
+      sum(b, b.where(b.eq(b.iota(logits.size(-1)), target), logits, 0), {-1}, true);
   const Value rest = b.log(sum(b, b.exp(logits - top), {-1}, true));
   return {b.squeeze(b.where(counted, rest - (picked - top), 0), -1), b.concat({top, rest}, -1)};
 }
@@ -74,8 +76,8 @@ Values cross_entropy(Builder& b, const Node& node) {
 Values draw(Builder& b, const Node& node) {
   const Value result = node.output();
   const Value numbers =
-      b.onnx("pointwise.uniform", {node.input(0), b.reshape(b.iota(result.numel()), result.shape())},
-             result.type());
+      b.onnx("pointwise.uniform",
+             {node.input(0), b.reshape(b.iota(result.numel()), result.shape())}, result.type());
   if (!node.has("p")) return {numbers};
   const double p = node.real("p");
   return {b.where(b.ge(numbers, p), p < 1 ? 1 / (1 - p) : 0.0, 0.0)};
@@ -86,14 +88,14 @@ Values channel_moments(Builder& b, const Node& node) {
   return {found.mean, found.variance};
 }
 
-Values scatter_elements(Builder& b, const Node& node) {
+Values scatter_in_torch(Builder& b, const Node& node) {
   static const std::map<std::string, std::string> kReductions{
       {"add", "sum"}, {"mul", "prod"}, {"max", "amax"}, {"min", "amin"}};
   const std::string& reduction = node.text("reduction");
   const bool combines = reduction != "none";
   const Value index = b.cast(node.input(2), DType::int64);
-  const DType dtype = combines && node.output().dtype() == DType::boolean ? DType::int32
-                                                                          : node.output().dtype();
+  const DType dtype =
+      combines && node.output().dtype() == DType::boolean ? DType::int32 : node.output().dtype();
   const Value x = b.cast(node.input(0), dtype);
   TorchCall call(b, combines ? "aten.scatter_reduce.two" : "aten.scatter.src");
   call.tensor(x, dense_strides(x.shape())).number(node.integer("axis")).tensor(index);
@@ -102,25 +104,46 @@ Values scatter_elements(Builder& b, const Node& node) {
   return call.result(x.type()).emit();
 }
 
+// With one index, which repeats along the other axes.
+Values slices_as_elements(Builder& b, const Node& node) {
+  unsupported_if(node.inputs.size() != 3 || node.has("skip"), "a GPU");
+  const Value x = node.input(0);
+  const int axis = static_cast<int>(node.integer("axis"));
+  Value index = b.cast(node.input(2), DType::int64);
+  if (node.integer("wrap", 0) != 0) index = b.where(b.lt(index, 0), index + x.size(axis), index);
+  Shape given = x.shape(), flat = x.shape(), along(x.rank(), 1);
+  given.insert(given.erase(given.begin() + axis), index.shape().begin(), index.shape().end());
+  flat[axis] = along[axis] = index.numel();
+  return {scatter_elements(b, x, axis, b.expand(b.reshape(index, along), flat),
+                           b.reshape(b.expand(node.input(1), given), flat),
+                           node.text("reduction"))};
+}
+
 std::string name_of(const Node& node) { return node.op.substr(node.op.find('.') + 1); }
 
 }  // namespace
 
 bool has_cuda_kernel(const Node& node) {
-  static const std::set<std::string> kKernels{"Assert",       "Concat",    "CopyInto", "GatherElements",
-                                              "GatherSlices", "Pointwise", "Product",  "Torch",
-                                              "Total"};
+  static const std::set<std::string> kKernels{"Assert",         "Concat",       "CopyInto",
+                                              "GatherElements", "GatherSlices", "Pointwise",
+                                              "Product",        "Torch",        "Total"};
   return node.is_fused() && kKernels.contains(name_of(node));
 }
 
 Values define_for_cuda(Builder& b, const Node& node, const Expansion& standard) {
-  static const std::map<std::string, Expansion> kOwn{
-      {"ChannelMoments", channel_moments}, {"CrossEntropy", cross_entropy}, {"Draw", draw},
-      {"LayerNorm", norm}, {"LogSoftmax", softmax}, {"RMSNorm", norm}, {"Reduce", reduce},
-      {"ScatterElements", scatter_elements}, {"Softmax", softmax}};
-  static const std::set<std::string> kStandard{
-      "ChannelSums",    "CrossEntropyGrad", "Dropout",     "LayerNormGrad",
-      "LogSoftmaxGrad", "RMSNormGrad",      "SoftmaxGrad", "Triangle"};
+  static const std::map<std::string, Expansion> kOwn{{"ChannelMoments", channel_moments},
+                                                     {"CrossEntropy", cross_entropy},
+                                                     {"Draw", draw},
+                                                     {"LayerNorm", norm},
+                                                     {"LogSoftmax", softmax},
+                                                     {"RMSNorm", norm},
+                                                     {"Reduce", reduce},
+                                                     {"ScatterElements", scatter_in_torch},
+                                                     {"ScatterSlices", slices_as_elements},
+                                                     {"Softmax", softmax}};
+  static const std::set<std::string> kStandard{"ChannelSums",   "CrossEntropyGrad", "Dropout",
+                                               "LayerNormGrad", "LogSoftmaxGrad",   "RMSNormGrad",
+                                               "SoftmaxGrad",   "Triangle"};
   const std::string name = name_of(node);
   if (const auto own = kOwn.find(name); own != kOwn.end()) return own->second(b, node);
   unsupported_if(!kStandard.contains(name), "a GPU");
@@ -130,7 +153,10 @@ Values define_for_cuda(Builder& b, const Node& node, const Expansion& standard) 
 void require_cuda_kernels(Graph& graph, std::string_view op) {
   for (const Node* node : graph.nodes()) {
     // After a failed assertion the device is of no more use, so only eager's own become one.
-    unsupported_if(node->is("ortbridge.Assert") && !op.starts_with("aten._assert_async"), "a GPU");
+    // One that is known to fail does so on the host.
+    if (node->is("ortbridge.Assert") && !op.starts_with("aten._assert_async")) {
+      unsupported_if(!node->has("fails"), "a GPU");
+    }
     unsupported_if(!node->is_view() && !node->is_primitive() && !node->is("Constant") &&
                        !has_cuda_kernel(*node) && !is_positions(node->output()),
                    "a GPU");

@@ -99,9 +99,10 @@ Values TorchCall::emit(bool draws_numbers) {
   numbers.emplace_back(std::ssize(orders_));
   numbers.insert(numbers.end(), results_.begin(), results_.end());
   const size_t first = op_.find('.'), last = op_.rfind('.');
-  Attributes attributes{{"name", op_.substr(0, first) + "::" + op_.substr(first + 1, last - first - 1)},
-                        {"numbers", numbers},
-                        {"needs_order", int64_t{needs_order_}}};
+  Attributes attributes{
+      {"name", op_.substr(0, first) + "::" + op_.substr(first + 1, last - first - 1)},
+      {"numbers", numbers},
+      {"needs_order", int64_t{needs_order_}}};
   if (op_.substr(last + 1) != "default") attributes["overload"] = op_.substr(last + 1);
   Node& node = b_.graph().add(std::string(kTorchOp), inputs_, types_, attributes);
   if (draws_numbers) b_.graph().mark_effect(node);

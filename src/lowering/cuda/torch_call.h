@@ -54,6 +54,7 @@ class TorchCall {
 };
 
 // Lowers a node to the call that it is. Throws Unsupported if PyTorch's C interface cannot make it.
-Values call_torch(Builder& b, const aten::Graph& graph, const aten::Node& node, const Values& values);
+Values call_torch(Builder& b, const aten::Graph& graph, const aten::Node& node,
+                  const Values& values);
 
 }  // namespace ortbridge

@@ -70,17 +70,21 @@ bool is_one_walk(const Formula& formula) {
   });
 }
 
-bool at_most(const Size& size, int64_t limit) { return size.is_constant() && size.value() <= limit; }
+bool at_most(const Size& size, int64_t limit) {
+  return size.is_constant() && size.value() <= limit;
+}
 
 }  // namespace
 
 bool fit_into(Builder& b, Formula& formula, const Formula& space) {
   if (!formula.axes.empty()) {
-    return !space.axes.empty() && runs_of(formula) == runs_of(space) && take_space(b, formula, space);
+    return !space.axes.empty() && runs_of(formula) == runs_of(space) &&
+           take_space(b, formula, space);
   }
   if (product(formula.shape) == product(space.shape)) return take_space(b, formula, space);
   return !space.axes.empty() && formula.can_reshape() &&
-         product(formula.shape) == product(space.total_shape()) && lift_to_totals(b, formula, space);
+         product(formula.shape) == product(space.total_shape()) &&
+         lift_to_totals(b, formula, space);
 }
 
 bool reduces_columns(const Formula& formula) {

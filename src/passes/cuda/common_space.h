@@ -12,7 +12,8 @@ bool fit_into(Builder& b, Formula& formula, const Formula& space);
 // Whether it reduces axes other than the last.
 bool reduces_columns(const Formula& formula);
 
-// Turns the sums of `formula`'s columns into partial sums of a kernel that walks the rows of `space`.
+// Turns the sums of `formula`'s columns into partial sums of a kernel that walks the rows of
+// `space`.
 bool fit_columns_into_rows(Builder& b, Formula& formula, const Formula& space);
 
 // Whether the kernel has enough blocks for a GPU. If anything reads a total for each element again,

@@ -1,6 +1,6 @@
 // Merges programs that read one another or the same tensor, so that it crosses the memory bus once.
-// A norm is not an operator here: it comes out of this as one kernel, with the dropout, the residual
-// sum and the casts around it.
+// A norm is not an operator here: it comes out of this as one kernel, with the dropout, the
+// residual sum and the casts around it.
 #include <algorithm>
 #include <unordered_set>
 
@@ -32,7 +32,8 @@ enum class Phase {
 
 class Merger {
  public:
-  Merger(Graph& graph, Phase phase) : graph_(graph), b_(graph), phase_(phase), order_(graph.nodes()) {
+  Merger(Graph& graph, Phase phase)
+      : graph_(graph), b_(graph), phase_(phase), order_(graph.nodes()) {
     std::erase_if(order_, [](const Node* node) {
       return node->is_view() || node->is("Constant") || is_positions(node->output());
     });
@@ -46,7 +47,8 @@ class Merger {
         if (order_[early] == nullptr) continue;
         --reach;
         const int first_new = graph_.node_count();
-        const std::optional<int> place = is_program(order_[early]) ? merge(early, late) : std::nullopt;
+        const std::optional<int> place =
+            is_program(order_[early]) ? merge(early, late) : std::nullopt;
         graph_.remove_unused_since(first_new);
         if (!place) continue;
         changed = true;
@@ -118,13 +120,15 @@ class Merger {
       return fit_columns_into_rows(b_, two, one) || fit_columns_into_rows(b_, one, two);
     }
     const bool same_size = product(one.shape) == product(two.shape);
-    if (phase_ == Phase::operands && !(is_private && same_size && one.axes.empty() && !two.axes.empty())) {
+    if (phase_ == Phase::operands &&
+        !(is_private && same_size && one.axes.empty() && !two.axes.empty())) {
       return false;
     }
     if (!same_size && (!feeds || (phase_ == Phase::rows && reduces_columns(one)))) return false;
     // One that reduces nothing follows the other.
     if (one.axes.empty() && !two.axes.empty()) return fit_into(b_, one, two);
-    return fit_into(b_, two, one) || (one.axes.empty() == two.axes.empty() && fit_into(b_, one, two));
+    return fit_into(b_, two, one) ||
+           (one.axes.empty() == two.axes.empty() && fit_into(b_, one, two));
   }
 
   // Appends the terms that `index` needs. -1 if one reads a result of `first` out of place.

@@ -28,11 +28,14 @@ Value padded(Builder& b, Value matrix, int axis, const Size& more) {
 Values pad_rows(Builder& b, const Node& node) {
   constexpr int64_t kAligned = 8, kPadTo = 64, kLarge = 256;
   Value left = node.input(0), right = node.input(1), bias = node.input(2);
-  if (left.rank() != 2 || !is_half(left.dtype()) || (bias && bias.shape() != Shape{right.size(1)})) {
+  if (left.rank() != 2 || !is_half(left.dtype()) ||
+      (bias && bias.shape() != Shape{right.size(1)})) {
     return {};
   }
   const Shape sizes{left.size(0), left.size(1), right.size(1)};
-  const auto is_small = [](const Size& size) { return size.is_constant() && size.value() < kLarge; };
+  const auto is_small = [](const Size& size) {
+    return size.is_constant() && size.value() < kLarge;
+  };
   if (std::ranges::any_of(sizes, is_small)) return {};
   const bool is_row[] = {is_transposed(left), !is_transposed(left) || is_transposed(right), true};
   Shape more(3);
@@ -71,11 +74,16 @@ Values call(Builder& b, const Node& node) {
   const Type& type = node.output().type();
   if (bias) {
     TorchCall linear(b, "aten.linear.default");
-    return linear.tensor(left).tensor(b.swap_axes(right, 0, 1)).some().tensor(bias).result(type).emit();
+    return linear.tensor(left)
+        .tensor(b.swap_axes(right, 0, 1))
+        .some()
+        .tensor(bias)
+        .result(type)
+        .emit();
   }
   const bool widens = type.dtype != left.dtype();
-  TorchCall product(b, std::string(left.rank() == 2 ? "aten.mm." : "aten.bmm.") +
-                           (widens ? "dtype" : "default"));
+  TorchCall product(
+      b, std::string(left.rank() == 2 ? "aten.mm." : "aten.bmm.") + (widens ? "dtype" : "default"));
   product.tensor(left).tensor(right);
   if (widens) product.dtype(type.dtype);
   return product.result(type).emit();
