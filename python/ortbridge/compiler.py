@@ -132,7 +132,9 @@ class GraphCompiler:
         self, crossing: Crossing, part: Any, first_saved_output: int | None = None
     ) -> BoxedCall:
         optimize = all(observer.optimize for observer in self._observers)
-        executable = _core.compile(crossing.graph, part, self._dialect, optimize)
+        in_onnx = self._dialect.name in ("standard", "contrib")
+        unchecked = in_onnx and providers.uses_cuda(self._providers)
+        executable = _core.compile(crossing.graph, part, self._dialect, optimize, unchecked)
         if first_saved_output is not None:
             for index in range(first_saved_output, len(crossing.outputs)):
                 output, strides = crossing.outputs[index], executable.saved_strides(index)

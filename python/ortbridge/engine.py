@@ -72,7 +72,7 @@ def _default_threads() -> int:
     ranks = os.environ.get("LOCAL_WORLD_SIZE", "")
     if not ranks.isdigit() or int(ranks) < 2:
         return torch.get_num_threads()
-    return max(1, min(torch.get_num_threads(), (os.cpu_count() or 1) // int(ranks)))
+    return max(1, min(torch.get_num_threads(), len(os.sched_getaffinity(0)) // int(ranks)))
 
 
 def _openmp_team_is_ready() -> bool:

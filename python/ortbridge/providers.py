@@ -46,6 +46,10 @@ def checked(requested: Requested) -> list[Provider]:
     return result
 
 
+def uses_cuda(chosen: Sequence[Provider]) -> bool:
+    return any(name in _ON_CUDA for name, _ in chosen)
+
+
 def refusal(device: torch.device, requested: Requested = None) -> str | None:
     """Why tensors on `device` have to stay in PyTorch, if they do."""
     if device.type == "cpu":
@@ -57,7 +61,7 @@ def refusal(device: torch.device, requested: Requested = None) -> str | None:
             "this ONNX Runtime cannot read CUDA tensors: "
             "run `pip uninstall onnxruntime` and `pip install onnxruntime-gpu`"
         )
-    if requested and not any(name in _ON_CUDA for name, _ in checked(requested)):
+    if requested and not uses_cuda(checked(requested)):
         return f"none of the chosen providers reads tensors on {device}: add {CUDA}"
     return None
 
@@ -65,7 +69,7 @@ def refusal(device: torch.device, requested: Requested = None) -> str | None:
 def choose(requested: Requested, device: torch.device) -> list[Provider]:
     """The providers of a session whose tensors are on `device`. The user's own options win."""
     chosen = checked(requested) or [(CUDA if device.type == "cuda" else CPU, {})]
-    if any(name in _ON_CUDA for name, _ in chosen):
+    if uses_cuda(chosen):
         gpu.load_provider_libraries()
     chosen = [(name, _defaults(name, device) | options) for name, options in chosen]
     for _, options in chosen:

@@ -59,8 +59,8 @@ void bind_plan(nb::module_& m) {
   m.def(
       "compile",
       [](const aten::Graph& graph, const plan::Partition& partition, Dialect dialect,
-         bool optimize) { return plan::compile(graph, partition, {dialect, optimize}); },
-      "graph"_a, "partition"_a, "dialect"_a, "optimize"_a);
+         bool optimize, bool checks_indices) { return plan::compile(graph, partition, {dialect, optimize, checks_indices}); },
+      "graph"_a, "partition"_a, "dialect"_a, "optimize"_a, "checks_indices"_a);
 }
 
 }  // namespace

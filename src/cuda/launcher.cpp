@@ -80,7 +80,7 @@ std::shared_ptr<const Launcher::Steps> Launcher::steps_for(int device, const Dim
 }
 
 void Launcher::launch(Context& context, const Dims& shape, std::span<const Operand> operands) {
-  const auto steps = steps_for(std::max(context.run().device, 0), shape, operands);
+  const auto steps = steps_for(context.card(), shape, operands);
   std::vector<int64_t> values;
   for (const Operand& operand : operands) {
     values.push_back(operand.first_position.value_or(std::bit_cast<int64_t>(operand.data)));

@@ -33,6 +33,8 @@ class Context {
   Tensor scratch(DType dtype, const Dims& shape);
 
   const Run& run() const { return run_; }
+  // The device to the driver. A stand-in for that has one, for tensors on the host.
+  int card() const { return std::max(run_.device, 0); }
 
  private:
   Tensor buffer(size_t index) const;

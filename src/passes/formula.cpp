@@ -18,7 +18,7 @@ std::string literal_of(Value scalar) {
 }
 
 // By Result::Kind.
-constexpr std::string_view kResultWords[] = {"output", "total", "partial"};
+constexpr std::string_view kResultWords[] = {"output", "total", "partial", "padded"};
 
 bool is_random(const Formula::Term& term) {
   // On a GPU, the position is an operand.
@@ -99,7 +99,7 @@ Formula Formula::of(Builder& b, const Node& node) {
     }
     if (is_result || term.op == "concat") {
       const auto kind = static_cast<Result::Kind>(is_result ? result - kResultWords : 0);
-      formula.results.push_back({term.operands, std::stoi(second), kind});
+      formula.results.push_back({term.operands, std::stoi(second), kind, kind == Result::padded ? std::stoll(term.literal) : 0});
       continue;
     }
     term.dtype = dtype_named(second);
@@ -174,12 +174,14 @@ Values Formula::emit(Builder& b) const {
     Type& type = types.emplace_back(Type{terms[result.terms[0]].dtype, shape});
     if (result.kind == Result::total) type.shape = total_shape();
     if (result.kind == Result::partial) type.shape = {kPartialRows, product(permuted(shape, axes))};
+    if (result.kind == Result::padded) type.shape.back() = result.length;
     const auto parts = static_cast<int64_t>(result.terms.size());
     if (parts > 1) type.shape[result.axis] = shape[result.axis] * parts;
     outputs += outputs.empty() ? "" : "; ";
     outputs += parts > 1 ? "concat " + std::to_string(result.axis)
                          : std::string(kResultWords[result.kind]);
     outputs += printer.references(result.terms);
+    if (result.kind == Result::padded) outputs += " " + std::to_string(result.length);
   }
   if (printer.inputs.empty()) {
     printer.text += "input bool; ";

@@ -29,7 +29,9 @@ struct Formula {
     std::vector<int> terms;
     int axis = 0;
     // The other kinds are for a GPU: see cuda/codegen/program.h.
-    enum Kind { whole, total, partial } kind = whole;
+    enum Kind { whole, total, partial, padded } kind = whole;
+    // Of a padded row.
+    int64_t length = 0;
   };
 
   // Reads a Pointwise node.

@@ -6,6 +6,7 @@
 #include "lowering/indexing.h"
 #include "onnx/writer.h"
 #include "passes/copy.h"
+#include "plan/index_checks.h"
 #include "plan/pipeline.h"
 #include "plan/prologue.h"
 #include "plan/schedule.h"
@@ -54,6 +55,7 @@ class Compiler {
     }
     allow_any_strides(graph_, first_free_);
     optimize_part(graph_, settings_.optimize);
+    if (settings_.checks_indices) check_indices_on_host(graph_);
     const std::vector<Window> windows = settle_outputs(graph_, first_free_);
     result_.main = write(graph_, prepared_from);
     place_results(windows);

@@ -88,6 +88,8 @@ struct Executable {
 struct Settings {
   Dialect dialect = Dialect::native;
   bool optimize = true;
+  // For a provider whose own kernels do not.
+  bool checks_indices = false;
 };
 
 Executable compile(const aten::Graph& graph, const Partition& partition, const Settings& settings);

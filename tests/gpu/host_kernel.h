@@ -5,7 +5,7 @@
 
 #define __global__
 #define __forceinline__ inline
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 #define __shared__ static
 #define memcpy __builtin_memcpy
 #define __uint_as_float(x) __builtin_bit_cast(float, unsigned(x))

@@ -175,6 +175,14 @@ def test_a_training_step_neither_waits_nor_copies_to_the_host(name):
     assert not slept.query()
 
 
+def test_cpu_tensors_on_the_cuda_provider():
+    x, i, options = torch.randn(4, 3), torch.tensor([1, -4]), {"providers": ["CUDAExecutionProvider"]}
+    then = [(torch.randn(7, 3), i)]
+    check(lambda x, i: x[i + 1].sin(), x, i, grad=True, dynamic=True, then=then, **options)
+    with pytest.raises(RuntimeError, match="index 8 is out of bounds"):
+        compiled(lambda x, i: x[i + 7], **options)(x, i)
+
+
 def test_searches_and_draws_do_not_wait():
     def function(x):
         pooled = nn.functional.max_pool2d(x[None], 3, 2, ceil_mode=True)

@@ -143,6 +143,30 @@ def test_batch_norm(gpu, layout):
     check(model, x, grad=True, then=[(x * 2,)], rtol=1e-3, atol=1e-3)
 
 
+@pytest.mark.parametrize("length", [1025, 13003])
+def test_rows_of_an_odd_length_that_start_on_a_vector(gpu, length):
+    def sums(x):
+        return x[:, :length].float().sum(1), x[:, :length].argmin(1), x[0, :length] * 2
+
+    x = torch.randn(3, length + 8 - length % 8, device=gpu).bfloat16()
+    x[:, length:] = math.nan
+    check(sums, x)
+    record = check(lambda x: F.pad(x[:, :length].softmax(1), (0, 16 - length % 8)), x)
+    assert record.nodes == {"Pointwise": 1}
+    check(lambda x: (torch._assert_async(x[:, :length].isfinite().all()), x + 1), x)
+
+
+@pytest.mark.parametrize(
+    ("channels", "window"),
+    [(8, (3, 2, 1)), (3, ((2, 3), (1, 2), (1, 0), (2, 1))), (12, (3, 2, 0, 1, True))],
+)
+def test_max_pools_of_16_bit_images(gpu, channels, window):
+    x = torch.randn(2, channels, 10, 9, device=gpu).bfloat16()
+    x[0, 0, :4], x[1, 1, 3, 3] = 0, math.nan
+    record = check(lambda x: F.max_pool2d(x, *window), x, grad=True, rtol=0.02, atol=0.02)
+    assert (record.nodes["MaxPool2d"], record.backward_nodes["MaxPool2dGrad"]) == (1, 1)
+
+
 def test_dropout_is_one_kernel_with_the_bits_of_the_cpu(gpu):
     x, seed = torch.randn(30, 40, device=gpu), torch.tensor(-(3 << 40) + 5, device=gpu)
     record = check(

@@ -48,7 +48,9 @@ def test_a_product_stays_in_its_dtype(gpu, dtype):
 def test_rows_are_padded_for_the_tensor_cores(gpu):
     model = nn.Linear(256, 301).to(gpu, torch.bfloat16)
     x = torch.randn(264, 256, device=gpu).bfloat16()
-    assert check(model, x, grad=True, rtol=0.03, atol=0.2).nodes["Concat"] > 0
+    record = check(lambda x: model(x).log_softmax(1), x, grad=True, rtol=0.03, atol=0.2)
+    assert any("padded" in text for _, text in record.graphs[1].partitions[0].programs)
+    check(model, x, grad=True, rtol=0.03, atol=0.2)
 
 
 def test_autocast_casts_the_weights_in_one_launch_and_not_their_gradients(gpu):

@@ -164,6 +164,7 @@ def test_nvrtc_compiles_each_kind_of_kernel_for_a100_and_h100(counting):
         y = F.layer_norm(F.dropout(F.gelu(x)), (128,), weights[0][0]) @ weights[0] @ weights[1]
         torch._assert_async(y.isfinite().all(), 'it is "100%" broken\\')
         numbers = (i // 3 % 5) ** i << 1, i.short().amax(), x.double().std(0), x.half().argmax(1)
+        numbers += (F.max_pool2d(x.detach().view(8, 8, 64, 128).half(), 2),)
         return F.cross_entropy(y, i), x.detach()[i].erf().prod(), numbers
 
     library = nvrtc()
@@ -173,8 +174,8 @@ def test_nvrtc_compiles_each_kind_of_kernel_for_a100_and_h100(counting):
         loss = compiled(function)(x, weights, i)[0]
     loss.backward()
     sources = [path.read_bytes() for path in counting.glob("*.cu")]
-    for kind in ("elements", "rows", "columns", "finish", "cast_all"):
-        assert any(f") ortbridge_{kind}".encode() in source for source in sources), kind
+    for kind in ("elements", "rows", "columns", "finish", "cast_all", "max_pool"):
+        assert any(f" ortbridge_{kind}".encode() in source for source in sources), kind
     options = stand_in.nvrtc_options()[1:]
     jobs = [(source, [f"-arch=sm_{card}", *options]) for source in sources for card in (80, 90)]
     with ThreadPoolExecutor(2) as pool:

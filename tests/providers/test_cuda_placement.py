@@ -49,6 +49,14 @@ def test_our_operators_run_in_the_provider_which_does_nothing_else(name, dynamic
     assert before["allocated"] - allocated <= 4
 
 
+def test_the_providers_own_gather_gets_no_index_out_of_range():
+    options = {"strict": True, "providers": [providers.CUDA]}
+    run = torch.compile(lambda x, i: x[i] * 2, backend="ortbridge", options=options)
+    run(torch.randn(4, 3), torch.tensor([1, -4]))
+    with pytest.raises(RuntimeError, match="index 7 is out of bounds"):
+        run(torch.randn(4, 3), torch.tensor([1, 7]))
+
+
 def graphs_for_cuda(name, folder, training):
     """Compiles with the CUDA provider's operators, but runs on the CPU."""
     model, x = small_models.build(name)

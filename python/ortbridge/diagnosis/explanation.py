@@ -18,7 +18,7 @@ from ortbridge.torch_internals.lapses import Lapse, watch_dynamo
 _TIMED_CALLS = 3
 # A space at which a line is not broken.
 _GLUE = "\N{NO-BREAK SPACE}"
-_NOT_STEPS = ("input", "constant", "output", "total", "partial", "over", "")
+_NOT_STEPS = ("input", "constant", "output", "total", "partial", "padded", "over", "")
 
 
 @dataclass(frozen=True)

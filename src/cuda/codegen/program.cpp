@@ -29,6 +29,8 @@ Program::Program(std::string_view text, std::string message) : message(std::move
       for (const std::string& axis : literals) axes.push_back(std::stoi(axis));
     } else if (op == "concat") {
       outputs.push_back({whole, operands, std::stoi(literals.at(0))});
+    } else if (op == "padded") {
+      outputs.push_back({.terms = operands, .length = std::stoll(literals.at(0))});
     } else if (op == "output" || op == "total" || op == "partial") {
       outputs.push_back({op == "output" ? whole : op == "total" ? total : partial, operands});
     } else {

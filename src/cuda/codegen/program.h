@@ -10,6 +10,7 @@
 //   partial %a                    the next output: %a summed along the other axes, which come
 //   first,
 //                                 into kPartialRows rows that are left to be added
+//   padded %a LENGTH              the next output, with zeros up to this length along the last axis
 //   uniform float32 %seed %index  types/random.h's number
 //   checked int64 %index %size    the index, after failing unless it lies in [0, size)
 //   gather DTYPE %offset          the next input, read so many elements further on
@@ -43,6 +44,8 @@ struct Program {
     // Several terms are joined along `axis`.
     std::vector<int> terms;
     int axis = 0;
+    // Of the last axis, if it is padded.
+    int64_t length = 0;
   };
 
   explicit Program(std::string_view text, std::string message = "");

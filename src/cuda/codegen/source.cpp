@@ -110,8 +110,10 @@ class Writer {
   }
 
   std::string heading(const std::string& name) const {
-    std::string text =
-        cat("extern \"C\" __global__ void __launch_bounds__(", tiling_.threads(), ") ", name, "(");
+    // These have just enough blocks to fill the GPU, so a few registers more would double the time.
+    const bool is_one_wave = role_ == Role::split || program_.has_partials();
+    const int threads = tiling_.threads();
+    std::string text = cat("extern \"C\" __global__ void __launch_bounds__(", threads, is_one_wave ? cat(", ", kThreadsEach / threads) : "", ") ", name, "(");
     for (int i = 0; i < operands_.size(); ++i) {
       text += operands_[i].first_position
                   ? cat("int64 p", i, ", ")
@@ -193,7 +195,8 @@ class Writer {
   }
 
   std::string element(int operand, bool in_walk) {
-    return address(operand, in_walk) + times("Index(l)", tiling_.accesses[operand].lane_stride);
+    const char* lane = in_walk && tiling_.last_lanes != 0 ? "Index(l < live[u] ? l : 0)" : "Index(l)";
+    return address(operand, in_walk) + times(lane, tiling_.accesses[operand].lane_stride);
   }
 
   std::string expression(const Term& term, bool in_walk) {
@@ -239,6 +242,9 @@ class Writer {
         (varies || tiling_.lanes_kept)) {
       line(varies ? "UPTO(u, U) " : "", "load(v", index, varies ? "[u]" : "", ", p", term.input,
            " + ", address(term.input, varies), ");");
+      if (varies && tiling_.last_lanes != 0) {
+        line("UPTO(u, U) if (live[u] < V) UPTO(l, V) if (l >= live[u]) ", value(index), " = v", index, "[u][0];");
+      }
     } else {
       line(varies ? "UPTO(u, U) UPTO(l, V) " : "UPTO(l, R) ", value(index), " = ",
            expression(term, varies), ";");
@@ -246,26 +252,38 @@ class Writer {
   }
 
   void write(const Store& store, bool in_walk) {
-    const char* lanes = in_walk ? "V" : "R";
-    const char* guard = in_walk ? "UPTO(u, U) if (inside[u]) " : "if (t == 0 && row < rows) ";
-    if (tiling_.accesses[store.operand].packed && (in_walk || tiling_.lanes_kept)) {
-      line(guard, "{ Pack<", type_of(store.term),
-           ", V> pack; UPTO(l, V) pack.at[l] = ", value(store.term), "; store(p", store.operand,
-           " + ", address(store.operand, in_walk), ", pack); }");
-    } else {
-      line(guard, "UPTO(l, ", lanes, ") p", store.operand, "[", element(store.operand, in_walk),
-           "] = ", value(store.term), ";");
+    const bool packed = tiling_.accesses[store.operand].packed && (in_walk || tiling_.lanes_kept);
+    if (packed) {
+      line(in_walk ? "UPTO(u, U) if (live[u] == V) " : "if (t == 0 && row < rows) ", "{ Pack<",
+           type_of(store.term), ", V> pack; UPTO(l, V) pack.at[l] = ", value(store.term),
+           "; store(p", store.operand, " + ", address(store.operand, in_walk), ", pack); }");
+      if (!in_walk || tiling_.last_lanes == 0) return;
     }
+    line(!in_walk ? "if (t == 0 && row < rows) UPTO(l, R) "
+         : packed ? "UPTO(u, U) if (live[u] < V) UPTO(l, V) if (l < live[u]) "
+                  : each_element(),
+         "p", store.operand, "[", element(store.operand, in_walk), "] = ", value(store.term), ";");
   }
 
+  const char* each_element() const {
+    return tiling_.last_lanes != 0 ? "UPTO(u, U) UPTO(l, V) if (l < live[u]) "
+                                   : "UPTO(u, U) if (live[u] != 0) UPTO(l, V) ";
+  }
+
+  // `live` is how many lanes of each vector hold an element.
   void place_threads() {
-    line("bool inside[U]; Index at[U];");
+    line("int live[U]; Index at[U];");
     for (size_t i = 0; i < operands_.size(); ++i) line("Index o", i, "[U];");
     line("UPTO(u, U) {");
     line("const Index wanted = first + u * T + t, r = wanted < length ? wanted : length - 1;");
-    line("inside[u] = wanted < length && row < rows; at[u] = r;");
+    line("live[u] = wanted < length && row < rows ? V : 0; at[u] = r;");
     const std::vector<std::string> sums = offsets(tiling_.walked, "r");
     for (size_t i = 0; i < sums.size(); ++i) line("o", i, "[u] = b", i, sums[i], ";");
+    if (tiling_.last_lanes != 0) {
+      const std::string along = tiling_.walked.size() > 1 ? cat("r_", tiling_.walked.size() - 1) : "r";
+      line("if (live[u] != 0 && ", along, " == ", number(tiling_.walked.back().size - 1),
+           ") live[u] = ", number(tiling_.last_lanes), ";");
+    }
     line("}");
   }
 
@@ -316,14 +334,14 @@ class Writer {
     }
     for (const int term : needed) define(term, true);
     for (const State& state : states) {
-      line("UPTO(u, U) if (inside[u]) UPTO(l, V) a", states_.at(state), "[l % R].add(",
+      line(each_element(), "a", states_.at(state), "[l % R].add(",
            value(state.second), tiling_.lanes_kept ? ", at[u]);" : ", int64(at[u]) * V + l);");
     }
     for (const Store& store : stores) {
       if (store.kind == Kind::whole) {
         write(store, true);
       } else {
-        line("UPTO(u, U) if (inside[u]) UPTO(l, V) s", store.operand,
+        line(each_element(), "s", store.operand,
              "[u][l] += ", value(store.term), ";");
       }
     }

@@ -57,7 +57,38 @@ void collect_axes(Tiling& tiling, const Program& program, const kernels::Dims& s
   tiling.wide = std::ranges::max(reach) >= int64_t{1} << 30;
 }
 
-void choose_lanes(Tiling& tiling, std::span<const Operand> operands) {
+// Whether each of an operand's vectors along the last of `axes` would be one aligned access.
+bool packs(const Tiling& tiling, const Axis& last, const Operand& operand, size_t i, int lanes) {
+  const auto width = static_cast<int64_t>(size_of(operand.dtype));
+  const int64_t alignment = std::min<int64_t>(width * lanes, kVectorBytes);
+  const auto is_aligned = [&](const Axis& axis) {
+    return &axis == &last || axis.strides[i] * width % alignment == 0;
+  };
+  return lanes > 1 && last.strides[i] == 1 && !operand.first_position &&
+         reinterpret_cast<uintptr_t>(operand.data) % alignment == 0 &&
+         std::ranges::all_of(tiling.kept, is_aligned) && std::ranges::all_of(tiling.walked, is_aligned);
+}
+
+// A long row whose length is odd may still start on a vector, as a padded one does. Its last vector
+// is then read whole. That is one aligned access, so it cannot leave the row's page.
+bool may_end_in_part_of_a_vector(const Tiling& tiling, const Program& program,
+                                 std::span<const Operand> operands) {
+  constexpr int64_t kLongRow = 1024;
+  if (tiling.lanes_kept || program.has_partials() || (program.reduces() && tiling.walked.size() > 1)) {
+    return false;
+  }
+  const Axis& last = tiling.walked.back();
+  for (size_t i = 0; i < operands.size(); ++i) {
+    const bool moves = last.strides[i] != 0 && !operands[i].first_position;
+    if (moves && (!packs(tiling, last, operands[i], i, tiling.lanes) ||
+                  size_of(operands[i].dtype) * tiling.lanes > kVectorBytes)) {
+      return false;
+    }
+  }
+  return last.size >= kLongRow;
+}
+
+void choose_lanes(Tiling& tiling, const Program& program, std::span<const Operand> operands) {
   std::vector<Axis>& axes = tiling.lanes_kept ? tiling.kept : tiling.walked;
   if (axes.empty() || axes.back().size == 0) return;
   Axis& last = axes.back();
@@ -65,21 +96,16 @@ void choose_lanes(Tiling& tiling, std::span<const Operand> operands) {
   for (size_t i = 0; i < operands.size(); ++i) {
     if (last.strides[i] == 1 && size_of(operands[i].dtype) < 4) tiling.lanes = 8;
   }
-  while (last.size % tiling.lanes != 0) tiling.lanes /= 2;
-  last.size /= tiling.lanes;
+  if (may_end_in_part_of_a_vector(tiling, program, operands)) {
+    tiling.last_lanes = static_cast<int>(last.size % tiling.lanes);
+  } else {
+    while (last.size % tiling.lanes != 0) tiling.lanes /= 2;
+  }
+  last.size = ceil_div(last.size, tiling.lanes);
   for (size_t i = 0; i < operands.size(); ++i) {
-    Tiling::Access& access = tiling.accesses[i];
-    access.lane_stride = last.strides[i];
+    tiling.accesses[i].packed = packs(tiling, last, operands[i], i, tiling.lanes);
+    tiling.accesses[i].lane_stride = last.strides[i];
     last.strides[i] *= tiling.lanes;
-    const auto width = static_cast<int64_t>(size_of(operands[i].dtype));
-    const int64_t alignment = std::min<int64_t>(width * tiling.lanes, kVectorBytes);
-    const auto is_aligned = [&](const Axis& axis) {
-      return axis.strides[i] * width % alignment == 0;
-    };
-    access.packed = tiling.lanes > 1 && access.lane_stride == 1 && !operands[i].first_position &&
-                    reinterpret_cast<uintptr_t>(operands[i].data) % alignment == 0 &&
-                    std::ranges::all_of(tiling.kept, is_aligned) &&
-                    std::ranges::all_of(tiling.walked, is_aligned);
   }
 }
 
@@ -132,7 +158,7 @@ Tiling tile(const Program& program, const kernels::Dims& shape, std::span<const 
             int multiprocessors) {
   Tiling tiling;
   collect_axes(tiling, program, shape, operands);
-  choose_lanes(tiling, operands);
+  choose_lanes(tiling, program, operands);
   if (!program.reduces()) {
     tile_elements(tiling);
     return tiling;
@@ -142,7 +168,7 @@ Tiling tile(const Program& program, const kernels::Dims& shape, std::span<const 
       ceil_div(program.has_partials() ? kPartialRows : tiling.kept_count(), tiling.kept_threads);
   if (program.is_one_walk() && tiling.kept_blocks > 0) {
     // A second kernel is worth it if each block still takes a few steps.
-    constexpr int kBlocksEach = 4, kLeastSteps = 4;
+    constexpr int kBlocksEach = kThreadsEach / kBlock, kLeastSteps = 4;
     const int64_t steps = tiling.walk_length() / (tiling.walking_threads * tiling.unroll);
     tiling.splits = std::max<int64_t>(
         1, std::min(kBlocksEach * multiprocessors / tiling.kept_blocks, steps / kLeastSteps));

@@ -16,7 +16,13 @@ namespace ortbridge::cuda {
 struct Operand : kernels::Tensor {
   // If set, there is no memory, and each element is this plus its offset.
   std::optional<int64_t> first_position;
+
+  // Whether it starts where the widest load may.
+  bool is_aligned() const { return reinterpret_cast<uintptr_t>(data) % 16 == 0; }
 };
+
+// How many threads a multiprocessor is meant to hold, where blocks are few and long.
+inline constexpr int kThreadsEach = 1024;
 
 struct Tiling {
   struct Axis {
@@ -35,6 +41,8 @@ struct Tiling {
   std::vector<Axis> kept, walked;
   std::vector<Access> accesses;
   int lanes = 1;
+  // If not 0, only so many lanes of the last vector of each walked row hold an element.
+  int last_lanes = 0;
   // Whether the lanes, and neighbouring threads, lie along the kept axes.
   bool lanes_kept = false;
   int kept_threads = 1, walking_threads = 1;

@@ -68,7 +68,7 @@ class CastAll : public Kernel {
           "typedef " + type_name(inputs[0].dtype) + " From; typedef " + type_name(to_) +
           " To; constexpr int N = " + std::to_string(kMostCasts) +
           ", T = " + std::to_string(kThreads) + ", V = " + std::to_string(kElementsEach) + ";";
-      function_ = {std::max(context.run().device, 0), "ortbridge_cast_all", heading + kSource};
+      function_ = {context.card(), "ortbridge_cast_all", heading + kSource};
     });
     void* parameters[] = {&jobs};
     function_.launch(blocks, kThreads, context.run().stream, parameters);

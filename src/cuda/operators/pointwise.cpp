@@ -10,7 +10,7 @@ namespace {
 class Pointwise : public Kernel {
  public:
   explicit Pointwise(const Attributes& attributes)
-      : launcher_(Launcher::of(attributes.text("program").value(), attributes)) {}
+      : launcher_(Launcher::of(attributes.text("program").value(), attributes)), sizes_vary_(Launcher::sizes_vary(attributes)) {}
 
   void run(Context& context) const override {
     const Program& program = launcher_->program();
@@ -23,10 +23,19 @@ class Pointwise : public Kernel {
   }
 
  private:
+  void clear_padding(Context& context, Tensor rows, int64_t used) const {
+    if (rows.numel() == 0) return;
+    rows.data = rows.as<char>() + used * size_of(rows.dtype);
+    rows.shape[-1] -= used;
+    const Operand padding[] = {{rows}};
+    Launcher::of("constant " + std::string(name_of(rows.dtype)) + " 0; output %0", sizes_vary_)
+        ->launch(context, rows.shape, padding);
+  }
+
   void add_parts(Context& context, int index, const Dims& shape,
                  std::vector<Operand>& operands) const {
     const Program& program = launcher_->program();
-    const auto& [kind, terms, axis] = program.outputs[index];
+    const auto& [kind, terms, axis, padded_length] = program.outputs[index];
     const DType dtype = program.terms[terms[0]].dtype;
     if (kind == Program::Output::Kind::partial) {
       int64_t length = 1;
@@ -41,7 +50,9 @@ class Pointwise : public Kernel {
     }
     Dims joined = sizes;
     if (terms.size() > 1) joined[axis] *= std::ssize(terms);
+    if (padded_length != 0) joined[-1] = padded_length;
     Tensor part = context.output(index, dtype, joined);
+    if (padded_length != 0) clear_padding(context, part, sizes[-1]);
     part.shape = sizes;
     for (size_t i = 0; i < terms.size(); ++i) {
       if (i > 0) part.data = part.as<char>() + sizes[axis] * part.strides[axis] * size_of(dtype);
@@ -50,6 +61,7 @@ class Pointwise : public Kernel {
   }
 
   std::shared_ptr<Launcher> launcher_;
+  bool sizes_vary_;
 };
 
 class Assert : public Kernel {

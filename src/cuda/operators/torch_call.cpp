@@ -112,9 +112,8 @@ class Call {
 
   // PyTorch chose its kernel, and foresaw the strides of the results, for an operand like this.
   Tensor with_strides(const Operand& given, const Dims& strides) {
-    constexpr int kAlignment = 16;
     const bool fits = !given.first_position && has_strides(given, strides) &&
-                      std::bit_cast<uintptr_t>(given.data) % kAlignment == 0;
+                      given.is_aligned();
     return fits ? Tensor{given.data, given.dtype, given.shape, strides} : copied(given, strides);
   }
 

@@ -1,6 +1,7 @@
 // Max pooling of all kinds, its gradient, and unpooling.
 #include <limits>
 
+#include "lowering/cuda/max_pool.h"
 #include "lowering/definition.h"
 #include "lowering/image/windows.h"
 #include "lowering/indexing.h"
@@ -36,6 +37,7 @@ Values pool_by_sliding(Builder& b, const Call& call, const Shape& shape) {
 }
 
 Values max_pool(Builder& b, const Call& call) {
+  if (Values ours = max_pool_on_gpu(b, call); !ours.empty()) return ours;
   const Values pooled = pool_by_sliding(b, call, call.result().shape);
   return {as_result(b, call, pooled[0]), as_result(b, call, pooled[1])};
 }
@@ -56,6 +58,7 @@ Values unpool(Builder& b, const Call& call, Value values, Value indices, bool ov
 }
 
 Values max_pool_backward(Builder& b, const Call& call) {
+  if (Values ours = max_pool_on_gpu(b, call); !ours.empty()) return ours;
   const Value dy = image_argument(b, call, "grad_output");
   const Value indices = call.has("indices") ? image_argument(b, call, "indices")
                                             : pool_by_sliding(b, call, dy.shape())[1];

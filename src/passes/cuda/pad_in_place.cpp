@@ -1,0 +1,52 @@
+// Has a program write its rows with the zeros of a padding after them, which spares a copy. The
+// gradient of a language model's logits is padded so for its two products.
+#include <algorithm>
+#include <cmath>
+
+#include "ir/window.h"
+#include "passes/formula.h"
+#include "passes/pass.h"
+#include "passes/pattern.h"
+#include "passes/view_chain.h"
+
+namespace ortbridge {
+namespace {
+
+bool pads_rows_with_zeros(const Node& concat) {
+  const std::optional<double> fill = concat.inputs.back().scalar();
+  return concat.inputs.size() == 2 && fill == 0.0 && !std::signbit(*fill) &&
+         concat.integer("axis") == concat.output().rank() - 1 &&
+         concat.output().size(-1).is_constant();
+}
+
+Values pad_in_place(Builder& b, const Node& concat) {
+  const Value rows = concat.input(0), written = rows.base();
+  Node* program = written.made_by(kPointwiseOp);
+  const auto takes_strides = [&](const Reader& reader) {
+    return reader.node == &concat || reader.node->is(kPointwiseOp);
+  };
+  if (program == nullptr || !pads_rows_with_zeros(concat) || written.rank() == 0 ||
+      written.size(-1) != rows.size(-1) || window_of(rows).buffer != written ||
+      !window_of(rows).is_whole() || !std::ranges::all_of(readers_of(written), takes_strides)) {
+    return {};
+  }
+  Formula formula = Formula::of(b, *program);
+  Formula::Result& result = formula.results[written.index()];
+  if (result.kind != Formula::Result::whole || result.terms.size() > 1) return {};
+  result.kind = Formula::Result::padded;
+  result.length = concat.output().size(-1).value();
+  b.graph().set_position(program->position);
+  Values outputs = formula.emit(b);
+  const Value padded = outputs[written.index()];
+  outputs[written.index()] = b.slice(padded, -1, 0, written.size(-1));
+  b.graph().replace(*program, outputs);
+  return {b.reshape(padded, concat.output().shape())};
+}
+
+// Last, as it ties the program to its shape.
+const Pass kPadInPlace(
+    "pad_in_place", Stage::cuda_kernels,
+    [](Graph& graph) { return rewrite_nodes(graph, "ortbridge.Concat", pad_in_place); }, 100);
+
+}  // namespace
+}  // namespace ortbridge
