@@ -1,4 +1,4 @@
-"""Chooses execution providers for a device, and keeps CUDA work in step with PyTorch's streams."""
+"""Chooses execution providers for a device, and keeps their own CUDA work in step with PyTorch."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar

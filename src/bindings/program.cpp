@@ -58,8 +58,10 @@ void bind_plan(nb::module_& m) {
           "index"_a, "The strides of a result, if the compiler was free to choose them.");
   m.def(
       "compile",
-      [](const aten::Graph& graph, const plan::Partition& partition, Dialect dialect,
-         bool optimize, bool checks_indices) { return plan::compile(graph, partition, {dialect, optimize, checks_indices}); },
+      [](const aten::Graph& graph, const plan::Partition& partition, Dialect dialect, bool optimize,
+         bool checks_indices) {
+        return plan::compile(graph, partition, {dialect, optimize, checks_indices});
+      },
       "graph"_a, "partition"_a, "dialect"_a, "optimize"_a, "checks_indices"_a);
 }
 

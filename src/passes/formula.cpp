@@ -99,7 +99,8 @@ Formula Formula::of(Builder& b, const Node& node) {
     }
     if (is_result || term.op == "concat") {
       const auto kind = static_cast<Result::Kind>(is_result ? result - kResultWords : 0);
-      formula.results.push_back({term.operands, std::stoi(second), kind, kind == Result::padded ? std::stoll(term.literal) : 0});
+      formula.results.push_back({term.operands, std::stoi(second), kind,
+                                 kind == Result::padded ? std::stoll(term.literal) : 0});
       continue;
     }
     term.dtype = dtype_named(second);

@@ -83,7 +83,8 @@ size_t bytes_to_compute(const Node& node, int depth = 0) {
   size_t bytes = 0;
   for (Value input : node.inputs) {
     const Value base = input.base();
-    if (input.scalar() || is_positions(base) || !base.numel().at_least(node.output().numel())) continue;
+    if (input.scalar() || is_positions(base) || !base.numel().at_least(node.output().numel()))
+      continue;
     const Node* source = base.producer();
     const bool goes_on = source != nullptr && source->is_primitive() && depth < kDeepest;
     bytes += std::min(size_of(input.dtype()), goes_on ? bytes_to_compute(*source, depth + 1) : 8);

@@ -176,7 +176,11 @@ def test_a_training_step_neither_waits_nor_copies_to_the_host(name):
 
 
 def test_cpu_tensors_on_the_cuda_provider():
-    x, i, options = torch.randn(4, 3), torch.tensor([1, -4]), {"providers": ["CUDAExecutionProvider"]}
+    x, i, options = (
+        torch.randn(4, 3),
+        torch.tensor([1, -4]),
+        {"providers": ["CUDAExecutionProvider"]},
+    )
     then = [(torch.randn(7, 3), i)]
     check(lambda x, i: x[i + 1].sin(), x, i, grad=True, dynamic=True, then=then, **options)
     with pytest.raises(RuntimeError, match="index 8 is out of bounds"):

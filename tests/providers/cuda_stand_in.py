@@ -23,7 +23,7 @@ int cudaGetDeviceCount(int* count) { *count = 1; return 0; }
 int cudaGetDevice(int* device) { *device = 0; return 0; }
 long launches, copies, waits, allocated;
 int cudaMallocHost(void** block, size_t bytes) { *block = calloc(bytes, 1); return 0; }
-int cudaMalloc(void** block, size_t bytes) { allocated += bytes; return cudaMallocHost(block, bytes); }
+int cudaMalloc(void** block, size_t n) { allocated += n; return cudaMallocHost(block, n); }
 int cudaMemcpy(void* to, void* from, size_t n) { ++copies; memcpy(to, from, n); return 0; }
 int cudaMemcpyAsync(void* to, void* from, size_t bytes) { return cudaMemcpy(to, from, bytes); }
 int __cudaPushCallConfiguration() { ++launches; return 0; }

@@ -85,7 +85,7 @@ def drop_fixed_masks(graph: Graph) -> bool:
         lengths = (_example(query).shape[-2], _example(key).shape[-2])
         use = (mask, str(lengths))
         if use not in kinds:
-            kinds[use] = _kind(mask, lengths)  # type: ignore[arg-type]
+            kinds[use] = _kind(mask, lengths)
         if kinds[use] is not None:
             given |= {"attn_mask": None, "is_causal": kinds[use] == "causal"}
             call.args = tuple(given.pop(name) for name in _PARAMETERS[:3])

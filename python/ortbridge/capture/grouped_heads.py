@@ -46,6 +46,8 @@ def _gpu_kernel_shares_heads(call: Node) -> bool:
         return False
     if not result.is_cuda:
         return True
+    if not torch.backends.cuda.flash_sdp_enabled():
+        return False
     widest_head, oldest_card = 256, (8, 0)
     return torch.cuda.get_device_capability(result.device) >= oldest_card and statically_known_true(
         result.shape[-1] <= widest_head

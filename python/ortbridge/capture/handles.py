@@ -12,17 +12,21 @@ from ortbridge import torch_internals
 
 _PARAMETERS = {"logsumexp", "cum_seq_q", "cum_seq_k", "philox_seed", "philox_offset"}
 _PARAMETERS |= {"rng_state", "unused"}
-_KERNELS = ("flash", "efficient", "cudnn")
-_FORWARD = {f"aten._scaled_dot_product_{kernel}_attention.default" for kernel in _KERNELS}
+_KERNELS = ("flash_attention", "efficient_attention", "cudnn_attention", "flash_attention_for_cpu")
+_FORWARD = {f"aten._scaled_dot_product_{kernel}.default" for kernel in _KERNELS}
 _BACKWARD = {name.replace(".default", "_backward.default") for name in _FORWARD}
 
 # A node, and the index of one of its results if it has several.
 Place = tuple[Node, int | None]
 
 
+def takes_handles(op: object) -> bool:
+    return str(op) in _BACKWARD
+
+
 def _only_hands_on(node: Node) -> bool:
     def takes_unread(user: Node) -> bool:
-        if str(user.target) not in _BACKWARD:
+        if not takes_handles(user.target):
             return user.op == "output"
         names = (name for name, _ in torch_internals.parameters_of(user.target))
         given = dict(zip(names, user.args, strict=False)) | user.kwargs
@@ -37,8 +41,8 @@ def handles_in(graph: Graph) -> set[Place]:
         if str(node.target) in _FORWARD:
             read = {user.args[1] for user in node.users if not _only_hands_on(user)}
             found |= {(node, i) for i in range(1, len(node.meta["val"])) if i not in read}
-        elif str(node.target) in _BACKWARD:
+        elif takes_handles(node.target):
             for given in filter(_only_hands_on, node.all_input_nodes):
                 picked = given.target is operator.getitem
-                found.add(given.args[:2] if picked else (given, None))  # type: ignore[arg-type]
+                found.add(given.args[:2] if picked else (given, None))
     return found

@@ -10,6 +10,7 @@ from collections.abc import Callable
 import torch
 
 from ortbridge import torch_internals
+from ortbridge.capture.handles import takes_handles
 
 aten = torch.ops.aten
 _TRANSFER = aten._to_copy.default
@@ -30,7 +31,11 @@ def is_host_work(node: torch.fx.Node) -> bool:
 
 
 def _host_operands(node: torch.fx.Node) -> list[torch.fx.Node]:
-    if node.target is _TRANSFER or all(x.is_cpu for x in _tensors(node)):
+    if (
+        node.target is _TRANSFER
+        or takes_handles(node.target)
+        or all(x.is_cpu for x in _tensors(node))
+    ):
         return []
     return [
         operand

@@ -305,7 +305,7 @@ def may_be_written(traced: torch.Tensor, assigned: list[torch.Tensor]) -> bool:
     return (
         traced.is_inference()
         or traced._version != 0
-        or any(torch._C._is_alias_of(traced, other) for other in assigned)
+        or any(torch._C._is_alias_of(traced, x) for x in assigned)  # type: ignore[attr-defined]
     )
 
 

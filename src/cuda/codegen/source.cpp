@@ -113,7 +113,8 @@ class Writer {
     // These have just enough blocks to fill the GPU, so a few registers more would double the time.
     const bool is_one_wave = role_ == Role::split || program_.has_partials();
     const int threads = tiling_.threads();
-    std::string text = cat("extern \"C\" __global__ void __launch_bounds__(", threads, is_one_wave ? cat(", ", kThreadsEach / threads) : "", ") ", name, "(");
+    std::string text = cat("extern \"C\" __global__ void __launch_bounds__(", threads,
+                           is_one_wave ? cat(", ", kThreadsEach / threads) : "", ") ", name, "(");
     for (int i = 0; i < operands_.size(); ++i) {
       text += operands_[i].first_position
                   ? cat("int64 p", i, ", ")
@@ -195,7 +196,8 @@ class Writer {
   }
 
   std::string element(int operand, bool in_walk) {
-    const char* lane = in_walk && tiling_.last_lanes != 0 ? "Index(l < live[u] ? l : 0)" : "Index(l)";
+    const char* lane =
+        in_walk && tiling_.last_lanes != 0 ? "Index(l < live[u] ? l : 0)" : "Index(l)";
     return address(operand, in_walk) + times(lane, tiling_.accesses[operand].lane_stride);
   }
 
@@ -243,7 +245,8 @@ class Writer {
       line(varies ? "UPTO(u, U) " : "", "load(v", index, varies ? "[u]" : "", ", p", term.input,
            " + ", address(term.input, varies), ");");
       if (varies && tiling_.last_lanes != 0) {
-        line("UPTO(u, U) if (live[u] < V) UPTO(l, V) if (l >= live[u]) ", value(index), " = v", index, "[u][0];");
+        line("UPTO(u, U) if (live[u] < V) UPTO(l, V) if (l >= live[u]) ", value(index), " = v",
+             index, "[u][0];");
       }
     } else {
       line(varies ? "UPTO(u, U) UPTO(l, V) " : "UPTO(l, R) ", value(index), " = ",
@@ -280,7 +283,8 @@ class Writer {
     const std::vector<std::string> sums = offsets(tiling_.walked, "r");
     for (size_t i = 0; i < sums.size(); ++i) line("o", i, "[u] = b", i, sums[i], ";");
     if (tiling_.last_lanes != 0) {
-      const std::string along = tiling_.walked.size() > 1 ? cat("r_", tiling_.walked.size() - 1) : "r";
+      const std::string along =
+          tiling_.walked.size() > 1 ? cat("r_", tiling_.walked.size() - 1) : "r";
       line("if (live[u] != 0 && ", along, " == ", number(tiling_.walked.back().size - 1),
            ") live[u] = ", number(tiling_.last_lanes), ";");
     }
@@ -334,15 +338,14 @@ class Writer {
     }
     for (const int term : needed) define(term, true);
     for (const State& state : states) {
-      line(each_element(), "a", states_.at(state), "[l % R].add(",
-           value(state.second), tiling_.lanes_kept ? ", at[u]);" : ", int64(at[u]) * V + l);");
+      line(each_element(), "a", states_.at(state), "[l % R].add(", value(state.second),
+           tiling_.lanes_kept ? ", at[u]);" : ", int64(at[u]) * V + l);");
     }
     for (const Store& store : stores) {
       if (store.kind == Kind::whole) {
         write(store, true);
       } else {
-        line(each_element(), "s", store.operand,
-             "[u][l] += ", value(store.term), ";");
+        line(each_element(), "s", store.operand, "[u][l] += ", value(store.term), ";");
       }
     }
     if (tiling_.loops()) {

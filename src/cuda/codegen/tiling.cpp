@@ -66,7 +66,8 @@ bool packs(const Tiling& tiling, const Axis& last, const Operand& operand, size_
   };
   return lanes > 1 && last.strides[i] == 1 && !operand.first_position &&
          reinterpret_cast<uintptr_t>(operand.data) % alignment == 0 &&
-         std::ranges::all_of(tiling.kept, is_aligned) && std::ranges::all_of(tiling.walked, is_aligned);
+         std::ranges::all_of(tiling.kept, is_aligned) &&
+         std::ranges::all_of(tiling.walked, is_aligned);
 }
 
 // A long row whose length is odd may still start on a vector, as a padded one does. Its last vector
@@ -74,7 +75,8 @@ bool packs(const Tiling& tiling, const Axis& last, const Operand& operand, size_
 bool may_end_in_part_of_a_vector(const Tiling& tiling, const Program& program,
                                  std::span<const Operand> operands) {
   constexpr int64_t kLongRow = 1024;
-  if (tiling.lanes_kept || program.has_partials() || (program.reduces() && tiling.walked.size() > 1)) {
+  if (tiling.lanes_kept || program.has_partials() ||
+      (program.reduces() && tiling.walked.size() > 1)) {
     return false;
   }
   const Axis& last = tiling.walked.back();

@@ -10,7 +10,8 @@ namespace {
 class Pointwise : public Kernel {
  public:
   explicit Pointwise(const Attributes& attributes)
-      : launcher_(Launcher::of(attributes.text("program").value(), attributes)), sizes_vary_(Launcher::sizes_vary(attributes)) {}
+      : launcher_(Launcher::of(attributes.text("program").value(), attributes)),
+        sizes_vary_(Launcher::sizes_vary(attributes)) {}
 
   void run(Context& context) const override {
     const Program& program = launcher_->program();

@@ -112,8 +112,7 @@ class Call {
 
   // PyTorch chose its kernel, and foresaw the strides of the results, for an operand like this.
   Tensor with_strides(const Operand& given, const Dims& strides) {
-    const bool fits = !given.first_position && has_strides(given, strides) &&
-                      given.is_aligned();
+    const bool fits = !given.first_position && has_strides(given, strides) && given.is_aligned();
     return fits ? Tensor{given.data, given.dtype, given.shape, strides} : copied(given, strides);
   }
 

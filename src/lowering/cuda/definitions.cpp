@@ -124,9 +124,9 @@ std::string name_of(const Node& node) { return node.op.substr(node.op.find('.') 
 }  // namespace
 
 bool has_cuda_kernel(const Node& node) {
-  static const std::set<std::string> kKernels{"Assert",         "Concat",       "CopyInto",
-                                              "GatherElements", "GatherSlices", "MaxPool2d", "MaxPool2dGrad", "Pointwise",
-                                              "Product",        "Torch",        "Total"};
+  static const std::set<std::string> kKernels{
+      "Assert",        "Concat",    "CopyInto", "GatherElements", "GatherSlices", "MaxPool2d",
+      "MaxPool2dGrad", "Pointwise", "Product",  "Torch",          "Total"};
   return node.is_fused() && kKernels.contains(name_of(node));
 }
 
