@@ -1,4 +1,6 @@
 // Order statistics and histograms.
+#include <cmath>
+
 #include "lowering/indexing.h"
 #include "lowering/reduction.h"
 #include "lowering/registry.h"
@@ -65,14 +67,19 @@ Range range_of(Builder& b, Value x, const std::vector<double>& given, double mar
   } else if (x.numel() != 0) {
     range = {amin(b, x, {0}), amax(b, x, {0})};
   }
-  b.check(b.eq(range.low * 0 + range.high * 0, 0) & b.le(range.low, range.high),
-          "the range of a histogram must be finite and in order");
+  const std::optional<double> low = range.low.scalar(), high = range.high.scalar();
+  if (!low || !high || !std::isfinite(*high - *low) || *low > *high) {
+    b.check(b.eq(range.low * 0 + range.high * 0, 0) & b.le(range.low, range.high),
+            "the range of a histogram must be finite and in order");
+  }
   const Value widening = b.cast(b.eq(range.low, range.high), x.dtype()) * margin;
   return {range.low - widening, range.high + widening};
 }
 
 Value samples(Builder& b, const Call& call) {
   const Value x = b.flatten(call.tensor("self"));
+  // Only on a GPU does eager count integers, such as the experts that tokens are sent to.
+  if (b.dialect() == Dialect::cuda && is_integer(x.dtype())) return b.cast(x, DType::float64);
   unsupported_if(x.dtype() != DType::float32 && x.dtype() != DType::float64, "this dtype");
   return x;
 }

@@ -1,5 +1,6 @@
 #include "lowering/cuda/definitions.h"
 
+#include <cmath>
 #include <set>
 
 #include "lowering/cuda/torch_call.h"
