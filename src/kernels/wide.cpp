@@ -17,7 +17,7 @@ void with_element_type(DType dtype, const Visit& visit) {
     if (dtype == DType::int32) return visit(int32_t{});
     if (dtype == DType::int16) return visit(int16_t{});
     if (dtype == DType::int8) return visit(int8_t{});
-    if (dtype == DType::uint8 || dtype == DType::boolean) return visit(uint8_t{});
+    if (dtype == DType::uint8) return visit(uint8_t{});
   }
   fail("there is no kernel for ", dtype);
 }
@@ -33,6 +33,11 @@ void widen(const Tensor& from, int64_t offset, int64_t step, int64_t count, Wide
                   ? hwy::F32FromF16(hwy::BitCastScalar<hwy::float16_t>(bits))
                   : hwy::F32FromBF16(hwy::BitCastScalar<hwy::bfloat16_t>(bits));
     }
+    return;
+  }
+  if (from.dtype == DType::boolean) {
+    // Any byte but 0 is true.
+    for (int64_t i = 0; i < count; ++i) to[i] = from.as<uint8_t>()[offset + i * step] != 0;
     return;
   }
   with_element_type<Wide>(from.dtype, [&]<class T>(T) {

@@ -103,7 +103,11 @@ class Compiler {
       order = dense_order(sizes, layout.strides);
     }
     const Shape shape = order ? permuted(sizes, *order) : Shape{span_of(layout)};
-    const Value input = graph_.add_input(traced.name, {dtype, shape}, traced.frozen);
+    // Any byte but 0 is true, and ONNX Runtime's own kernels take a true bool to be 1.
+    const bool as_bytes = dtype == DType::boolean && !has_our_kernels(settings_.dialect);
+    Value input =
+        graph_.add_input(traced.name, {as_bytes ? DType::uint8 : dtype, shape}, traced.frozen);
+    if (as_bytes) input = b_.ne(input, 0);
     values_[id] = order ? b_.transpose(input, inverse_permutation(*order))
                         : b_.strided(input, 0, sizes, layout.strides);
     parameters_[traced.name] = {place, traced.name, dtype, layout, false, traced.is_handle};

@@ -92,7 +92,10 @@ ApplyRun choose(Reduction reduction, DType dtype) {
     case DType::uint8:
       return reducing<uint8_t>(reduction);
     case DType::boolean:
-      return reducing<uint8_t>(reduction == Reduction::add ? Reduction::max : reduction);
+      // Any byte but 0 is true, and a sum or a product of two may wrap to 0.
+      return reducing<uint8_t>(reduction == Reduction::add || reduction == Reduction::max
+                                   ? Reduction::max
+                                   : Reduction::min);
     default:
       fail("there is no kernel that reduces ", dtype);
   }

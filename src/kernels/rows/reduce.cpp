@@ -251,7 +251,11 @@ class Pass {
     const bool wanted = seeks_largest(kind_);
     for (int64_t line = 0; line < lines.width; ++line) {
       const char* flags = x_.as<char>() + lines.offset + line * plan_.kept.steps()[0];
-      if (std::memchr(flags, wanted, lines.length) != nullptr) values[lines.slot + line] = wanted;
+      // Any byte but 0 is true.
+      const bool found = wanted
+                             ? *flags != 0 || std::memcmp(flags, flags + 1, lines.length - 1) != 0
+                             : std::memchr(flags, 0, lines.length) != nullptr;
+      if (found) values[lines.slot + line] = wanted;
     }
   }
 
