@@ -4,6 +4,7 @@ import pytest
 import torch
 from agreement import check
 from conformance.compiling import compiled
+from torch.nn.utils import prune, vector_to_parameters
 
 from ortbridge import _core, observers
 
@@ -37,6 +38,38 @@ def test_weights_are_live_by_default():
     model[0].weight.data.mul_(2)
     model[2].weight.data = torch.randn(48, 64)
     torch.testing.assert_close(run(x), model(x))
+
+
+def swap_in_other_weights(model):
+    torch.__future__.set_swap_module_params_on_conversion(True)
+    try:
+        model.load_state_dict(network().state_dict())
+    finally:
+        torch.__future__.set_swap_module_params_on_conversion(False)
+
+
+MOVES = {
+    "data": lambda model: setattr(model[0].weight, "data", torch.randn(64, 64) / 8),
+    "vector": lambda model: vector_to_parameters(torch.randn(65 * 112) / 8, model.parameters()),
+    "prune": lambda model: prune.remove(prune.l1_unstructured(model[0], "weight", 0.5), "weight"),
+    "swap": swap_in_other_weights,
+    "round trip": lambda model: model.half().float(),
+}
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("keeps_the_old", [False, True])
+@pytest.mark.parametrize("move", MOVES)
+def test_frozen_weights_that_move_are_prepared_again(move, keeps_the_old):
+    model, x, kept = network(), torch.randn(40, 64), []
+    run = compiled(model, freeze=True)
+    run(x)
+    in_use = _core.arena_bytes_in_use()
+    for _ in range(3):
+        kept += [p.untyped_storage() for p in model.parameters() if keeps_the_old]
+        MOVES[move](model)
+        torch.testing.assert_close(run(x), model(x))
+    assert _core.arena_bytes_in_use() < in_use + model[0].weight.nbytes
 
 
 @torch.no_grad()

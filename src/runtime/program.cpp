@@ -21,8 +21,16 @@ struct Program::Buffer {
 };
 
 struct Program::Prepared {
-  std::vector<PyRef> weights;  // Weak references.
-  std::vector<int64_t> versions;
+  struct Weight {
+    // Only compared. A weak reference would keep PyTorch from swapping the tensor.
+    const PyObject* tensor;
+    const void* data;
+    int64_t version;
+    bool operator==(const Weight&) const = default;
+  };
+  std::vector<Weight> weights;
+  // Weak references, which drop the buffers before an address can come again.
+  std::vector<PyRef> storages;
   std::shared_ptr<const std::vector<Buffer>> buffers;
 };
 
@@ -318,25 +326,23 @@ std::shared_ptr<const std::vector<Program::Buffer>> Program::prepared_for(
     std::span<PyObject*> arguments) {
   if (!prologue_) return nullptr;
   const std::vector<plan::Parameter>& weights = executable_.prologue.parameters;
-  const auto is_same = [&](const PyRef& reference, const plan::Parameter& weight) {
-    return refers_to(reference.get(), arguments[weight.argument]);
-  };
-  // Another graph of the same model may have written a buffer that this one only reads.
-  const auto is_unchanged = [&](int64_t version, const plan::Parameter& weight) {
-    return version < 0 || version == version_of(arguments[weight.argument]);
-  };
-  // Reading a version may run Python code, and so let another thread change the list.
-  for (size_t i = 0; i < prepared_.size(); ++i) {  // NOLINT(modernize-loop-convert)
-    const std::shared_ptr<Prepared> known = prepared_[i];
-    auto buffers = known->buffers;
-    if (!buffers || !std::ranges::equal(known->weights, weights, is_same)) continue;
-    if (std::ranges::equal(known->versions, weights, is_unchanged)) return buffers;
-    known->buffers.reset();
+  std::vector<Prepared::Weight> given;
+  given.reserve(weights.size());
+  for (const plan::Parameter& weight : weights) {
+    PyObject* tensor = arguments[weight.argument];
+    // Another graph of the same model may have written a buffer that this one only reads.
+    given.push_back({tensor, view_tensor(tensor).data, version_of(tensor)});
+  }
+  for (const std::shared_ptr<Prepared>& known : prepared_) {
+    if (known->buffers && known->weights == given) return known->buffers;
+  }
+  // Freeing a tensor may run Python code, and so let another thread change the list.
+  for (const std::shared_ptr<Prepared>& known : std::vector(prepared_)) {
+    const auto tensor = &Prepared::Weight::tensor;
+    if (std::ranges::equal(known->weights, given, {}, tensor, tensor)) known->buffers.reset();
   }
   const auto prepared = std::make_shared<Prepared>();
-  for (const plan::Parameter& weight : weights) {
-    prepared->versions.push_back(version_of(arguments[weight.argument]));
-  }
+  prepared->weights = std::move(given);
   Values inputs(executable_.prologue.feeds.size());
   prepared->buffers = std::make_shared<const std::vector<Buffer>>(
       Call(*this, arguments).run(executable_.prologue, *prologue_, inputs, nullptr));
@@ -346,7 +352,9 @@ std::shared_ptr<const std::vector<Program::Buffer>> Program::prepared_for(
     if (const auto stale = known.lock()) stale->buffers.reset();
   });
   for (const plan::Parameter& weight : weights) {
-    prepared->weights.push_back(owned(PyWeakref_NewRef(arguments[weight.argument], forget.get())));
+    const PyRef storage =
+        owned(PyObject_CallMethod(arguments[weight.argument], "untyped_storage", nullptr));
+    prepared->storages.push_back(owned(PyWeakref_NewRef(storage.get(), forget.get())));
   }
   std::erase_if(prepared_, [](const auto& other) { return !other->buffers; });
   return prepared_.emplace_back(prepared)->buffers;

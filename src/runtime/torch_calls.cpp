@@ -99,8 +99,4 @@ PyRef callback(std::function<void()> body) {
   return owned(PyCFunction_New(&method, self.get()));
 }
 
-bool refers_to(PyObject* weak_reference, PyObject* object) {
-  return reinterpret_cast<PyWeakReference*>(weak_reference)->wr_object == object;
-}
-
 }  // namespace ortbridge::runtime

@@ -23,6 +23,5 @@ PyRef copy_with_strides(PyObject* tensor, Extents sizes, Extents strides);
 
 // A Python function that ignores its one argument.
 PyRef callback(std::function<void()> body);
-bool refers_to(PyObject* weak_reference, PyObject* object);
 
 }  // namespace ortbridge::runtime
