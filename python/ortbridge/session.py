@@ -1,6 +1,7 @@
 """Runs any ONNX model on torch tensors."""
 
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -120,15 +121,19 @@ def _load(source: str | bytes, options: Options, device: torch.device) -> _core.
     try:
         return _core.Model(source, settings)
     except RuntimeError as error:
+        # Weights lie beside the link in a hub's cache, and beside its target in an export.
+        if isinstance(source, str) and os.path.islink(source):
+            return _load(os.path.realpath(source), options, device)
         raise _load_error(source, str(error)) from None
 
 
 def _load_error(source: str | bytes, reason: str) -> Exception:
     """Tells a file that is no model from a model that ONNX Runtime cannot run."""
     name = f"'{source}'" if isinstance(source, str) else "the given model"
-    if not any(
-        sign in reason.lower() for sign in ("protobuf", "have a graph", "no graph", "missing opset")
-    ):
+    # ONNX Runtime has no code for most of these. Its text quotes paths, which may hold any word.
+    words = re.sub(r"\S*/\S*", "", reason.lower())
+    signs = ("protobuf parsing failed", "have a graph", "no graph", "missing opset")
+    if not any(sign in words for sign in signs):
         return RuntimeError(f"ortbridge: cannot load {name}: {reason}")
     if isinstance(source, str):
         with open(source, "rb") as file:

@@ -30,9 +30,9 @@ void bind_export(nb::module_& m) {
       .def_prop_ro("weights", &Export::weights, nb::rv_policy::copy)
       .def(
           "pieces",
-          [](const Export& self, const std::string& external_file) {
+          [](const Export& self, const nb::bytes& external_file) {
             std::vector<nb::bytes> pieces;
-            for (const std::string& piece : self.pieces(external_file)) {
+            for (const std::string& piece : self.pieces(external_file.c_str())) {
               pieces.emplace_back(piece.data(), piece.size());
             }
             return pieces;

@@ -1,5 +1,6 @@
 #include "runtime/session.h"
 
+#include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/function.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/shared_ptr.h>
@@ -55,9 +56,9 @@ void bind_session(nb::module_& m) {
           nb::arg("model"), nb::arg("settings"))
       .def(
           "__init__",
-          [](Session* self, const std::string& path, const SessionSettings& settings) {
+          [](Session* self, const std::filesystem::path& path, const SessionSettings& settings) {
             const ReleasedGil released;
-            new (self) Session(ModelPath{path}, settings);
+            new (self) Session(ModelPath{path.string()}, settings);
           },
           nb::arg("model"), nb::arg("settings"))
       .def_prop_ro("inputs", &Session::inputs, nb::rv_policy::copy)

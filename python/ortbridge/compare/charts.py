@@ -7,6 +7,7 @@ from pathlib import Path
 import matplotlib
 from matplotlib.figure import Figure
 
+from ortbridge import whole_files
 from ortbridge.compare.results import Row, heading, shown
 
 _OURS, _OTHER, _REFERENCE, _FAINT = "#d95f02", "#3b75af", "#8c8c8c", "#666666"
@@ -98,5 +99,6 @@ def draw(chart: Chart, folder: Path) -> Path | None:
     with matplotlib.rc_context(_STYLE):
         figure = _lines(chart, good, chart.along) if chart.along else _bars(chart, good)
         figure.axes[0].set_title(chart.title)
-        figure.savefig(path, dpi=130)
+        with whole_files.replacing(path) as draft:
+            figure.savefig(draft, dpi=130)
     return path

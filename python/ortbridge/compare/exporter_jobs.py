@@ -13,6 +13,7 @@ import onnxruntime
 import torch
 
 import ortbridge
+from ortbridge import whole_files
 from ortbridge.compare.accuracy import judge_outputs
 from ortbridge.compare.meters import PeakMemory, steady, timed
 from ortbridge.compare.model_jobs import build, on_gpu, state_keeper
@@ -117,7 +118,7 @@ def profile(settings: Settings, name: str, folder: Path) -> dict[str, Any]:
     with tempfile.TemporaryDirectory(dir=folder) as spare:
         profiler.runcall(_EXPORTERS[name], Flat(built), tuple(built.inputs()), Path(spare))
     profiler.dump_stats(folder / "export.prof")
-    with (folder / "export-profile.txt").open("w") as file:
+    with whole_files.replacing(folder / "export-profile.txt") as draft, draft.open("w") as file:
         pstats.Stats(profiler, stream=file).sort_stats("cumulative").print_stats(60)
     return {}
 

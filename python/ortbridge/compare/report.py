@@ -4,6 +4,7 @@ import base64
 from html import escape
 from pathlib import Path
 
+from ortbridge import whole_files
 from ortbridge.compare.charts import Chart, draw
 from ortbridge.compare.results import Results, Table, heading, shown
 
@@ -81,4 +82,4 @@ def write_report(results: Results, charts: list[Chart], folder: Path) -> None:
         *(_facts(group, facts) for group, facts in results.facts.items()),
         "</div></body></html>\n",
     ]
-    (folder / "report.html").write_text("\n".join(page), encoding="utf-8")
+    whole_files.write_text(folder / "report.html", "\n".join(page))

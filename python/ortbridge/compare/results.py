@@ -8,6 +8,7 @@ from typing import Any
 
 import pandas
 
+from ortbridge import whole_files
 from ortbridge.messages import printable
 
 # Raised when a column is renamed or removed, or changes its meaning. New columns do not raise it.
@@ -124,9 +125,11 @@ def write_text_data(results: Results, folder: Path) -> None:
         **results.facts,
     }
     for name, table in results.tables.items():
-        _frame(table).to_csv(folder / f"{name}.csv", index=False)
+        whole_files.write_text(folder / f"{name}.csv", _frame(table).to_csv(index=False))
         document[name] = [{c: row.get(c) for c in table.columns} for row in table.rows]
-    (folder / "results.json").write_text(json.dumps(_strict_json(document), indent=1) + "\n")
+    whole_files.write_text(
+        folder / "results.json", json.dumps(_strict_json(document), indent=1) + "\n"
+    )
 
 
 def write_workbook(results: Results, folder: Path) -> None:
@@ -135,10 +138,16 @@ def write_workbook(results: Results, folder: Path) -> None:
     )
     for group, facts in results.facts.items():
         about.rows += [{"group": group, "name": k, "value": v} for k, v in facts.items()]
-    with pandas.ExcelWriter(folder / "results.xlsx", engine="openpyxl") as workbook:
+    with (
+        whole_files.replacing(folder / "results.xlsx") as draft,
+        pandas.ExcelWriter(draft, engine="openpyxl") as workbook,
+    ):
         for name, table in (results.tables | {"about": about}).items():
             _frame(table).to_excel(workbook, sheet_name=name, index=False, freeze_panes=(1, 1))
             for cells in workbook.sheets[name].columns:
+                for cell in cells:
+                    # openpyxl takes text such as "#N/A" for an error.
+                    cell.data_type = "s" if cell.data_type == "e" else cell.data_type
                 width = max(len(shown(cell.value)) for cell in cells)
                 workbook.sheets[name].column_dimensions[cells[0].column_letter].width = min(
                     60, width + 3

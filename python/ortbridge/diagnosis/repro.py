@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import fx
 
+from ortbridge import whole_files
 from ortbridge.diagnosis.excerpt import GraphCall
 
 _SCRIPT = """\
@@ -62,11 +63,13 @@ def _imports(graph: fx.GraphModule) -> str:
 def write_repro(call: GraphCall, comment: str, options: dict[str, Any], folder: Path) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
     constants = dict(call.graph.named_buffers()) | dict(call.graph.named_parameters())
-    torch.save((call.inputs, constants), folder / "inputs.pt")
+    with whole_files.replacing(folder / "inputs.pt") as draft, draft.open("wb") as file:
+        torch.save((call.inputs, constants), file)
     contexts = ["torch.enable_grad()" if call.grad_enabled else "torch.no_grad()"]
     contexts += [f"torch.autocast({device!r}, {dtype})" for device, dtype in call.autocast.items()]
     script = folder / "repro.py"
-    script.write_text(
+    whole_files.write_text(
+        script,
         _SCRIPT.format(
             comment=textwrap.fill(comment, 100, initial_indent="# ", subsequent_indent="# "),
             imports=_imports(call.graph),
@@ -74,6 +77,5 @@ def write_repro(call: GraphCall, comment: str, options: dict[str, Any], folder: 
             contexts=", ".join(contexts),
             options=options,
         ),
-        encoding="utf-8",
     )
     return script

@@ -41,7 +41,9 @@ def write(compiled: _core.Export, tensors: Mapping[str, torch.Tensor], target: P
         with model, contextlib.ExitStack() as stack:
             if any(weight.offset is not None for weight in weights):
                 data = stack.enter_context(_new_external_file(target))
-            first, *pieces = compiled.pieces(os.path.basename(data.name) if data else "")
+            first, *pieces = compiled.pieces(
+                os.fsencode(os.path.basename(data.name) if data else "")
+            )
             model.write(first)
             for weight, piece in zip(weights, pieces, strict=True):
                 model.write(piece)
