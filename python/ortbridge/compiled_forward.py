@@ -14,7 +14,7 @@ import torch
 
 from ortbridge.backend import backend
 from ortbridge.options import Options
-from ortbridge.torch_internals import TORCH_FOLDER, ignored_logger_methods
+from ortbridge.torch_internals import TORCH_FOLDER, ignored_logger_methods, is_traced, tracing_lock
 from ortbridge.torch_internals.lapses import Lapse, compile_watched
 
 # Modes, sizes of 1 and optional arguments each double the graphs that an ordinary script needs.
@@ -77,8 +77,12 @@ class CompiledForward:
         )
 
     def __call__(self, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        if torch.compiler.is_compiling():
+        if is_traced():
             return forward(*args, **kwargs)
+        if torch.compiler.is_exporting():
+            # Dynamo would run the model eagerly until the other thread's export has ended.
+            with tracing_lock():
+                pass
         try:
             result = self._compiled(forward, args, kwargs)
         finally:

@@ -14,7 +14,7 @@ from torch import nn
 
 from ortbridge.compiled_forward import CompiledForward
 from ortbridge.options import Options
-from ortbridge.torch_internals import has_been_compiled
+from ortbridge.torch_internals import has_been_compiled, is_traced
 
 
 class ORTModule(nn.Module):
@@ -170,7 +170,7 @@ class _Forward:
             return self.function
         if wrapper._ortbridge.replaced_forward is not None:
             return wrapper._ortbridge.replaced_forward
-        if torch.compiler.is_compiling():  # The wrapper is part of a larger graph.
+        if is_traced():  # The wrapper is part of a larger graph.
             return wrapper._ortbridge.module.forward
         return MethodType(self.function, wrapper)
 

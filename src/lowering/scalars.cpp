@@ -15,6 +15,17 @@ Values assertion(Builder& b, const Call& call) {
 }
 const Lowering kAssert({"aten._assert_scalar", "aten._assert_async"}, assertion);
 
+// A condition on an exported file's sizes. ONNX has no way to fail but a Reshape that cannot be
+// done, and ONNX Runtime's error then quotes the node's name.
+Values require_sizes(Builder& b, const Call& call) {
+  const Type one{DType::float32, {1}};
+  const Value attempt = b.onnx("Reshape", {b.zeros(one), b.sizes({2 - call.size("holds")})}, one,
+                               {{"label", call.text("message")}});
+  b.graph().mark_effect(*attempt.producer());
+  return {};
+}
+const Lowering kRequire({"ortbridge.require"}, require_sizes);
+
 // Tracing has already checked these, or follows them with an assertion.
 const Lowering kHint({"aten._assert_tensor_metadata", "aten.sym_constrain_range",
                       "aten.sym_constrain_range_for_size"},

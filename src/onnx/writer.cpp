@@ -87,8 +87,10 @@ Message node_message(const Node& node, std::set<std::string>& domains) {
     for (Value earlier : node.after) out.text(1, name_in_model(earlier));
   }
   for (Value output : node.outputs) out.text(2, name_in_model(output));
-  out.text(3, type + "_" + std::to_string(node.id)).text(4, type);
+  const std::string label = node.has("label") ? ": " + node.text("label") : "";
+  out.text(3, type + "_" + std::to_string(node.id) + label).text(4, type);
   for (const auto& [name, attribute] : node.attributes) {
+    if (name == "label") continue;
     Message entry;
     entry.text(1, name);
     if (node.is("Loop")) {

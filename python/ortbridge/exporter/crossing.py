@@ -1,11 +1,14 @@
 """The crossing of an exported graph, which has no Python beside it to do arithmetic on floats."""
 
+import re
+from collections.abc import Set
 from typing import Any
 
 import torch
 
 from ortbridge import _core, torch_internals
 from ortbridge.capture.crossing import Crossing
+from ortbridge.exporter.size_conditions import Condition
 from ortbridge.exporter.tracing import Traced
 
 _NUMBERS = (int, float, torch.SymInt, torch.SymFloat, torch.SymBool)
@@ -20,6 +23,19 @@ class ExportCrossing(Crossing):
     def __init__(self, traced: Traced) -> None:
         frozen = {i for i, name in enumerate(traced.input_names) if name in traced.weights}
         super().__init__(traced.module, device=traced.device, frozen=frozen, guarded=False)
+        for condition in traced.conditions:
+            self._add_check(condition, traced.size_names.keys())
+
+    def _add_check(self, condition: Condition, symbols: Set[str]) -> None:
+        holds = self._size(condition.holds)
+        # A condition in floats has only its warning.
+        if set(holds.symbols()) <= symbols:
+            # The file should not tell where its source lay.
+            text = re.sub(r"\(\S*/", "(", condition.text)
+            arguments = {"holds": holds, "message": f"this file is right only where {text}"}
+            kind = _core.NodeKind.operation
+            self.graph.add_node(kind, "ortbridge.require", arguments, [], [], "", "", True)
+            self.nodes.append(self.module.graph.output_node())
 
     def _obstacle(self, tensor: torch.Tensor) -> str:
         # A file has no devices.

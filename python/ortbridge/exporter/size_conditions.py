@@ -1,7 +1,9 @@
-"""A file holds one side of each branch on a dynamic size. This tells the user of those."""
+"""A file holds one side of each branch on a dynamic size. This finds those, and tells the user."""
 
+import dataclasses
 import re
 import sysconfig
+import traceback
 import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -9,26 +11,42 @@ from typing import Any
 import torch
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from ortbridge import torch_internals
+from ortbridge.exporter.watching import LIBRARIES
 from ortbridge.torch_internals import exporting
 
+# Where PyTorch checks that an operator takes its operands. The file's operator demands the same.
+_CHECKS = {"infer_size", "_view_unbacked_meta", "_broadcast_in_dim_meta", "expand"}
+_CHECKS |= {"_broadcast_shapes", "_get_unfold_shape_stride"}
+# A pool that rounds up may drop its last window, which is a true branch.
+_BRANCH_OF_POOLS = "pooling_output_shape_pad_lr"
+# This only chooses a library for the convolution.
+_CHOICE_OF_KERNEL = "conv"
 
-def warn_of_branches(program: torch.export.ExportedProgram, names: Mapping[str, str]) -> None:
-    lines: dict[str, str] = {}
-    for condition, place in exporting.conditions_on_sizes(program):
-        text = _named(condition, names)
-        # A pool that rounds up may drop its last window, which is a true branch.
-        is_branch = place.name == "pooling_output_shape_pad_lr"
-        if place.filename.startswith(torch_internals.TORCH_FOLDER) and not is_branch:
-            if condition.is_Equality and condition.lhs.is_Symbol and condition.rhs == 1:
-                raise ValueError(
-                    f"ortbridge: {_named(condition.lhs, names)} cannot be dynamic, as the model "
-                    "broadcasts it. Leave it out of dynamic_shapes."
-                )
-            continue  # What else PyTorch's operators demand of a size, they demand in the file too.
-        if place.filename.startswith(sysconfig.get_path("purelib")) and _excludes_one(condition):
+
+@dataclasses.dataclass
+class Condition:
+    holds: torch.SymBool
+    text: str
+
+
+def branches(
+    program: torch.export.ExportedProgram, names: Mapping[str, str], lines: Mapping[Any, str]
+) -> list[Condition]:
+    """The conditions outside which the file might give another answer than the model."""
+    found: dict[str, Condition] = {}
+    for condition, holds, place in exporting.conditions_on_sizes(program):
+        if _is_inside_pytorch(place) and _fixes_at_one(condition):
+            raise ValueError(
+                f"ortbridge: {_named(condition.lhs, names)} cannot be dynamic, as the model "
+                "broadcasts it. Leave it out of dynamic_shapes."
+            )
+        if _is_inside_pytorch(place) and _holds_by_name(holds.node.expr, names):
             continue
-        lines.setdefault(text, f"{text} ({place.filename}:{place.lineno})")
+        if not _is_needless(condition, place):
+            # Tracing may since have found a symbol to be another, which has the user's name.
+            text = _named(holds.node.expr if holds.node.expr.free_symbols else condition, names)
+            line = lines.get(condition, f"{place.filename}:{place.lineno}")
+            found.setdefault(text, Condition(holds, f"{text} ({line})"))
     for size in _squeezed_sizes(program.graph):
         text = f"{_named(size, names)} is not 1"
         if size.node.hint == 1:
@@ -36,13 +54,58 @@ def warn_of_branches(program: torch.export.ExportedProgram, names: Mapping[str, 
                 f"ortbridge: the model squeezes a dynamic size, so a file is right only if {text}. "
                 "Give an example in which it is larger, or leave it out of dynamic_shapes."
             )
-        lines.setdefault(text, f"{text} (it is squeezed)")
-    if lines:
+        found.setdefault(text, Condition(size != 1, f"{text} (it is squeezed)"))
+    return list(found.values())
+
+
+def warn_of(conditions: list[Condition]) -> None:
+    if conditions:
         warnings.warn(
             "ortbridge: the model branches on a dynamic size, and the file holds only the branch "
-            f"that the example took. It is right only where {'; and '.join(lines.values())}.",
+            "that the example took. It is right only where "
+            f"{'; and '.join(condition.text for condition in conditions)}.",
             stacklevel=4,
         )
+
+
+def _is_inside_pytorch(place: traceback.FrameSummary) -> bool:
+    return place.filename.startswith(LIBRARIES)
+
+
+def _fixes_at_one(condition: Any) -> bool:
+    return condition.is_Equality and condition.lhs.is_Symbol and condition.rhs == 1
+
+
+def _holds_by_name(condition: Any, names: Mapping[str, str]) -> bool:
+    """Sizes of one name are equal."""
+    symbols = condition.free_symbols
+    chosen = {names.get(symbol.name, symbol.name): symbol for symbol in symbols}
+    same = condition.subs({s: chosen[names.get(s.name, s.name)] for s in symbols})
+    return not same.free_symbols and bool(same)
+
+
+def _is_needless(condition: Any, place: traceback.FrameSummary) -> bool:
+    if place.name == _BRANCH_OF_POOLS:
+        return False
+    if place.filename.endswith("torch/_meta_registrations.py"):
+        return True
+    if _is_inside_pytorch(place):
+        return place.name in (*_CHECKS, _CHOICE_OF_KERNEL) or _sets_aside_tiny_sizes(condition)
+    return place.filename.startswith(sysconfig.get_path("purelib")) and _excludes_one(condition)
+
+
+def _sets_aside_tiny_sizes(condition: Any) -> bool:
+    """PyTorch asks whether a length is 0 or 1 to work out strides, which a file does not have."""
+    if not condition.is_Relational:
+        return (any if type(condition).__name__ == "Or" else all)(
+            map(_sets_aside_tiny_sizes, condition.args)
+        )
+    condition = condition.reversed if condition.lhs.is_number else condition
+    # A stride is a multiple of a length.
+    factor, _ = condition.lhs.as_coeff_Mul()
+    bounds = {"!=": (0, 1, factor), ">": (-1, 0, 1), ">=": (0, 1, 2)}.get(condition.rel_op, ())
+    is_remainder = "Mod" in type(condition.lhs).__name__
+    return condition.rhs in bounds and not is_remainder and not condition.lhs.is_Add
 
 
 def _named(expression: Any, names: Mapping[str, str]) -> str:

@@ -13,8 +13,8 @@ from torch.export.graph_signature import InputKind
 from ortbridge import _core, torch_internals
 from ortbridge.capture.decompositions import decompositions
 from ortbridge.capture.substitutes import substitutes_in_place
-from ortbridge.exporter import names
-from ortbridge.exporter.size_conditions import warn_of_branches
+from ortbridge.exporter import names, size_conditions
+from ortbridge.exporter.watching import Watcher
 from ortbridge.options import Options
 from ortbridge.torch_internals import exporting, pytree
 
@@ -29,6 +29,7 @@ class Traced:
     output_names: list[str]
     # By PyTorch's name for the symbol.
     size_names: dict[str, str]
+    conditions: list[size_conditions.Condition] = dataclasses.field(default_factory=list)
 
 
 class _Function(torch.nn.Module):
@@ -52,20 +53,28 @@ def trace(
 ) -> Traced:
     # With oneDNN on, an LSTM becomes an operator of that library's.
     no_onednn = torch.backends.mkldnn.flags(enabled=False, allow_tf32=None, fp32_precision=None)
-    with torch.no_grad(), no_onednn, exporting.sizes_of_one_stay_dynamic():
+    watcher = Watcher()
+    with (
+        torch_internals.tracing_lock(),
+        torch.no_grad(),
+        no_onednn,
+        exporting.sizes_of_one_stay_dynamic(),
+    ):
         if isinstance(model, torch.export.ExportedProgram):
             if shapes is not None:
                 raise ValueError("ortbridge: give dynamic_shapes to torch.export.export instead.")
             program, given = model, list[dict[int, str]]()
         else:
-            program, given = _captured(model, args, kwargs, shapes)
+            with watcher:
+                program, given = _captured(model, args, kwargs, shapes)
         placeholders = program.graph.find_nodes(op="placeholder")
         specs = zip(placeholders, program.graph_signature.input_specs, strict=True)
         inputs = [node for node, spec in specs if spec.kind == InputKind.USER_INPUT]
         size_names = _size_names(inputs, given)
-        warn_of_branches(program, size_names)
         traced = _retraced(program, dialect)
-    traced.size_names = size_names
+        conditions = size_conditions.branches(program, size_names, watcher.lines)
+        size_conditions.warn_of(conditions)
+    traced.size_names, traced.conditions = size_names, conditions
     if given:
         taken = {*traced.weights, *traced.output_names}
         spelt = names.spelling(torch_internals.uncompiled(model), kwargs)

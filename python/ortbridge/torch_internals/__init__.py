@@ -28,6 +28,21 @@ def import_compilers() -> None:
     import torch.onnx._internal.exporter._compat  # noqa: F401
 
 
+def tracing_lock() -> contextlib.AbstractContextManager[Any]:
+    """Dynamo holds this while it compiles. Tracing changes much of PyTorch for all threads."""
+    from torch._dynamo.convert_frame import compile_lock
+
+    return compile_lock
+
+
+def is_traced() -> bool:
+    """Whether this thread traces the caller. `torch.compiler.is_compiling` tells of any thread."""
+    if torch.compiler.is_dynamo_compiling() or torch._C._is_tracing():
+        return True
+    fake = torch._C._TorchDispatchModeKey.FAKE
+    return torch.compiler.is_compiling() and torch._C._get_dispatch_mode(fake) is not None
+
+
 def drop_profiler_marks() -> None:
     """Keeps two calls that only torch.profiler needs out of the frame that Dynamo is converting.
 

@@ -7,6 +7,8 @@ from typing import Any
 
 import torch
 
+from ortbridge.torch_internals import pytree
+
 
 def sizes_of_one_stay_dynamic() -> contextlib.AbstractContextManager[Any]:
     """Otherwise an example with a batch of one gives a graph for batches of one."""
@@ -15,13 +17,27 @@ def sizes_of_one_stay_dynamic() -> contextlib.AbstractContextManager[Any]:
     return _config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
 
 
-def conditions_on_sizes(program: Any) -> list[tuple[Any, traceback.FrameSummary]]:
-    """What tracing assumed of the dynamic sizes, as SymPy expressions, each with its line."""
+def conditions_on_sizes(program: Any) -> list[tuple[Any, torch.SymBool, traceback.FrameSummary]]:
+    """What tracing assumed of the dynamic sizes: a SymPy expression, its value, and its line."""
+    from torch.fx.experimental.sym_node import SymNode
+
     values = [node.meta.get("val") for node in program.graph.find_nodes(op="placeholder")]
     mode = torch._guards.detect_fake_mode(values)
-    guards = mode.shape_env.guards if mode is not None and mode.shape_env is not None else []
-    places = ((guard.expr, guard.sloc.framework_loc) for guard in guards)
-    return [(e, place) for e, place in places if isinstance(place, traceback.FrameSummary)]
+    if mode is None or mode.shape_env is None:
+        return []
+    return [
+        (guard.expr, torch.SymBool(SymNode(guard.expr, mode.shape_env, bool, True)), place)
+        for guard in mode.shape_env.guards
+        if isinstance(place := guard.sloc.framework_loc, traceback.FrameSummary)
+    ]
+
+
+def conditions_beside(arguments: Any) -> list[Any] | None:
+    """If an argument is being traced, the growing list of its trace's guards."""
+    from torch._subclasses import FakeTensor
+
+    traced = next((x for x in pytree.tree_leaves(arguments) if isinstance(x, FakeTensor)), None)
+    return None if traced is None else getattr(traced.fake_mode.shape_env, "guards", [])
 
 
 def trace_functional(
