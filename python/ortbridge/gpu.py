@@ -69,17 +69,16 @@ def _advice(library: str) -> str:
     return version_conflict() or "Install a CUDA build of PyTorch, which brings it"
 
 
-def libraries() -> tuple[str, str]:
-    """CUDA's driver, and the NVRTC that PyTorch has loaded."""
-    return _DRIVER, f"libnvrtc.so.{_major(torch.version.cuda or '')}"
+def libraries() -> tuple[str, str, str]:
+    """CUDA's driver, the NVRTC that PyTorch has loaded, and the way to PyTorch's C interface."""
+    nvrtc = f"libnvrtc.so.{_major(torch.version.cuda or '')}"
+    return _DRIVER, nvrtc, torch_internals.extension_path()
 
 
 def connect() -> None:
     """Lets our CUDA operators compile and launch kernels, and call PyTorch's."""
     try:
-        _core.connect_gpu(
-            *libraries(), torch_internals.extension_path(), *torch_internals.handle_converters()
-        )
+        _core.connect_gpu(*libraries(), *torch_internals.handle_converters())
     except RuntimeError as error:
         raise RuntimeError(
             f"ortbridge: a graph on a GPU needs NVIDIA's driver, and the NVRTC that comes with "

@@ -2,6 +2,7 @@
 #include "cuda/torch_api.h"
 
 #include <map>
+#include <vector>
 
 #include "cuda/shared_library.h"
 #include "kernels/operator.h"
@@ -37,6 +38,15 @@ struct Api {
   // Before 2.13, PyTorch prints an error's text, and frees an optional with `delete`.
   const char* (*last_error)() = library.find("torch_exception_get_what_without_backtrace");
   int (*new_optional)(Boxed**) = library.find("torch_new_stable_ivalue");
+  int (*delete_optional)(Boxed*) = library.find("torch_delete_stable_ivalue");
+  // From c_shim_cuda.h, and so only in a CUDA build. Each has nine results.
+  using Out = Boxed*;
+  int (*flash_attention)(Boxed, Boxed, Boxed, double, int, int, Boxed, Out, Out, Out, Out, Out, Out,
+                         Out, Out,
+                         Out) = library.find("aoti_torch_cuda__scaled_dot_product_flash_attention");
+  int (*cudnn_attention)(Boxed, Boxed, Boxed, Boxed, int, double, int, int, Boxed, Out, Out, Out,
+                         Out, Out, Out, Out, Out,
+                         Out) = library.find("aoti_torch_cuda__scaled_dot_product_cudnn_attention");
 
   int number(const std::string& name) const {
     int (*get)() = library["aoti_torch_" + name];
@@ -67,6 +77,33 @@ T get(Function function, Arguments... arguments) {
   T result{};
   check(function(arguments..., &result));
   return result;
+}
+
+// Gives the value, or 0 for None.
+Boxed take_optional(Boxed optional) {
+  if (optional == 0) return 0;
+  auto* place = std::bit_cast<Boxed*>(optional);
+  const Boxed value = *place;
+  api->delete_optional != nullptr ? check(api->delete_optional(place)) : delete place;
+  return value;
+}
+
+// The dispatcher's C interface reads the types of results in reverse, and so fails on these two,
+// which give tensors and numbers. Their own C functions take an optional in the same form, but only
+// borrow their arguments.
+int call_attention(bool is_flash, Boxed* s) {
+  kernels::require(api->flash_attention != nullptr && api->cudnn_attention != nullptr,
+                   "this PyTorch has no attention for CUDA");
+  const std::vector<Boxed> a(s, s + (is_flash ? 7 : 9));
+  const auto real = [&](int i) { return std::bit_cast<double>(a[i]); };
+  const int status =
+      is_flash ? api->flash_attention(a[0], a[1], a[2], real(3), a[4], a[5], a[6], s, s + 1, s + 2,
+                                      s + 3, s + 4, s + 5, s + 6, s + 7, s + 8)
+               : api->cudnn_attention(a[0], a[1], a[2], a[3], a[4], real(5), a[6], a[7], a[8], s,
+                                      s + 1, s + 2, s + 3, s + 4, s + 5, s + 6, s + 7, s + 8);
+  for (const Boxed tensor : {a[0], a[1], a[2], is_flash ? 0 : take_optional(a[3])}) unbox(tensor);
+  take_optional(a.back());
+  return status;
 }
 
 }  // namespace
@@ -142,7 +179,11 @@ Boxed some(Boxed value) {
 }
 
 void call(const std::string& name, const std::string& overload, Boxed* stack) {
-  if (api->call(name.c_str(), overload.c_str(), stack, kRelease) == 0) return;
+  const bool is_flash = name == "aten::_scaled_dot_product_flash_attention";
+  const int status = is_flash || name == "aten::_scaled_dot_product_cudnn_attention"
+                         ? call_attention(is_flash, stack)
+                         : api->call(name.c_str(), overload.c_str(), stack, kRelease);
+  if (status == 0) return;
   const std::string message = "PyTorch's " + name + " failed: " + last_error();
   // The interface gives no type of error. This is how the caching allocator's message starts.
   if (message.find("CUDA out of memory") != std::string::npos) throw OutOfMemory(message);

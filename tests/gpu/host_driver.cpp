@@ -19,6 +19,9 @@ int computes = 1;
 char folder[4096];
 // What NVRTC was last asked for, parted by spaces.
 char options[4096];
+// Stands in for PyTorch's flash and cuDNN attention. It gets the three operands and the mask, the
+// four settings, and the place of each result.
+int (*attention)(void** tensors, const double* settings, void** results);
 }
 
 namespace {
@@ -63,6 +66,27 @@ const std::string& text_of(void* program) { return *static_cast<std::string*>(pr
 }  // namespace
 
 extern "C" {
+
+int aoti_torch_cuda__scaled_dot_product_cudnn_attention(void* q, void* k, void* v, void** mask, int,
+                                                        double dropout, int causal, int debugs,
+                                                        const double* scale, void* r0, void* r1,
+                                                        void* r2, void* r3, void* r4, void* r5,
+                                                        void* r6, void* r7, void* r8) {
+  void* tensors[] = {q, k, v, mask != nullptr ? *mask : nullptr};
+  const double settings[] = {dropout, double(causal), double(debugs),
+                             scale != nullptr ? *scale : 0};
+  void* results[] = {r0, r1, r2, r3, r4, r5, r6, r7, r8};
+  return attention(tensors, settings, results);
+}
+
+int aoti_torch_cuda__scaled_dot_product_flash_attention(void* q, void* k, void* v, double dropout,
+                                                        int causal, int debugs, const double* scale,
+                                                        void* r0, void* r1, void* r2, void* r3,
+                                                        void* r4, void* r5, void* r6, void* r7,
+                                                        void* r8) {
+  return aoti_torch_cuda__scaled_dot_product_cudnn_attention(
+      q, k, v, nullptr, 1, dropout, causal, debugs, scale, r0, r1, r2, r3, r4, r5, r6, r7, r8);
+}
 
 int nvrtcGetNumSupportedArchs(int* count) { return *count = 1, 0; }
 int nvrtcGetSupportedArchs(int* targets) { return *targets = 90, 0; }

@@ -11,6 +11,7 @@ import hashlib
 import os
 import shutil
 import subprocess
+import zlib
 from pathlib import Path
 
 import torch
@@ -20,7 +21,9 @@ _SOURCES = [HERE / "host_driver.cpp", HERE / "host_kernel.h"]
 _DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:16]
 # Kernels that were built before are kept.
 FOLDER = HERE.parents[1] / "build" / "stand-in" / _DIGEST
-_LIBRARY = FOLDER / "libdriver.so"
+# It links to PyTorch, whose C interface is found through it.
+_TORCH = torch._C.__file__
+_LIBRARY = FOLDER / f"libdriver-{zlib.crc32(os.fsencode(_TORCH))}.so"
 
 _kernels = torch.library.Library("aten", "IMPL")
 
@@ -33,7 +36,7 @@ def driver():
         shutil.copy(_SOURCES[1], own)
         own.rename(FOLDER / _SOURCES[1].name)
         build = ["c++", "-std=c++17", "-shared", "-fPIC", _SOURCES[0], "-ldl", "-o", own]
-        subprocess.run(build, check=True)
+        subprocess.run([*build, "-Wl,--no-as-needed", _TORCH], check=True)
         own.rename(_LIBRARY)
     library = ctypes.CDLL(_LIBRARY)
     (ctypes.c_char * 4096).in_dll(library, "folder").value = bytes(FOLDER)
@@ -48,7 +51,7 @@ def install(set_attribute=setattr):
     from ortbridge import gpu, providers
 
     driver()
-    set_attribute(gpu, "libraries", lambda: (str(_LIBRARY),) * 2)
+    set_attribute(gpu, "libraries", lambda: (str(_LIBRARY),) * 3)
     set_attribute(providers, "dialect", lambda chosen: "cuda")
 
 

@@ -108,7 +108,9 @@ class Caller {
 
   void add_result(const std::string& type, int id) {
     if (type != "Tensor") {
-      unsupported_if(type != "int" && type != "SymInt", "a result of this type");
+      // Only these come through PyTorch's C interface: see cuda/torch_api.cpp.
+      unsupported_if(!node_.op.starts_with("aten._scaled_dot_product_"),
+                     "a result that is no tensor");
       call_.result(Boxed::unused_number);
     } else if (id < 0) {
       call_.result(Boxed::unused_tensor);
