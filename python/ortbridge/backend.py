@@ -57,10 +57,14 @@ def backend(
         # Only our own kernels can write an input.
         keep_inference_input_mutations=dialect in ("native", "cuda") and not stays,
     )
-    # On a GPU, PyTorch chooses among its own kernels for attention.
-    kept = [torch.ops.aten.scaled_dot_product_attention.default] if on_gpu else []
+
+    def is_substituted(op: Any) -> bool:
+        # On a GPU, PyTorch's own kernels do these.
+        is_pytorchs = on_gpu and ("attention" in op.name() or "upsample" in op.name())
+        return not (stays or is_pytorchs or parsed.leaves_to_torch(op))
+
     with (
-        substitutes_in_place(lambda op: not (stays or op in kept or parsed.leaves_to_torch(op))),
+        substitutes_in_place(is_substituted),
         marking_composites(parsed),
     ):
         wrapped = compile_with_autograd(module, example_inputs)

@@ -79,6 +79,19 @@ def test_convolutions_and_pools(gpu, dtype):
     check(lambda x: F.max_pool2d(x, 3, 2, ceil_mode=True), x, grad=True)
 
 
+@pytest.mark.parametrize("mode", ["nearest", "bilinear", "bicubic"])
+def test_resizing(gpu, mode):
+    x = torch.randn(2, 3, 5, 6, device=gpu)
+    record = check(lambda x: F.interpolate(x, (8, 7), mode=mode), x, grad=True, atol=1e-4)
+    assert not [op for op in record.nodes + record.backward_nodes if op.startswith("ortbridge::")]
+
+
+def test_a_loss_under_autocast_is_float32(gpu):
+    model, target = nn.Linear(8, 8).to(gpu), torch.arange(4, device=gpu)
+    with torch.autocast(gpu, torch.bfloat16):
+        check(lambda x: F.cross_entropy(model(x), target), torch.randn(4, 8, device=gpu), **HALF)
+
+
 def test_an_operand_gets_the_strides_that_eager_gives_it(gpu):
     def function(x):
         return x.t().contiguous().cumsum(0), x[:, 1::2].sort(0), x[:1].expand(3, -1).topk(2)

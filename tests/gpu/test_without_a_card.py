@@ -13,9 +13,11 @@ import torch
 import torch.nn.functional as F
 import transformers as tf
 from conformance.compiling import compiled
+from torch._subclasses import FakeTensorMode
 
 from gpu import stand_in
 from ortbridge import gpu, observers
+from ortbridge.capture.loss import _cross_entropy_loss
 
 # The most that each was seen to launch on a card. A product may split its sum, and clear memory.
 LAUNCHES_OF_PYTORCH = {
@@ -125,6 +127,19 @@ def test_an_index_out_of_range_fails_in_the_kernel(function, monkeypatch):
     stand_in.install(monkeypatch.setattr)
     with pytest.raises(RuntimeError, match="device-side assert triggered: index out of bounds"):
         compiled(function)(torch.ones(4, 3), torch.tensor([7]))
+
+
+def test_the_loss_has_the_dtype_that_autocast_gives_it_on_a_gpu():
+    torch.set_autocast_enabled("cuda", True)
+    try:
+        with FakeTensorMode():
+            logits = torch.empty(4, 3, dtype=torch.bfloat16, device="cuda")
+            target = torch.empty(4, dtype=torch.int64, device="cuda")
+            eagers = F.cross_entropy(logits, target)
+            ours = _cross_entropy_loss(logits, target)
+    finally:
+        torch.set_autocast_enabled("cuda", False)
+    assert ours.dtype == eagers.dtype == torch.float32
 
 
 def test_a_missing_library_is_named_with_the_cure(monkeypatch, tmp_path):

@@ -139,4 +139,5 @@ def _cross_entropy_loss(
         loss = loss.sum() / weights.sum(dtype=loss.dtype)
     elif reduction != _NO_REDUCTION:
         loss = loss.sum()
-    return loss.to(logits.dtype)
+    # On a GPU, autocast widens only the last step of the loss, which is further down.
+    return loss if torch.is_autocast_enabled(logits.device.type) else loss.to(logits.dtype)
