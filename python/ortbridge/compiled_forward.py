@@ -14,7 +14,14 @@ import torch
 
 from ortbridge.backend import backend
 from ortbridge.options import Options
-from ortbridge.torch_internals import TORCH_FOLDER, ignored_logger_methods, is_traced, tracing_lock
+from ortbridge.torch_internals import (
+    TORCH_FOLDER,
+    global_module_hooks,
+    ignored_logger_methods,
+    is_error_of_traced_operator,
+    is_traced,
+    tracing_lock,
+)
 from ortbridge.torch_internals.lapses import Lapse, compile_watched
 
 # Modes, sizes of 1 and optional arguments each double the graphs that an ordinary script needs.
@@ -43,7 +50,11 @@ _serial = itertools.count()
 _skipped: dict[tuple[str, int | None], Lapse] = {}
 
 
-def _enter(forward: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _enter(
+    forward: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], hooks: str
+) -> Any:
+    # Dynamo does not notice a new hook for all modules, but it guards a string that is read.
+    hooks.strip()
     return forward(*args, **kwargs)
 
 
@@ -83,10 +94,18 @@ class CompiledForward:
             # Dynamo would run the model eagerly until the other thread's export has ended.
             with tracing_lock():
                 pass
+        failure = None
         try:
-            result = self._compiled(forward, args, kwargs)
+            result = self._compiled(forward, args, kwargs, global_module_hooks())
+        except Exception as error:
+            if not is_error_of_traced_operator(error):
+                raise
+            failure = error
         finally:
             expected_to_raise, self._reporter.raising = self._reporter.raising, None
+        if failure is not None:
+            forward(*args, **kwargs)  # Most likely this raises the model's own error.
+            raise failure
         if expected_to_raise:
             self._reporter.report(expected_to_raise)
         return result

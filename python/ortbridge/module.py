@@ -6,7 +6,7 @@ import functools
 import sys
 import weakref
 from collections.abc import Callable, Iterator
-from types import MethodType
+from types import MemberDescriptorType, MethodType
 from typing import Any
 
 import torch
@@ -27,7 +27,9 @@ class ORTModule(nn.Module):
     _ortbridge: "_State"
 
     def __init_subclass__(cls, **more: Any) -> None:
-        if ORTModule in cls.__bases__ and "_ortbridge" not in vars(cls):
+        if "_ortbridge" in vars(cls):
+            return  # A wrapper's class is no new kind of model, for a registry to take note of.
+        if ORTModule in cls.__bases__:
             raise TypeError(
                 "ortbridge: ORTModule cannot be subclassed. Subclass the model, and wrap that."
             )
@@ -185,6 +187,15 @@ class _Forward:
 _wrapper_classes: weakref.WeakValueDictionary[int, type] = weakref.WeakValueDictionary()
 
 
+def _slot_of_original(name: str) -> property:
+    """A slot is not in the `__dict__` that the two share."""
+    return property(
+        lambda wrapper: getattr(wrapper._ortbridge.module, name),
+        lambda wrapper, value: setattr(wrapper._ortbridge.module, name, value),
+        lambda wrapper: delattr(wrapper._ortbridge.module, name),
+    )
+
+
 def _wrapper_class(base: Any) -> type:
     if known := _wrapper_classes.get(id(base)):
         return known
@@ -196,6 +207,17 @@ def _wrapper_class(base: Any) -> type:
         "__doc__": base.__doc__,
         "forward": _Forward(base.forward),
     }
+    for owner in base.__mro__:
+        slots = (name for name, x in vars(owner).items() if isinstance(x, MemberDescriptorType))
+        namespace |= {name: _slot_of_original(name) for name in slots}
+    if base.__call__ is not nn.Module.__call__:
+
+        @functools.wraps(base.__call__)
+        def call(self: ORTModule, /, *args: Any, **kwargs: Any) -> Any:
+            # It may do arithmetic of its own, or never reach `forward`.
+            return self._ortbridge.compiled(MethodType(base.__call__, self), *args, **kwargs)
+
+        namespace["__call__"] = call
     if callable(getattr(base, "generate", None)):
 
         @functools.wraps(base.generate)

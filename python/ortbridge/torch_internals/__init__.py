@@ -43,6 +43,20 @@ def is_traced() -> bool:
     return torch.compiler.is_compiling() and torch._C._get_dispatch_mode(fake) is not None
 
 
+def is_error_of_traced_operator(error: Exception) -> bool:
+    """Dynamo's report that an operator refused its arguments."""
+    from torch._dynamo.exc import TorchRuntimeError
+
+    return isinstance(error, TorchRuntimeError)
+
+
+def global_module_hooks() -> str:
+    """Differs for each set of the hooks that all modules run."""
+    hooks = torch.nn.modules.module
+    forward = (*hooks._global_forward_pre_hooks, *hooks._global_forward_hooks)
+    return str((*forward, *hooks._global_backward_pre_hooks, *hooks._global_backward_hooks))
+
+
 def drop_profiler_marks() -> None:
     """Keeps two calls that only torch.profiler needs out of the frame that Dynamo is converting.
 
