@@ -19,7 +19,7 @@ from gpu import stand_in
 from ortbridge import gpu, observers
 from ortbridge.capture.loss import _cross_entropy_loss
 
-# The most that each was seen to launch on a card. A product may split its sum, and clear memory.
+# Estimates, from eager's profile on an H200. A product that splits its sum may launch one more.
 LAUNCHES_OF_PYTORCH = {
     "aten::mm": 1,
     "aten::linear": 1,
