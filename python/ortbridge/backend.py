@@ -7,16 +7,17 @@ from typing import Any
 import torch
 
 from ortbridge import _core, engine, providers, torch_internals
-from ortbridge.capture import activations, saving
+from ortbridge.capture import activations, idle_outputs, saving
 from ortbridge.capture.decompositions import decompositions
 from ortbridge.capture.fixed_masks import drop_fixed_masks
 from ortbridge.capture.grouped_heads import share_repeated_heads
 from ortbridge.capture.left_whole import marking_composites
 from ortbridge.capture.substitutes import substitutes_in_place
 from ortbridge.compiler import GraphCompiler
+from ortbridge.inner_outputs import InnerOutputs
 from ortbridge.options import Options
 from ortbridge.replay import Replays
-from ortbridge.torch_internals import BoxedCall, cuda_graphs
+from ortbridge.torch_internals import BoxedCall, cuda_graphs, gradients
 from ortbridge.unusual_tensors import with_plain_gradients
 
 
@@ -69,6 +70,9 @@ def backend(
     ):
         wrapped = compile_with_autograd(module, example_inputs)
     torch_internals.drop_profiler_marks()
+    if stages.node_finder:
+        watch = InnerOutputs(module.graph).watch
+        return gradients.passing_missing_gradients(wrapped, stages.node_finder, watch)
     # For a small model, AOTAutograd's wrappers take longer than the work, even with nothing to do.
     call = stages.bare_call
     if call and torch_internals.same_plain_border(module, stages.inference_module):
@@ -91,6 +95,8 @@ class _Stages:
         # Set if the graph is one program, and no input is written nor any output an alias.
         self.bare_call: BoxedCall | None = None
         self.inference_module: Any = None
+        # Set if the backward graph can leave out the outputs that the loss ignores.
+        self.node_finder: gradients.NodeFinder | None = None
 
     def _compile(self, compiler: GraphCompiler, **settings: Any) -> BoxedCall:
         call = compiler.compile(**settings)
@@ -124,10 +130,16 @@ class _Stages:
         compiler = GraphCompiler(module, "forward", self._options)
         call = self._compile(compiler, first_saved_output=self._first_saved_output)
         self._saved_strides = compiler.saved_strides
+        self.node_finder = None if self._replays else gradients.node_finder()
         return call
 
     def backward(self, module: torch.fx.GraphModule, _: object) -> BoxedCall:
         torch_internals.keep_saved_tensors()
+        if self.node_finder:
+            return idle_outputs.compile_backward(module, self._backward)
+        return self._backward(module)
+
+    def _backward(self, module: torch.fx.GraphModule) -> BoxedCall:
         compiler = GraphCompiler(module, "backward", self._options)
         return with_plain_gradients(
             self._compile(compiler, input_strides=self._saved_strides), module.graph
