@@ -160,9 +160,9 @@ def test_a_filters_gradient_is_rounded_as_it_is_written():
     w = torch.randn(4, 4, 3, 3, requires_grad=True)
     (gradient,) = torch.autograd.grad(compiled(step)(x, w).sum(), w)
     assert torch.equal(gradient, gradient.bfloat16().float())
-    torch.testing.assert_close(
-        gradient, torch.autograd.grad(step(x, w).sum(), w)[0], rtol=1e-2, atol=1e-5
-    )
+    # On a processor without bfloat16 kernels, eager also rounds after each image.
+    (exact,) = torch.autograd.grad(F.conv2d(x.bfloat16().double(), w.double()).sum(), w)
+    torch.testing.assert_close(gradient, exact, rtol=2**-8, atol=1e-5)
 
 
 @pytest.mark.parametrize("activation", [nn.SiLU, nn.Hardswish, nn.GELU, nn.LeakyReLU, nn.ReLU])
