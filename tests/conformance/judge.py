@@ -28,7 +28,7 @@ GRAPH_BREAK = "Dynamo breaks the graph"
 _UNINITIALIZED = ("empty", "new_empty", "resize_")
 # PyTorch's tracing predicts other strides for these than eager gives, and the graph that follows
 # them is built on the prediction. docs/operators.md lists them.
-_TRACED_WITH_OTHER_STRIDES = ("unsafe_chunk", "unsafe_split", "nn.functional.max_unpool2d")
+_TRACED_WITH_OTHER_STRIDES = ("unsafe_chunk", "unsafe_split")
 
 
 @dataclasses.dataclass(frozen=True)

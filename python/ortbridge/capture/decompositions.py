@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ortbridge import _core, torch_internals
+from ortbridge.capture import layouts
 from ortbridge.capture.crossing import has_lowering, lowers
 from ortbridge.capture.cuda_only import CUDA_ONLY
 from ortbridge.capture.distributions import DISTRIBUTIONS
@@ -78,6 +79,7 @@ def decompositions(options: Options, dialect: _core.Dialect) -> Table:
         op: _unless_lowered(op, decompose, dialect) if has_lowering(op) else decompose
         for op, decompose in (table | _OURS).items()
     }
+    table |= {op: layouts.in_eagers_order(op, table.get(op)) for op in layouts.RULES}
     return {
         op: decompose
         for op, decompose in (table | _in_place_of_lowerings()).items()

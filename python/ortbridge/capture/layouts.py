@@ -1,0 +1,88 @@
+"""Gives a result eager's memory order where PyTorch's tracing predicts another.
+
+`as_strided` turns that order into values, and `view` into an error.
+"""
+
+import contextvars
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ortbridge import torch_internals
+
+aten = torch.ops.aten
+# From the result and the arguments, a tensor with eager's order.
+Rule = Callable[..., Tensor]
+
+_is_inside = contextvars.ContextVar("is_inside", default=False)
+
+
+def _as_operands(_: Tensor, first: Any, second: Any, *__: Any) -> Tensor:
+    return aten.eq(first, second) if isinstance(first, Tensor) else aten.eq(second, first)
+
+
+def _as_input_on_the_cpu(result: Tensor, x: Tensor, *_: Any) -> Tensor:
+    if x.device.type != "cpu":
+        return result
+    return torch.empty_like(result, memory_format=torch_internals.memory_format_of(x))
+
+
+def _as_roll(result: Tensor, x: Tensor, _: Any, dims: Any = ()) -> Tensor:
+    return _as_input_on_the_cpu(result, x) if dims else result
+
+
+RULES: dict[Any, Rule] = {
+    aten.copysign.Tensor: _as_operands,
+    aten.copysign.Scalar: _as_operands,
+    aten.div.Tensor_mode: _as_operands,
+    aten.div.Scalar_mode: _as_operands,
+    aten.floor_divide.default: _as_operands,
+    aten.heaviside.default: _as_operands,
+    aten.logaddexp.default: _as_operands,
+    aten.logaddexp2.default: _as_operands,
+    aten.logical_and.default: _as_operands,
+    aten.logical_or.default: _as_operands,
+    aten.logical_xor.default: _as_operands,
+    aten.special_xlog1py.default: _as_operands,
+    aten.xlogy.Tensor: _as_operands,
+    aten.roll.default: _as_roll,
+    aten.channel_shuffle.default: _as_input_on_the_cpu,
+    aten.max_unpool2d.default: _as_input_on_the_cpu,
+    aten.reflection_pad3d.default: _as_input_on_the_cpu,
+    aten.replication_pad3d.default: _as_input_on_the_cpu,
+}
+
+
+def in_eagers_order(op: Any, decompose: Callable[..., Any] | None) -> Callable[..., Any]:
+    """A decomposition of `op`, around the one that it has."""
+
+    def plainly(*args: Any, **kwargs: Any) -> Any:
+        result = decompose(*args, **kwargs) if decompose else NotImplemented
+        if result is not NotImplemented:
+            return result
+        token = _is_inside.set(True)
+        try:
+            return op(*args, **kwargs)
+        finally:
+            _is_inside.reset(token)
+
+    def reordered(*args: Any, **kwargs: Any) -> Any:
+        if _is_inside.get():
+            return NotImplemented
+        result = plainly(*args, **kwargs)
+        with torch_internals.untraced():
+            order = torch_internals.traced_dim_order(RULES[op](result, *args))
+        if _long_axes(result, order) == _long_axes(
+            result, torch_internals.traced_dim_order(result)
+        ):
+            return result
+        dense = result.permute(order).clone(memory_format=torch.contiguous_format)
+        return dense.permute(sorted(range(result.ndim), key=order.__getitem__))
+
+    return reordered
+
+
+def _long_axes(x: Tensor, order: list[int]) -> list[int]:
+    return [axis for axis in order if not isinstance(x.shape[axis], int) or x.shape[axis] > 1]
