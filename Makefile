@@ -7,7 +7,7 @@ JOBS := $(shell nproc)
 CXX_FILES := $(shell find src tests examples -name '*.cpp' -o -name '*.h' -o -name '*.cuh')
 BUILD_FILES := CMakeLists.txt $(wildcard cmake/*)
 
-.PHONY: demo test test-cpp test-python test-slow test-oldest test-torch test-providers test-gpu gpu-kit bench-gpu test-install lint format bench bench-more conformance soak sanitize install clean
+.PHONY: demo test test-cpp test-python test-variants test-slow test-oldest test-torch test-providers test-gpu gpu-kit bench-gpu test-install lint format bench bench-more conformance soak sanitize install clean
 
 # PyTorch comes first and alone: with an open range, pip would fetch a CUDA build of several GB.
 .venv/ready: requirements-dev.txt
@@ -27,12 +27,13 @@ install: .venv/installed
 demo: install
 	python examples/demo.py
 
-test: lint test-cpp test-python
+test: lint test-cpp test-python test-variants
 
 test-cpp: install
 	cmake --build build --target ortbridge_tests --parallel $(JOBS)
 	build/ortbridge_tests --gtest_brief=1
 
+# Two processes whose threads spin would take twice as long.
 test-python: install
 	OMP_WAIT_POLICY=PASSIVE pytest --quiet --numprocesses $(JOBS) --dist loadfile
 
@@ -45,6 +46,14 @@ OLDEST := onnxruntime==1.24.1
 OPENVINO := onnxruntime-openvino==1.24.1
 CUDA := onnxruntime-gpu==1.32.0
 engine = pip install --quiet --disable-pip-version-check --no-deps --upgrade --target $(ENGINES)/$1 $($1)
+
+# With OpenMP's default policy, as users have it, our kernels run on PyTorch's threads. And the
+# messages that we rely on must be those of the oldest ONNX Runtime too.
+test-variants: install
+	env -u OMP_WAIT_POLICY pytest --quiet tests/endurance/test_processes.py tests/test_engine.py \
+		tests/test_layers.py tests/test_matmul.py
+	$(call engine,OLDEST)
+	PYTHONPATH=$(ENGINES)/OLDEST pytest --quiet tests/test_engine_messages.py tests/test_session_values.py
 
 test-oldest: install
 	$(call engine,OLDEST)
@@ -117,7 +126,7 @@ bench-gpu: install
 	PYTHONPATH=$(ENGINES)/CUDA python benchmarks/gpu_training.py --json build/gpu_training.json
 
 conformance: install
-	cd tests && python -m conformance
+	cd tests && python -m conformance --processes $(JOBS)
 
 soak: install
 	python benchmarks/soak.py

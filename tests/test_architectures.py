@@ -8,6 +8,8 @@ from conformance.architectures import ARCHITECTURES, text
 from conformance.closeness import require_agreement, widened
 from torch.utils._pytree import tree_leaves
 
+from ortbridge import observers
+
 QUICK = ("qwen3_moe",)
 
 
@@ -37,7 +39,9 @@ def compare(model, inputs, **options):
         wide = copy.deepcopy(model).double()
         return observe(wide, wide, widened(inputs))
 
-    actual = observe(ours, compiled, inputs)
+    with observers.observe() as observer:
+        actual = observe(ours, compiled, inputs)
+    assert observer.graphs, "nothing was compiled"
     require_agreement(actual, observe(model, model, inputs), referee, normwise=True)
 
 
@@ -67,8 +71,14 @@ def test_generate_gives_eagers_tokens(name, cache, device):
     assert model.generate(**prompt, **settings).tolist() == expected.tolist()
 
 
-@pytest.mark.parametrize("precision", ["autocast", "bfloat16", "float16"])
-@pytest.mark.parametrize("name", quick_or_slow(["bert", "llama", "convnext"], []))
+@pytest.mark.parametrize(
+    ("name", "precision"),
+    [
+        pytest.param(name, precision, marks=[] if i == j else [pytest.mark.slow])
+        for i, name in enumerate(["bert", "llama", "convnext"])
+        for j, precision in enumerate(["autocast", "float16", "bfloat16"])
+    ],
+)
 def test_reduced_precision(name, precision, device):
     architecture = ARCHITECTURES[name]
     model, inputs = architecture.build().to(device), on(device, architecture.inputs())

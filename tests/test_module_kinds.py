@@ -1,8 +1,13 @@
 """ORTModule on classes that are made or called in their own ways."""
 
+import io
+
 import pytest
 import torch
 from torch import nn
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.nn.utils.parametrizations import weight_norm
+from torch.nn.utils.parametrize import remove_parametrizations
 
 import ortbridge
 from ortbridge import observers
@@ -85,3 +90,40 @@ def test_an_operators_error_is_eagers_own():
         wrapped(bad)
     assert (ours.type, str(ours.value)) == (eagers.type, str(eagers.value))
     torch.testing.assert_close(wrapped(bad[:, :4]), model(bad[:, :4]))
+
+
+@pytest.mark.parametrize("inside", [False, True])
+def test_tracers_see_the_plain_model(inside):
+    model, x = Net(), torch.randn(3, 4)
+    wrapped = ortbridge.ORTModule(model)
+    wrapped(x)
+    wrapped = nn.Sequential(wrapped) if inside else wrapped
+    for traced in torch.fx.symbolic_trace(wrapped), make_fx(lambda x: wrapped(x))(x):
+        torch.testing.assert_close(traced(x), model(x))
+    file = io.BytesIO()
+    torch.onnx.export(wrapped, (x,), file, dynamo=False)
+    torch.testing.assert_close(ortbridge.Session(file.getvalue())(x)[0], model(x))
+
+
+@pytest.mark.parametrize("first", ["wrapped", "parametrized"])
+def test_parametrizations_come_and_go(first):
+    model, x = nn.Linear(4, 4), torch.randn(3, 4)
+    wrapped = ortbridge.ORTModule(
+        weight_norm(model) if first == "parametrized" else model, strict=True
+    )
+    if first == "wrapped":
+        wrapped(x)
+        weight_norm(wrapped)
+    expected = model(x)
+    torch.testing.assert_close(wrapped.weight, model.weight)
+    torch.testing.assert_close(wrapped(x), expected)
+    remove_parametrizations(wrapped, "weight")
+    assert type(model) is nn.Linear
+    assert isinstance(wrapped, ortbridge.ORTModule)
+    torch.testing.assert_close([wrapped(x), model(x)], [expected] * 2)
+
+
+def test_the_warning_about_a_quantized_model_names_the_line_and_the_layer():
+    model = torch.ao.quantization.quantize_dynamic(nn.Sequential(nn.Linear(4, 4)), {nn.Linear})
+    with pytest.warns(UserWarning, match=r"test_module_kinds.py:\d+.*quantized.*That leaves"):
+        ortbridge.ORTModule(model)(torch.randn(3, 4))

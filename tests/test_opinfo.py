@@ -9,8 +9,10 @@ import sys
 
 import pytest
 import torch
+from conformance import expectations
 from conformance.closeness import Disagreement, require_agreement
 from conformance.isolation import Death, run_isolated
+from conformance.verdicts import Outcome
 
 TESTS = pathlib.Path(__file__).parent
 
@@ -18,7 +20,7 @@ TESTS = pathlib.Path(__file__).parent
 def test_a_slice_of_opinfo_agrees_with_eager(tmp_path):
     # Importing the database changes PyTorch's global settings, so it gets a process of its own.
     run = subprocess.run(
-        [sys.executable, "-m", "conformance", "--slice", "12", "--results", tmp_path / "all"],
+        [sys.executable, "-m", "conformance", "--slice", "100", "--results", tmp_path / "all"],
         cwd=TESTS,
         capture_output=True,
         text=True,
@@ -27,6 +29,25 @@ def test_a_slice_of_opinfo_agrees_with_eager(tmp_path):
     outcomes = map(json.loads, (tmp_path / "all").read_text().splitlines())
     ran = {check for _, check, outcome in outcomes if outcome["verdict"] == "ort"}
     assert ran == {"forward", "gradient", "dtypes"}
+
+
+def test_the_list_of_native_entries_is_that_of_the_manual():
+    page = (TESTS.parent / "docs" / "operators.md").read_text()
+    _, native = expectations.native_checks()
+    assert f"| {sum('forward' in checks for checks in native.values())} (" in page
+
+
+@pytest.mark.parametrize(
+    ("outcome", "verdict"),
+    [
+        (Outcome("ort"), "ort"),
+        (Outcome("fallback"), "lost"),
+        (Outcome("ort", extremes="nan, not 0"), "wrong"),
+    ],
+)
+def test_a_fallback_or_a_stray_nan_fails(outcome, verdict, monkeypatch):
+    monkeypatch.setattr(expectations, "_release", lambda: expectations.native_checks()[0])
+    assert expectations.held_to("sin", "forward", outcome, usual_samples=True).verdict == verdict
 
 
 def double_or_die(number):

@@ -4,6 +4,8 @@ import pytest
 import torch
 from agreement import check
 
+from ortbridge import observers
+
 
 @pytest.mark.parametrize(
     ("kind", "settings"),
@@ -18,11 +20,14 @@ def test_a_compiled_step(kind, settings):
     ours = copy.deepcopy(eager)
     steps = [kind(model.parameters(), lr=0.1, **settings).step for model in (eager, ours)]
     steps[1] = torch.compile(steps[1], backend="ortbridge", options={"strict": True})
-    for x in torch.randn(3, 2, 4):
-        for model, step in zip((eager, ours), steps, strict=True):
-            model.zero_grad()
-            model(x).square().sum().backward()
-            step()
+    with observers.observe() as observer:
+        for x in torch.randn(3, 2, 4):
+            for model, step in zip((eager, ours), steps, strict=True):
+                model.zero_grad()
+                model(x).square().sum().backward()
+                step()
+    parts = [part for graph in observer.graphs for part in graph.partitions]
+    assert sum(part.node_counts["ortbridge.CopyInto"] for part in parts) >= 2
     torch.testing.assert_close(ours.state_dict(), eager.state_dict())
 
 

@@ -238,25 +238,6 @@ def test_a_bad_file_is_named(tmp_path, content):
         Session(content)
 
 
-def test_values_that_are_not_tensors_are_refused():
-    with pytest.raises(TypeError, match="input 'x' is a tensor of string"):
-        identity("string")(["text"])
-    lookup = Session(model("g (map(int64, float[1]) m, float[1] x) => (float[1] y) { y = Neg(x) }"))
-    with pytest.raises(TypeError, match="input 'm' is a map"):
-        lookup({}, torch.ones(1))
-    both = Session(
-        model(
-            """g (float[2] x) => (seq(float[2]) s, float[2] y) {
-                s = SequenceConstruct(x)
-                y = Neg(x)
-            }"""
-        )
-    )
-    with pytest.raises(TypeError, match="output 's' is a sequence"):
-        both(torch.ones(2))
-    assert both.run(["y"], {"x": torch.ones(2)})[0].tolist() == [-1, -1]
-
-
 def test_options_are_checked():
     with pytest.raises(ValueError, match=r"unknown option 'provider'.*providers"):
         Session(LOOKUP, provider=[])

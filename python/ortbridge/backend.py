@@ -6,8 +6,9 @@ from typing import Any
 
 import torch
 
-from ortbridge import _core, engine, providers, torch_internals
+from ortbridge import _core, engine, fallback, providers, torch_internals
 from ortbridge.capture import activations, idle_outputs, saving
+from ortbridge.capture.crossing import location_of
 from ortbridge.capture.decompositions import decompositions
 from ortbridge.capture.fixed_masks import drop_fixed_masks
 from ortbridge.capture.grouped_heads import share_repeated_heads
@@ -15,6 +16,7 @@ from ortbridge.capture.left_whole import marking_composites
 from ortbridge.capture.substitutes import substitutes_in_place
 from ortbridge.compiler import GraphCompiler
 from ortbridge.inner_outputs import InnerOutputs
+from ortbridge.observers import Leftover
 from ortbridge.options import Options
 from ortbridge.replay import Replays
 from ortbridge.torch_internals import BoxedCall, cuda_graphs, gradients
@@ -30,6 +32,8 @@ def backend(
 ) -> Callable[..., Any]:
     """On a GPU, `mode="reduce-overhead"` replays CUDA graphs. Any other `mode` changes nothing."""
     parsed = Options.parse(options)
+    if reason := fallback.size_refusal(len(module.graph.nodes)):
+        return _left_to_pytorch(module, reason, parsed)
     engine.start(parsed.threads)
     devices = [x.device for x in example_inputs if isinstance(x, torch.Tensor)]
     device = next((d for d in devices if d.type != "cpu"), torch.device("cpu"))
@@ -78,6 +82,13 @@ def backend(
     if call and torch_internals.same_plain_border(module, stages.inference_module):
         return lambda *arguments: call(list(arguments))
     return wrapped
+
+
+def _left_to_pytorch(module: torch.fx.GraphModule, reason: str, options: Options) -> Any:
+    calls = [node for node in module.graph.nodes if node.op.startswith("call_")]
+    whole = Leftover("all of this", f"stays in PyTorch because {reason}", location_of(calls[-1]))
+    fallback.report([whole] * len(calls), len(calls), False, options.strict)
+    return module.forward
 
 
 # `torch.compiler.reset` calls this.

@@ -13,6 +13,7 @@ from typing import Any
 import torch
 
 from ortbridge.backend import backend
+from ortbridge.fallback import calling_line
 from ortbridge.options import Options
 from ortbridge.torch_internals import (
     TORCH_FOLDER,
@@ -80,6 +81,7 @@ class CompiledForward:
         code = _enter.__code__.replace(co_name=f"{name}_{next(_serial)}")
         self._reporter = _Reporter(name, Options.parse(options).strict)
         self._compiled = compile_watched(
+            self,
             FunctionType(code, {"__name__": __name__, "__builtins__": __builtins__}),
             _with_options(options),
             self._reporter,
@@ -161,11 +163,21 @@ def _is_torchs(frame: traceback.FrameSummary) -> bool:
 
 def _describe(lapse: Lapse) -> str:
     own = [f for f in lapse.stack if not _is_torchs(f) and f.filename != __file__]
-    place = f" ({own[-1].filename}:{own[-1].lineno}, in {own[-1].name})" if own else ""
+    if own:
+        place = f" ({own[-1].filename}:{own[-1].lineno}, in {own[-1].name})"
+    else:
+        inner = [f.filename for f in lapse.stack if _is_torchs(f)][-1:]
+        inside = "".join(f", inside torch/{path.removeprefix(TORCH_FOLDER)}" for path in inner)
+        place = f" (the call at {calling_line()}{inside})"
     reason = lapse.reason.strip().splitlines()[0].rstrip(".")
     if re.search("recompile[ _]limit", reason):
         reason = (
             f"it has made {GRAPHS_PER_MODULE} graphs, and this call needs another. "
             'Run with TORCH_LOGS="recompiles" to see what keeps changing'
         )
-    return f"{place}: {reason}."
+    if lapse.skipped:
+        whole = "the model" if lapse.skipped.co_filename == __file__ else lapse.skipped.co_name
+        extent = f"That leaves all of {whole}, but for inner calls that Dynamo can take up."
+    else:
+        extent = "That leaves this step, and any of PyTorch's own modules that hold it."
+    return f"{place}: {reason}. {extent}"

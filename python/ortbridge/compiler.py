@@ -1,7 +1,6 @@
 """Compiles one ATen graph into programs, and leaves the rest to PyTorch."""
 
 import itertools
-import warnings
 from collections import Counter
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -9,22 +8,16 @@ from typing import Any
 
 import torch
 
-from ortbridge import _core, engine, gpu, observers, providers, stitching, torch_internals
+from ortbridge import _core, engine, fallback, gpu, observers, providers, stitching, torch_internals
 from ortbridge.capture import seeds, transfers
 from ortbridge.capture.crossing import Crossing, has_lowering, location_of, name_of
 from ortbridge.capture.left_whole import is_asked_of_pytorch
+from ortbridge.fallback import FallbackWarning as FallbackWarning  # Users filter it by this name.
 from ortbridge.options import Options
 from ortbridge.torch_internals import BoxedCall
 from ortbridge.unusual_tensors import refuse_tangents
 
-# A graph of this size takes minutes to trace, and some passes grow faster than it does.
-MOST_NODES = 100_000
-
 _profile_numbers = itertools.count()
-
-
-class FallbackWarning(UserWarning):
-    """Part of a graph runs in PyTorch."""
 
 
 class GraphCompiler:
@@ -36,12 +29,9 @@ class GraphCompiler:
         self._options = options
         self._observers = list(observers.active)
         self.device = _device_of(module.graph)
-        self._refusal = providers.refusal(self.device, options.providers)
-        if len(module.graph.nodes) > MOST_NODES:
-            self._refusal = (
-                f"its graph has more than {MOST_NODES:,} nodes. "
-                "Compile the body of a long loop, and not the loop"
-            )
+        self._refusal = fallback.size_refusal(len(module.graph.nodes)) or providers.refusal(
+            self.device, options.providers
+        )
         place = torch.device("cpu") if self._refusal else self.device
         self._providers = providers.choose(options.providers, place)
         self._dialect = _core.Dialect[providers.dialect_on(place, self._providers)]
@@ -115,17 +105,15 @@ class GraphCompiler:
             leftovers.append(observers.Leftover(name_of(node), refusal.reason, location_of(node)))
             if refusal.is_fallback and not is_asked_of_pytorch(node, self._options):
                 unasked.append(leftovers[-1])
-        if not unasked:
-            return leftovers
-        kinds = list({(left.op, left.reason): left for left in reversed(unasked)}.values())[::-1]
-        shown = kinds[:1] if self._refusal else kinds[:10]
-        more = f"; and {len(kinds) - len(shown)} more" if len(kinds) > len(shown) else ""
-        where = "in the backward pass, " if self.kind == "backward" else ""
-        facts = f"ortbridge: {where}{'; '.join(map(str, shown))}{more}."
-        them = "it" if len(kinds) == 1 else "them"
-        if self._options.strict:
-            raise NotImplementedError(f"{facts}\nDrop strict=True to let PyTorch run {them}.")
-        warnings.warn(f"{facts} PyTorch runs {them}.", FallbackWarning, stacklevel=1)
+        if unasked:
+            total = sum(torch_internals.is_operator(node.target) for node in crossing.nodes)
+            fallback.report(
+                unasked,
+                max(total, len(unasked)),
+                self.kind == "backward",
+                self._options.strict,
+                most=1 if self._refusal else 10,
+            )
         return leftovers
 
     def _program(

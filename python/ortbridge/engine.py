@@ -13,6 +13,7 @@ from pathlib import Path
 import torch
 
 from ortbridge import _core, collectives, torch_internals
+from ortbridge.torch_internals.releases import warn_if_untested
 
 OLDEST_ONNXRUNTIME = (1, 24)
 # These give other values than the graph that they rewrite.
@@ -105,6 +106,7 @@ def start(threads: int | None = None) -> int:
     """Starts the engine unless it runs already, and returns the size of its thread pool."""
     global _pool_size
     if not _pool_size:
+        warn_if_untested()
         _connect_torch()
         with _without_telemetry():
             _pool_size = _core.start_engine(str(library_path()), threads or _default_threads())

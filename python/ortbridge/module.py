@@ -14,7 +14,7 @@ from torch import nn
 
 from ortbridge.compiled_forward import CompiledForward
 from ortbridge.options import Options
-from ortbridge.torch_internals import has_been_compiled, is_traced
+from ortbridge.torch_internals import has_been_compiled, is_traced, make_parametrizable
 
 
 class ORTModule(nn.Module):
@@ -196,6 +196,29 @@ def _slot_of_original(name: str) -> property:
     )
 
 
+def _is_for_parametrizations(kind: type) -> bool:
+    return kind.__module__ == nn.utils.parametrize.__name__
+
+
+def _shown_class(wrapper: ORTModule) -> type:
+    """Parametrizations are properties of `__class__`, and the original must have them too."""
+    state = (
+        getattr(wrapper, "_ortbridge", None) if _is_for_parametrizations(type(wrapper)) else None
+    )
+    return type(state.module if state else wrapper)
+
+
+def _change_class(wrapper: ORTModule, kind: Any) -> None:
+    original = wrapper._ortbridge.module
+    if not issubclass(kind, ORTModule):
+        original.__class__ = kind
+        kind = _wrapper_class(kind)
+    elif _is_for_parametrizations(kind):
+        make_parametrizable(original)
+        kind = _wrapper_class(type(original))
+    vars(object)["__class__"].__set__(wrapper, kind)
+
+
 def _wrapper_class(base: Any) -> type:
     if known := _wrapper_classes.get(id(base)):
         return known
@@ -205,6 +228,7 @@ def _wrapper_class(base: Any) -> type:
         "__module__": base.__module__,
         "__qualname__": base.__qualname__,
         "__doc__": base.__doc__,
+        "__class__": property(_shown_class, _change_class),
         "forward": _Forward(base.forward),
     }
     for owner in base.__mro__:

@@ -17,13 +17,15 @@ class Port:
     """An input or output of a model.
 
     `dtype` is None for a value that is no torch tensor. `shape` holds a number for each fixed
-    size, and a name or None for each free one; it is None itself if the rank is free.
+    size, and a name or None for each free one; it is None itself if the rank is free. `type`
+    is ONNX's own spelling, such as "tensor(float)".
     """
 
     name: str
     dtype: torch.dtype | None
     shape: tuple[int | str | None, ...] | None
     description: str
+    type: str = ""
 
     def __str__(self) -> str:
         if self.dtype is None:
@@ -49,8 +51,13 @@ class Session(_core.TensorSession):
             )
         engine.start(parsed.threads)
         on_cuda = _CudaModels(source, parsed)
-        model = on_cuda.requested() or _load(source, parsed, torch.device("cpu"))
+        requested = on_cuda.requested()
+        self._model = model = requested or _load(source, parsed, torch.device("cpu"))
         super().__init__(model, on_cuda)
+        device = torch.device("cuda", torch.cuda.current_device()) if requested else "cpu"
+        self._providers = [
+            name for name, _ in providers.choose(parsed.providers, torch.device(device))
+        ]
         self.inputs = tuple(map(_port_of, model.inputs))
         self.outputs = tuple(map(_port_of, model.outputs))
 
@@ -59,6 +66,15 @@ class Session(_core.TensorSession):
 
     def get_outputs(self) -> list[Port]:
         return list(self.outputs)
+
+    def get_overridable_initializers(self) -> list[Port]:
+        return [_port_of(port) for port in self._model.defaulted_inputs]
+
+    def get_modelmeta(self) -> _core.Metadata:
+        return self._model.metadata()
+
+    def get_providers(self) -> list[str]:
+        return list(dict.fromkeys([*self._providers, "CPUExecutionProvider"]))
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(str, ports)) for ports in (self.inputs, self.outputs))
@@ -130,7 +146,8 @@ def _load(source: str | bytes, options: Options, device: torch.device) -> _core.
 def _load_error(source: str | bytes, reason: str) -> Exception:
     """Tells a file that is no model from a model that ONNX Runtime cannot run."""
     name = f"'{source}'" if isinstance(source, str) else "the given model"
-    # ONNX Runtime has no code for most of these. Its text quotes paths, which may hold any word.
+    # ONNX Runtime has no code for most of these, so tests/test_engine_messages.py pins the text.
+    # That quotes paths, which may hold any word.
     words = re.sub(r"\S*/\S*", "", reason.lower())
     signs = ("protobuf parsing failed", "have a graph", "no graph", "missing opset")
     if not any(sign in words for sign in signs):
@@ -151,4 +168,6 @@ def _port_of(port: _core.Port) -> Port:
     if port.sizes is not None:
         named = zip(port.sizes, port.size_names, strict=True)
         shape = tuple(size if size >= 0 else name or None for size, name in named)
-    return Port(port.name, getattr(torch, port.dtype_name, None), shape, port.description)
+    return Port(
+        port.name, getattr(torch, port.dtype_name, None), shape, port.description, port.type
+    )

@@ -2,6 +2,7 @@
 
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/function.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
@@ -42,8 +43,18 @@ void bind_session(nb::module_& m) {
       .def_ro("name", &Port::name)
       .def_prop_ro("dtype_name", [](const Port& port) { return name_of(port.type); })
       .def_prop_ro("description", &Port::description)
+      .def_prop_ro("type", &Port::onnx_type)
       .def_ro("sizes", &Port::sizes)
       .def_ro("size_names", &Port::size_names);
+
+  nb::class_<Metadata>(m, "Metadata", "What a model says of itself.")
+      .def_ro("producer_name", &Metadata::producer_name)
+      .def_ro("graph_name", &Metadata::graph_name)
+      .def_ro("domain", &Metadata::domain)
+      .def_ro("description", &Metadata::description)
+      .def_ro("graph_description", &Metadata::graph_description)
+      .def_ro("version", &Metadata::version)
+      .def_ro("custom_metadata_map", &Metadata::custom);
 
   nb::class_<Session>(m, "Model")
       .def(
@@ -62,6 +73,8 @@ void bind_session(nb::module_& m) {
           },
           nb::arg("model"), nb::arg("settings"))
       .def_prop_ro("inputs", &Session::inputs, nb::rv_policy::copy)
+      .def_prop_ro("defaulted_inputs", &Session::defaulted_inputs, nb::rv_policy::copy)
+      .def("metadata", &Session::metadata)
       .def_prop_ro("outputs", &Session::outputs, nb::rv_policy::copy);
 
   static PyType_Slot slots[] = {{Py_tp_call, reinterpret_cast<void*>(call_session)}, {}};
@@ -69,8 +82,7 @@ void bind_session(nb::module_& m) {
       .def(nb::init<std::shared_ptr<Session>, TensorSession::OpenOnCuda>(), nb::arg("model"),
            nb::arg("open_on_cuda"))
       .def("run", run, nb::arg("names").none(), nb::arg("feeds"),
-           nb::arg("run_options") = nb::none(),
-           "The named outputs, or all for None, as a list of tensors.")
+           nb::arg("run_options") = nb::none(), "The named outputs, or all for None, as a list.")
       .def("run", run, nb::arg("output_names").none(), nb::arg("input_feed"),
            nb::arg("run_options") = nb::none(), "The same with the keywords of InferenceSession.");
 }

@@ -107,9 +107,9 @@ Value Builder::in_place(const std::string& name, Values inputs, Attributes attri
   return contents;
 }
 
-void Builder::check(Value condition, const std::string& message) {
+void Builder::check(Value condition, const std::string& message, Attributes attributes) {
   if (!has_our_kernels(dialect()) || condition.scalar() == 1.0) return;
-  Attributes attributes{{"message", message}};
+  attributes["message"] = message;
   if (dialect() == Dialect::cuda && condition.scalar() == 0.0 && condition.numel().at_least(1)) {
     attributes["fails"] = 1;
   }

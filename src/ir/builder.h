@@ -46,7 +46,8 @@ class Builder {
   Value in_place(const std::string& name, Values inputs, Attributes attributes = {});
   // Makes the call raise `message` unless all of `condition` is true. Only our own kernels
   // check: ONNX has no way to fail.
-  void check(Value condition, const std::string& message);
+  // `attributes` are further ones of Assert.
+  void check(Value condition, const std::string& message, Attributes attributes = {});
 
   // Constants.
   Value constant(const Type& type, std::string bytes);

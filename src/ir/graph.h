@@ -120,8 +120,9 @@ struct Node {
   int position = 0;
   // Kept though nothing reads it, never merged, and run in order of position with other effects.
   bool effect = false;
-  // An effect that writes operand 0, which is a graph input or a view of one. Output 0 stands for
-  // the new contents. The node runs after all other readers of the old contents.
+  // Writes operand 0, after all other readers of the old contents. If the node is an effect, that
+  // is a graph input or a view of one, and output 0 stands for its new contents. Otherwise it is a
+  // view of a computed buffer, and output 0 is all of that: see plan/reuse.h.
   bool in_place = false;
   // Dense, from 0, in order of creation.
   int id = 0;

@@ -1,4 +1,4 @@
-// CopyInto(target, values): writes the values, broadcast, into a window of a graph input.
+// CopyInto(target, values): writes the values, broadcast, into a window of a buffer.
 #include "kernels/operator.h"
 #include "kernels/strided_copy.h"
 

@@ -41,6 +41,12 @@ void require(bool condition, const Parts&... parts) {
     fail(parts...);
 }
 
+// What eager raises as torch.linalg.LinAlgError, which programs catch to try again with a better
+// conditioned matrix.
+struct BadMatrix : std::invalid_argument {
+  using invalid_argument::invalid_argument;
+};
+
 // A node's attributes. Each lookup gives nothing if the attribute is absent.
 class Attributes {
  public:

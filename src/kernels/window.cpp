@@ -69,6 +69,13 @@ bool copy_with_vectors(int64_t rows, int64_t columns, const T* from, int64_t row
       for (int64_t j = 0; j < last; j += kLanes) hn::StoreU(hn::LoadU(d, from + j), d, to + j);
       hn::StoreU(hn::LoadU(d, from + last), d, to + last);
     }
+  } else if (column_stride == -1) {
+    for (int64_t i = 0; i < rows; ++i, from += row_stride, to += to_stride) {
+      for (int64_t column = 0; column < columns; column += kLanes) {
+        const int64_t j = std::min(column, last);
+        hn::StoreU(hn::Reverse(d, hn::LoadU(d, from - j - (kLanes - 1))), d, to + j);
+      }
+    }
   } else if (row_stride == 1 && rows >= kLanes) {
     for (int64_t row = 0; row < rows; row += kLanes) {
       const int64_t i = std::min(row, rows - kLanes);

@@ -16,7 +16,9 @@ struct Window {
   Window from(int64_t row, int64_t column) const {
     return {data, row_stride, column_stride, offset + row * row_stride + column * column_stride};
   }
-  char* start(size_t width) const { return static_cast<char*>(data) + offset * width; }
+  char* start(size_t width) const {
+    return static_cast<char*>(data) + offset * static_cast<int64_t>(width);
+  }
 };
 
 // A window to read, or to write, at `data`.
@@ -24,8 +26,8 @@ inline Window window_at(const void* data, int64_t row_stride, int64_t column_str
   return {const_cast<void*>(data), row_stride, column_stride, 0};
 }
 
-// Copies elements of `width` bytes between windows that do not overlap. Rows, transposes and
-// repeated elements are copied with vectors.
+// Copies elements of `width` bytes between windows that do not overlap. Rows, reversed rows,
+// transposes and repeated elements are copied with vectors.
 void copy_window(int64_t rows, int64_t columns, size_t width, const Window& from, const Window& to);
 
 }  // namespace ortbridge::kernels

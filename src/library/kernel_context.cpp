@@ -170,7 +170,10 @@ Tensor KernelContext::output(int i, DType dtype, const Dims& shape) {
   require(value != nullptr, "the node has no output ", i);
   Tensor result = describe(api_, value);
   require(result.dtype == dtype, "output ", i, " must be ", dtype, ", not ", result.dtype);
-  return is_written_input ? input(0) : result;
+  if (!is_written_input) return result;
+  require(result.numel() == 0 || result.data == buffer(1).data,
+          "it writes in place, so its result cannot be an output of the model");
+  return input(0);
 }
 
 void* KernelContext::scratch_bytes(size_t bytes) {

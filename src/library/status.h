@@ -6,7 +6,13 @@
 #include <exception>
 #include <string>
 
+#include "kernels/operator.h"
+
 namespace ortbridge::library {
+
+// Stands for kernels::BadMatrix. ONNX Runtime hands a kernel's code on, and has no use for this
+// one.
+inline constexpr OrtErrorCode kBadMatrix = ORT_ENGINE_ERROR;
 
 template <class Body>
 OrtStatus* as_status(const OrtApi& api, const char* name, const Body& body) noexcept {
@@ -14,7 +20,9 @@ OrtStatus* as_status(const OrtApi& api, const char* name, const Body& body) noex
     body();
     return nullptr;
   } catch (const std::exception& error) {
-    return api.CreateStatus(ORT_FAIL, (std::string(name) + ": " + error.what()).c_str());
+    const bool is_matrix = dynamic_cast<const kernels::BadMatrix*>(&error) != nullptr;
+    return api.CreateStatus(is_matrix ? kBadMatrix : ORT_FAIL,
+                            (std::string(name) + ": " + error.what()).c_str());
   }
 }
 

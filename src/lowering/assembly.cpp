@@ -1,9 +1,10 @@
 // Operators that put a tensor together from the elements of others.
+#include "lowering/assembly.h"
+
 #include <algorithm>
 
 #include "lowering/definition.h"
 #include "lowering/indexing.h"
-#include "lowering/slicing.h"
 
 namespace ortbridge {
 namespace {
@@ -36,27 +37,6 @@ Shape resized(Shape shape, int axis, const Size& size) {
   return shape;
 }
 
-// `base` with `part` in the place of a slice.
-Value put_slice(Builder& b, Value base, Value part, int axis, const Range& range) {
-  const Size& size = base.size(axis);
-  part = b.expand(b.cast(part, base.dtype()), resized(base.shape(), axis, range.length));
-  if (range.length == 0) return base;
-  if (range.step == 1 || range.length == 1) {
-    const Size end = range.start + range.length;
-    return b.concat(
-        {b.slice(base, axis, 0, range.start), part, b.slice(base, axis, end, size - end)}, axis);
-  }
-  // Repeats each element `step` times, which lines it up with its place.
-  Shape repeated = part.shape();
-  repeated.insert(repeated.begin() + axis + 1, range.step);
-  const Size covered = min(range.length * range.step, size - range.start);
-  Value spread = b.reshape(b.expand(b.unsqueeze(part, axis + 1), repeated),
-                           resized(part.shape(), axis, range.length * range.step));
-  spread = b.where(b.eq(b.remainder(b.iota(covered, axis, base.rank()), range.step), 0),
-                   b.slice(spread, axis, 0, covered), b.slice(base, axis, range.start, covered));
-  return put_slice(b, base, spread, axis, {range.start, covered, 1});
-}
-
 // The operand that a view's gradient or scatter writes into, and what it writes.
 std::pair<Value, Value> base_and_part(Builder& b, const Call& call) {
   if (call.has("grad_output")) return {b.zeros(call.result()), call.tensor("grad_output")};
@@ -81,11 +61,16 @@ Values select_scatter(Builder& b, const Call& call) {
 }
 const Lowering kSelectScatter({"aten.select_scatter", "aten.select_backward"}, select_scatter);
 
-// `base` with `part` at the places that `index` gives in row-major order.
-Value put_flat(Builder& b, Value base, Value index, Value part) {
-  if (index.numel() == 0) return base;
+// `base` with `part` in the place of a window over its elements in row-major order.
+Value put_window(Builder& b, Value base, const Window& window, Value part) {
+  if (product(window.sizes) == 0) return base;
+  Value index = b.tensor(window.offset, DType::int64);
+  const int rank = static_cast<int>(window.sizes.size());
+  for (int d = 0; d < rank; ++d) {
+    index = index + b.iota(window.sizes[d], d, rank) * window.strides[d];
+  }
   const Value flat = b.flatten(base);
-  const Value values = b.flatten(b.expand(b.cast(part, base.dtype()), index.shape()));
+  const Value values = b.flatten(b.expand(b.cast(part, base.dtype()), window.sizes));
   return b.reshape(b.onnx("ScatterElements", {flat, b.flatten(index), values}, flat.type()),
                    base.shape());
 }
@@ -93,17 +78,15 @@ Value put_flat(Builder& b, Value base, Value index, Value part) {
 Values diagonal_scatter(Builder& b, const Call& call) {
   const auto [base, part] = base_and_part(b, call);
   if (part.numel() == 0) return {base};
-  const Value places = b.reshape(b.iota(base.numel()), base.shape());
-  return {put_flat(b, base, diagonal(b, places, call, part.shape()), part)};
+  return {put_window(b, base, diagonal_window(base, call, part.shape()), part)};
 }
 const Lowering kDiagonalScatter({"aten.diagonal_scatter", "aten.diagonal_backward"},
                                 diagonal_scatter);
 
 Values as_strided_scatter(Builder& b, const Call& call) {
   const Storage storage = storage_of(b, call, "self");
-  const Value index = b.strided(b.iota(storage.elements.numel()), storage.offset,
-                                call.sizes("size"), call.sizes("stride"));
-  return {b.transpose(put_flat(b, storage.elements, index, call.tensor("src")),
+  const Window window{storage.elements, storage.offset, call.sizes("size"), call.sizes("stride")};
+  return {b.transpose(put_window(b, storage.elements, window, call.tensor("src")),
                       inverse_permutation(storage.order))};
 }
 const Lowering kAsStridedScatter({"aten.as_strided_scatter", "prims.as_strided_scatter"},
@@ -124,24 +107,9 @@ Values constant_pad(Builder& b, const Call& call) {
 }
 const Lowering kConstantPad({"aten.constant_pad_nd"}, constant_pad);
 
-Values flip(Builder& b, const Call& call) {
-  Value x = call.tensor(call.name_at(0));
-  const Integers axes = call.integers("dims");
-  if (x.rank() == 0 || axes.empty()) return {x};
-  if (has_our_kernels(b.dialect())) {
-    // ONNX Runtime's Slice walks backwards one element at a time, on one thread.
-    for (const int64_t given : axes) {
-      const int axis = normal_axis(given, x.rank());
-      const Size last = x.size(axis) - 1;
-      if (last != 0) x = gather_slices(b, x, axis, {last - b.iota(x.size(axis))});
-    }
-    return {x};
-  }
-  const Value back = b.integers(Integers(axes.size(), -1));
-  const Value beyond = b.integers(Integers(axes.size(), std::numeric_limits<int64_t>::min()));
-  return {b.onnx("Slice", {x, back, beyond, b.integers(axes), back}, x.type())};
-}
-const Lowering kFlip({"aten.flip", "prims.rev"}, flip);
+const Lowering kFlip({"aten.flip", "prims.rev"}, [](Builder& b, const Call& call) {
+  return Values{flip(b, call.tensor(call.name_at(0)), call.integers("dims"))};
+});
 
 Values roll(Builder& b, const Call& call) {
   const Shape shifts = call.sizes("shifts");
@@ -209,4 +177,54 @@ const Lowering kTriu({"aten.triu", "aten.tril"}, [](Builder& b, const Call& call
 });
 
 }  // namespace
+
+Value put_slice(Builder& b, Value base, Value part, int axis, const Range& range) {
+  const Size& size = base.size(axis);
+  part = b.expand(b.cast(part, base.dtype()), resized(base.shape(), axis, range.length));
+  if (range.length == 0) return base;
+  if (range.step == 1 || range.length == 1) {
+    const Size end = range.start + range.length;
+    return b.concat(
+        {b.slice(base, axis, 0, range.start), part, b.slice(base, axis, end, size - end)}, axis);
+  }
+  // Repeats each element `step` times, which lines it up with its place.
+  Shape repeated = part.shape();
+  repeated.insert(repeated.begin() + axis + 1, range.step);
+  const Size covered = min(range.length * range.step, size - range.start);
+  Value spread = b.reshape(b.expand(b.unsqueeze(part, axis + 1), repeated),
+                           resized(part.shape(), axis, range.length * range.step));
+  spread = b.where(b.eq(b.remainder(b.iota(covered, axis, base.rank()), range.step), 0),
+                   b.slice(spread, axis, 0, covered), b.slice(base, axis, range.start, covered));
+  return put_slice(b, base, spread, axis, {range.start, covered, 1});
+}
+
+Value flip(Builder& b, Value x, const Integers& axes) {
+  Integers moving;
+  for (const int64_t axis : axes) {
+    if (x.rank() > 0 && x.size(static_cast<int>(axis)) != 1)
+      moving.push_back(normal_axis(axis, x.rank()));
+  }
+  if (moving.empty() || x.numel() == 0) return x;
+  if (b.dialect() == Dialect::cuda) {
+    // There a range of integers takes no memory.
+    for (const int64_t axis : moving) {
+      const Size& size = x.size(static_cast<int>(axis));
+      x = gather_slices(b, x, static_cast<int>(axis), {(size - 1) - b.iota(size)});
+    }
+    return x;
+  }
+  if (b.dialect() != Dialect::native) {
+    const Value back = b.integers(Integers(moving.size(), -1));
+    const Value beyond = b.integers(Integers(moving.size(), std::numeric_limits<int64_t>::min()));
+    return b.onnx("Slice", {x, back, beyond, b.integers(moving), back}, x.type());
+  }
+  // ONNX Runtime's Slice walks backwards one element at a time, on one thread.
+  const Window window = window_of(x);
+  const Integers order = memory_order(window.sizes, window.strides);
+  const Integers places = inverse_permutation(order);
+  for (int64_t& axis : moving) axis = places[axis];
+  x = b.transpose(x, order);
+  return b.transpose(b.fused("Flip", {x}, {x.type()}, {{"axes", moving}})[0], places);
+}
+
 }  // namespace ortbridge

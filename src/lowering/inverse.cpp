@@ -58,7 +58,8 @@ Values linalg_inv_ex(Builder& b, const Call& call) {
                  "this dtype");
   Values results = b.fused("Inverse", {matrices}, {matrices.type(), call.result(1)});
   if (call.flag("check_errors")) {
-    b.check(b.eq(results[1], 0), "torch.linalg.inv: the input matrix is singular");
+    b.check(b.eq(results[1], 0), "torch.linalg.inv: the input matrix is singular",
+            {{"bad_matrix", 1}});
   }
   return results;
 }

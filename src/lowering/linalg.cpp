@@ -68,9 +68,8 @@ Value upper_part(Builder& b, Value a, const Size& rows) {
   return b.where(b.le(depth(b, rows, a.size(-1)), 0), b.slice(a, -2, 0, rows), 0);
 }
 
-// Eager raises torch.linalg.LinAlgError, and so does the caller for a message that starts so.
 void check_info(Builder& b, Value info, const std::string& message) {
-  b.check(b.eq(info, 0), "torch.linalg." + message);
+  b.check(b.eq(info, 0), "torch.linalg." + message, {{"bad_matrix", 1}});
 }
 
 Value solve_triangular(Builder& b, Value a, Value right, bool upper, bool unit = false) {

@@ -18,6 +18,10 @@ struct Targets {
 
   // The score of each target's class, where the classes lie along `axis`.
   Value pick(Builder& b, Value scores, int axis) const {
+    if (scores.size(axis) == 0) {
+      b.check(~counted, "a target is out of bounds, as there are no classes");
+      return b.zeros({scores.dtype(), classes.shape()});
+    }
     return b.squeeze(gather_elements(b, scores, axis, b.unsqueeze(classes, axis)), axis);
   }
 

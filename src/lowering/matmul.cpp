@@ -34,7 +34,10 @@ Values gemm_in_onnx(Builder& b, const Node& node) {
   const Value addend = node.input(2);
   const Type& type = node.output().type();
   const double alpha = node.real("alpha", 1);
-  if (type.shape.size() == 2 && is_float(type.dtype) && static_cast<float>(alpha) == alpha) {
+  // Quantizers and other tools know a linear layer as a MatMul with a stored weight.
+  const bool is_layer = right.frozen() && !left.frozen();
+  if (type.shape.size() == 2 && is_float(type.dtype) && static_cast<float>(alpha) == alpha &&
+      !is_layer) {
     const Value left_source = untransposed(left);
     const Value right_source = untransposed(right);
     Values inputs{left_source ? left_source : left, right_source ? right_source : right};
@@ -45,7 +48,7 @@ Values gemm_in_onnx(Builder& b, const Node& node) {
                     {"transB", int64_t{right_source ? 1 : 0}}})};
   }
   // Narrow integers wrap to the same result in int32, for which MatMul has a kernel.
-  const DType dtype = size_of(type.dtype) < 4 ? DType::int32 : type.dtype;
+  const DType dtype = !is_float(type.dtype) && size_of(type.dtype) < 4 ? DType::int32 : type.dtype;
   const Value first = b.cast(unexpanded(left), dtype);
   const Value second = b.cast(unexpanded(right), dtype);
   Value product = b.onnx("MatMul", {first, second}, {dtype, product_shape(first, second)});

@@ -1,7 +1,5 @@
 #include "lowering/slicing.h"
 
-#include "ir/window.h"
-
 namespace ortbridge {
 namespace {
 
@@ -27,6 +25,11 @@ Range slice_range(const Call& call, const Size& size) {
 }
 
 Value diagonal(Builder& b, Value x, const Call& call, const Shape& shape) {
+  const Window window = diagonal_window(x, call, shape);
+  return b.strided(x, window.offset, shape, window.strides);
+}
+
+Window diagonal_window(Value x, const Call& call, const Shape& shape) {
   const int rows = call.axis("dim1", x.rank());
   const int columns = call.axis("dim2", x.rank());
   const int64_t offset = call.integer("offset");
@@ -36,7 +39,7 @@ Value diagonal(Builder& b, Value x, const Call& call, const Shape& shape) {
     if (d != rows && d != columns) strides.push_back(all[d]);
   }
   strides.push_back(all[rows] + all[columns]);
-  return b.strided(x, offset >= 0 ? all[columns] * offset : all[rows] * -offset, shape, strides);
+  return {x, offset >= 0 ? all[columns] * offset : all[rows] * -offset, shape, strides};
 }
 
 Storage storage_of(Builder& b, const Call& call, std::string_view name) {

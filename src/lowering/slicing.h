@@ -1,6 +1,7 @@
 // The arithmetic that a view shares with its gradient and with the operator that writes through it.
 #pragma once
 
+#include "ir/window.h"
 #include "lowering/registry.h"
 
 namespace ortbridge {
@@ -17,6 +18,7 @@ Range slice_range(const Call& call, const Size& size);
 Size wrapped_index(const Size& index, const Size& size);
 // The diagonal of x that the arguments `offset`, `dim1` and `dim2` name.
 Value diagonal(Builder& b, Value x, const Call& call, const Shape& shape);
+Window diagonal_window(Value x, const Call& call, const Shape& shape);
 
 struct Storage {
   // The argument, permuted to the order that it has in eager PyTorch's memory.

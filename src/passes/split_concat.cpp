@@ -76,6 +76,34 @@ Values add_paddings(Builder& b, Node& sum) {
   return {b.concat(parts, axis)};
 }
 
+// The gradient of a loop that reads one row at a time adds to one row of a running total. As an
+// assignment, that can be done in place.
+Values add_to_part(Builder& b, Node& sum) {
+  constexpr int64_t kFewestRows = 4;
+  for (const int side : {0, 1}) {
+    const Node* padded = joined_operand(sum, sum.input(side));
+    const Value total = sum.input(1 - side);
+    if (padded == nullptr || total.made_by("ortbridge.Concat") == nullptr ||
+        total.type() != sum.output().type() ||
+        std::ranges::count_if(padded->inputs, is_zero) + 1 != padded->inputs.size()) {
+      continue;
+    }
+    const int axis = axis_of(*padded);
+    Values parts;
+    Size start = 0;
+    bool is_row = true;
+    for (const Value part : padded->inputs) {
+      const Value old = b.slice(total, axis, start, part.size(axis));
+      is_row =
+          is_row && (is_zero(part) || total.size(axis).at_least(part.size(axis) * kFewestRows));
+      parts.push_back(is_zero(part) ? old : b.onnx(sum.op, {old, part}, old.type()));
+      start = start + part.size(axis);
+    }
+    if (is_row) return {b.concat(parts, axis)};
+  }
+  return {};
+}
+
 // Each part's rows must fill a vector, and each part repeats the steps.
 bool is_worth_splitting(const Node& concat) {
   constexpr int64_t kShortestRow = 8;
@@ -113,7 +141,10 @@ Values split(Builder& b, Node& node) {
 }
 
 bool split_concat(Graph& graph) {
-  const bool added = rewrite_nodes(graph, "pointwise.add", add_paddings);
+  const bool added = rewrite_nodes(graph, "pointwise.add", [](Builder& b, Node& sum) {
+    const Values joined = add_paddings(b, sum);
+    return joined.empty() ? add_to_part(b, sum) : joined;
+  });
   return rewrite_nodes(graph, "", split) || added;
 }
 

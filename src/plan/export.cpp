@@ -59,6 +59,8 @@ std::vector<IntegerInput> lower_all(const aten::Graph& source,
 // folding one here is a simpler file. That is not worth a larger one.
 bool keeps_file_small(const Node& node) {
   constexpr uint64_t kSlack = 16 << 10;
+  // A runtime looks for this node to choose an integer kernel.
+  if (node.is("DequantizeLinear")) return false;
   uint64_t freed = kSlack;
   for (Value input : node.inputs) {
     if (input && input.users().size() == 1) freed += onnx::byte_count(input.type());

@@ -7,6 +7,7 @@
 #include "passes/pass.h"
 #include "passes/pattern.h"
 #include "passes/widen_dtypes.h"
+#include "plan/reuse.h"
 #include "plan/schedule.h"
 
 namespace ortbridge::plan {
@@ -73,8 +74,11 @@ std::vector<Window> settle_outputs(Graph& graph, size_t first_free) {
     Window window = window_of(output);
     const auto known = places.find(window.buffer.id());
     // What the caller can see and write shares no memory with anything else.
+    // And a row of each state of a tensor that a loop fills would keep all those states.
+    const bool is_row = is_assigned(window.buffer) && known == places.end() &&
+                        window.buffer.numel().at_least(output.numel() * 4);
     if ((known != places.end() && known->second < exact_count) ||
-        (!is_free && !window.is_whole())) {
+        (!is_free && !window.is_whole()) || is_row) {
       window = window_of(copy(output));
     } else if (!is_computed(window.buffer)) {
       const bool repeats = is_free && window.buffer.numel() == 1;
@@ -90,7 +94,10 @@ std::vector<Window> settle_outputs(Graph& graph, size_t first_free) {
 }
 
 std::vector<Node*> finish(Graph& graph, const SymbolReader& read) {
-  if (has_our_kernels(graph)) fold_views(graph);
+  if (has_our_kernels(graph)) {
+    reuse_assigned_buffers(graph);
+    fold_views(graph);
+  }
   if (!is_for_cuda(graph)) {
     expand_sizes(graph, read);
     widen_dtypes(graph);

@@ -5,17 +5,18 @@
 namespace ortbridge::plan {
 namespace {
 
-void order_effects(Graph& graph) {
-  std::vector<Node*> effects = graph.nodes();
-  std::erase_if(effects, [](const Node* node) { return !node->effect; });
+void order_writes_and_effects(Graph& graph) {
   const Node* previous = nullptr;
-  for (Node* effect : effects) {
-    if (previous != nullptr) graph.add_after(*effect, previous->output());
-    previous = effect;
-    if (!effect->in_place) continue;
-    // Input 0 is the view table.
-    for (const Node* reader : std::vector(effect->input(1).users())) {
-      if (reader != effect && !reader->outputs.empty()) graph.add_after(*effect, reader->output());
+  for (Node* node : graph.nodes()) {
+    if (node->effect) {
+      if (previous != nullptr) graph.add_after(*node, previous->output());
+      previous = node;
+    }
+    if (!node->in_place) continue;
+    const Value buffer = node->input(1);  // Input 0 is the view table.
+    for (const Node* user : std::vector(buffer.users())) {
+      const bool reads = std::ranges::count(user->inputs, buffer) != 0;
+      if (reads && user != node && !user->outputs.empty()) graph.add_after(*node, user->output());
     }
   }
 }
@@ -23,7 +24,7 @@ void order_effects(Graph& graph) {
 }  // namespace
 
 std::vector<Node*> schedule(Graph& graph) {
-  order_effects(graph);
+  order_writes_and_effects(graph);
   const std::vector<Node*> nodes = graph.nodes();
   std::vector<int> depth(graph.node_count());
   std::vector<Node*> stack;
@@ -79,8 +80,9 @@ std::vector<int> last_reads(const Graph& graph, const std::vector<Node*>& order)
   for (const Node* node : order) {
     count += node->is_fused();
     for (Value input : node->inputs) {
-      // What has been written is the same memory.
-      while (input && input.producer() != nullptr && input.producer()->in_place) {
+      // An input that has been written is the same memory.
+      while (input && input.producer() != nullptr && input.producer()->in_place &&
+             input.producer()->effect) {
         input = input.producer()->input(1);
       }
       if (input) counts[input.id()] = count;

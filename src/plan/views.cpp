@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "ir/window.h"
 #include "lowering/cuda/definitions.h"
@@ -70,7 +71,7 @@ class Folder {
   void run() {
     const std::vector<Node*> nodes = graph_.nodes();
     for (const Node* node : nodes) {
-      if (node->in_place) written_.push_back(window_of(node->input(0)).buffer);
+      if (node->in_place) written_.insert(window_of(node->input(0)).buffer.id());
     }
     for (Node* node : nodes) {
       graph_.set_position(node->position);
@@ -92,9 +93,7 @@ class Folder {
     return graph_.dialect() == Dialect::cuda && is_positions(buffer);
   }
 
-  bool is_written(Value value) const {
-    return std::ranges::count(written_, window_of(value).buffer) != 0;
-  }
+  bool is_written(Value value) const { return written_.contains(window_of(value).buffer.id()); }
 
   Value copy_of(Value value) {
     Value& copy = copies_[value.id()];
@@ -162,28 +161,29 @@ class Folder {
     node.attributes.erase("numbers");
   }
 
-  // The output is the whole buffer, and its readers see the operand's window of it.
+  // The output is the whole buffer. The readers of an effect see the operand's window of it.
   void fold_in_place(Node& node, const Values& buffers) {
     const Window window = window_of(node.input(0));
     const Node* source = buffers[1].producer();
-    if (source != nullptr && !source->in_place) {
+    if (node.effect && source != nullptr && !source->in_place) {
       throw std::logic_error(node.op + " would write a tensor that is not an input");
     }
     std::vector<Type> types = node.output_types();
     types[0] = buffers[1].type();
     Node& folded = graph_.add(node.op, buffers, types, node.attributes);
-    graph_.mark_effect(folded);
+    if (node.effect) graph_.mark_effect(folded);
     folded.in_place = true;
     for (Value earlier : node.after) graph_.add_after(folded, earlier);
     Values outputs = folded.outputs;
-    outputs[0] = b_.strided(outputs[0], window.offset, window.sizes, window.strides);
-    if (std::ranges::count(written_, node.output()) != 0) written_.push_back(folded.output());
+    if (node.effect)
+      outputs[0] = b_.strided(outputs[0], window.offset, window.sizes, window.strides);
+    if (written_.contains(node.output().id())) written_.insert(folded.output().id());
     graph_.replace(node, outputs);
   }
 
   Graph& graph_;
   Builder b_;
-  Values written_;
+  std::unordered_set<int> written_;
   std::unordered_map<int, Value> copies_;
   std::unordered_map<std::string, Value> tables_;
 };

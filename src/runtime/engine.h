@@ -40,6 +40,12 @@ inline void check(OrtStatus* status) {
     throw_status(status);
 }
 
+inline OrtAllocator* default_allocator() {
+  OrtAllocator* allocator = nullptr;
+  check(api().GetAllocatorWithDefaultOptions(&allocator));
+  return allocator;
+}
+
 // Owns an object of the C API.
 template <class T>
 using Owned = std::unique_ptr<T, void (*)(T*)>;

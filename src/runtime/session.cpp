@@ -58,7 +58,8 @@ Owned<OrtSessionOptions> options_for(const SessionSettings& settings, Values& we
 // A custom operator under com.microsoft makes ONNX Runtime assume version 1000 of that domain for
 // a model that states none, and then it cannot find the operators that its own fusions insert. So
 // the collectives are added only for a model that misses them, and the fusions are dropped only if
-// that model states no version.
+// that model states no version. No error code tells of a missing operator, so
+// tests/test_engine_messages.py pins the text.
 template <class Load>
 Owned<OrtSession> open(const SessionSettings& settings, Values& weights, const Load& load) {
   const auto options = options_for(settings, weights);
@@ -77,31 +78,12 @@ Owned<OrtSession> open(const SessionSettings& settings, Values& weights, const L
 // Calls a function whose last two parameters are an allocator and the string that it makes.
 template <class Get, class... Arguments>
 std::string allocated_text(Get get, Arguments... arguments) {
-  OrtAllocator* allocator = nullptr;
-  check(api().GetAllocatorWithDefaultOptions(&allocator));
+  OrtAllocator* allocator = default_allocator();
   char* text = nullptr;
   check(get(arguments..., allocator, &text));
   std::string result = text;
   allocator->Free(allocator, text);
   return result;
-}
-
-Port port_of(std::string name, const OrtTypeInfo* info) {
-  const OrtApi& ort = api();
-  Port port{std::move(name)};
-  check(ort.GetOnnxTypeFromTypeInfo(info, &port.kind));
-  if (port.kind != ONNX_TYPE_TENSOR) return port;
-  const OrtTensorTypeAndShapeInfo* tensor = nullptr;
-  check(ort.CastTypeInfoToTensorInfo(info, &tensor));
-  check(ort.GetTensorElementType(tensor, &port.type));
-  if (!ort.TensorTypeAndShape_HasShape(tensor)) return port;
-  size_t rank = 0;
-  check(ort.GetDimensionsCount(tensor, &rank));
-  std::vector<const char*> names(rank);
-  check(ort.GetDimensions(tensor, port.sizes.emplace(rank).data(), rank));
-  check(ort.GetSymbolicDimensions(tensor, names.data(), rank));
-  port.size_names.assign(names.begin(), names.end());
-  return port;
 }
 
 std::vector<Port> ports(const OrtSession* session, decltype(OrtApi::SessionGetInputCount) count_of,
@@ -111,8 +93,8 @@ std::vector<Port> ports(const OrtSession* session, decltype(OrtApi::SessionGetIn
   check(count_of(session, &count));
   std::vector<Port> result;
   for (size_t i = 0; i < count; ++i) {
-    result.push_back(port_of(allocated_text(name_of, session, i),
-                             create(type_of, api().ReleaseTypeInfo, session, i).get()));
+    result.emplace_back(allocated_text(name_of, session, i),
+                        create(type_of, api().ReleaseTypeInfo, session, i).get());
   }
   return result;
 }
@@ -128,7 +110,7 @@ const OrtRunOptions* without_waiting() {
 }
 
 // A plain run would copy the outputs that it allocates to the host.
-void run_on_device(OrtSession* session, const OrtRunOptions* options,
+void run_on_device(OrtSession* session, std::span<const Port> on_host, const OrtRunOptions* options,
                    std::span<const char* const> input_names, const Values& inputs,
                    std::span<const char* const> output_names, Values& outputs, DLDevice device) {
   const OrtApi& ort = api();
@@ -137,13 +119,14 @@ void run_on_device(OrtSession* session, const OrtRunOptions* options,
     check(ort.BindInput(binding.get(), input_names[i], inputs.data()[i]));
   }
   for (size_t i = 0; i < outputs.size(); ++i) {
+    const bool is_other = std::ranges::count(on_host, output_names[i], &Port::name) != 0;
     check(outputs.data()[i] != nullptr
               ? ort.BindOutput(binding.get(), output_names[i], outputs.data()[i])
-              : ort.BindOutputToDevice(binding.get(), output_names[i], memory_info(device)));
+              : ort.BindOutputToDevice(binding.get(), output_names[i],
+                                       memory_info(is_other ? kHost : device)));
   }
   check(ort.RunWithBinding(session, options, binding.get()));
-  OrtAllocator* allocator = nullptr;
-  check(ort.GetAllocatorWithDefaultOptions(&allocator));
+  OrtAllocator* allocator = default_allocator();
   OrtValue** results = nullptr;
   size_t count = 0;
   check(ort.GetBoundOutputValues(binding.get(), allocator, &results, &count));
@@ -152,23 +135,6 @@ void run_on_device(OrtSession* session, const OrtRunOptions* options,
 }
 
 }  // namespace
-
-std::string Port::description() const {
-  switch (kind) {
-    case ONNX_TYPE_TENSOR:
-      return "a tensor of " + name_of(type);
-    case ONNX_TYPE_SEQUENCE:
-      return "a sequence";
-    case ONNX_TYPE_MAP:
-      return "a map";
-    case ONNX_TYPE_OPTIONAL:
-      return "an optional value";
-    case ONNX_TYPE_SPARSETENSOR:
-      return "a sparse tensor";
-    default:
-      return "an opaque value";
-  }
-}
 
 Session::Session(std::string_view model_bytes, const SessionSettings& settings)
     : weights_(settings.weights.size()), waits_(!settings.cuda_operators) {
@@ -206,6 +172,31 @@ void Session::describe() {
             ort.SessionGetOverridableInitializerName, ort.SessionGetOverridableInitializerTypeInfo);
   for (const Port& port : inputs_) input_names_.push_back(port.name.c_str());
   for (const Port& port : outputs_) output_names_.push_back(port.name.c_str());
+  std::ranges::remove_copy_if(outputs_, std::back_inserter(other_outputs_), &Port::is_torch_tensor);
+}
+
+Metadata Session::metadata() const {
+  const OrtApi& ort = api();
+  const auto held = create(ort.SessionGetModelMetadata, ort.ReleaseModelMetadata, session_.get());
+  Metadata result{allocated_text(ort.ModelMetadataGetProducerName, held.get()),
+                  allocated_text(ort.ModelMetadataGetGraphName, held.get()),
+                  allocated_text(ort.ModelMetadataGetDomain, held.get()),
+                  allocated_text(ort.ModelMetadataGetDescription, held.get()),
+                  allocated_text(ort.ModelMetadataGetGraphDescription, held.get())};
+  check(ort.ModelMetadataGetVersion(held.get(), &result.version));
+  OrtAllocator* allocator = default_allocator();
+  char** keys = nullptr;
+  int64_t count = 0;
+  check(ort.ModelMetadataGetCustomMetadataMapKeys(held.get(), allocator, &keys, &count));
+  const auto look_up = [&](const char* key, OrtAllocator* from, char** text) {
+    return ort.ModelMetadataLookupCustomMetadataMap(held.get(), from, key, text);
+  };
+  for (char* key : std::span(keys, count)) {
+    result.custom[key] = allocated_text(look_up, key);
+    allocator->Free(allocator, key);
+  }
+  if (keys != nullptr) allocator->Free(allocator, static_cast<void*>(keys));
+  return result;
 }
 
 void Session::run(const Values& inputs, Values& outputs, DLDevice device) const {
@@ -219,8 +210,8 @@ void Session::run(std::span<const char* const> input_names, const Values& inputs
     throw std::logic_error("ortbridge: a run needs one value for each input and output");
   }
   if (device.device_type != kDLCPU) {
-    run_on_device(session_.get(), waits_ ? interruptible_run() : without_waiting(), input_names,
-                  inputs, output_names, outputs, device);
+    run_on_device(session_.get(), other_outputs_, waits_ ? interruptible_run() : without_waiting(),
+                  input_names, inputs, output_names, outputs, device);
     return;
   }
   check(api().Run(session_.get(), interruptible_run(), input_names.data(), inputs.data(),

@@ -2,10 +2,9 @@
 #pragma once
 
 #include <map>
-#include <optional>
 #include <string_view>
 
-#include "runtime/tensor_view.h"
+#include "runtime/port.h"
 
 namespace ortbridge::runtime {
 
@@ -25,16 +24,11 @@ struct SessionSettings {
   std::vector<std::pair<std::string, TensorView>> weights;
 };
 
-// An input or output of a model.
-struct Port {
-  std::string name;
-  ONNXType kind = ONNX_TYPE_UNKNOWN;
-  ElementType type = ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED;
-  std::optional<std::vector<int64_t>> sizes;  // -1 is a free size. Nothing if the rank is free.
-  std::vector<std::string> size_names;
-
-  // Such as "a tensor of float32" or "a sequence".
-  std::string description() const;
+// What a model says of itself.
+struct Metadata {
+  std::string producer_name, graph_name, domain, description, graph_description;
+  int64_t version = 0;
+  Entries custom;
 };
 
 struct ModelPath {
@@ -54,6 +48,7 @@ class Session {
   const std::vector<Port>& outputs() const { return outputs_; }
   // Inputs for which the model holds a default.
   const std::vector<Port>& defaulted_inputs() const { return defaulted_inputs_; }
+  Metadata metadata() const;
 
   // Takes all inputs and outputs, in the model's order. ONNX Runtime writes the outputs that are
   // set, and allocates the others on `device`.
@@ -73,6 +68,7 @@ class Session {
   Owned<OrtSession> session_{nullptr, nullptr};
   int fork_depth_ = fork_depth();
   std::vector<Port> inputs_, outputs_, defaulted_inputs_;
+  std::vector<Port> other_outputs_;  // No torch tensor can hold these.
   std::vector<const char*> input_names_, output_names_;
 };
 

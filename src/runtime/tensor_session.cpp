@@ -2,44 +2,10 @@
 
 #include <utility>
 
+#include "runtime/python_values.h"
+
 namespace ortbridge::runtime {
 namespace {
-
-[[noreturn, gnu::cold]] void raise(PyObject* type, const std::string& message) {
-  PyErr_SetString(type, ("ortbridge: " + message).c_str());
-  throw PythonError();
-}
-
-template <class Text>
-std::string listed(size_t count, const Text& text) {
-  std::string result;
-  for (size_t i = 0; i < count; ++i) result += (i == 0 ? "" : ", ") + text(i);
-  return result;
-}
-
-std::string names_of(std::span<const Port> ports) {
-  return listed(ports.size(), [&](size_t i) { return "'" + ports[i].name + "'"; });
-}
-
-std::string shape_text(std::span<const int64_t> sizes, std::span<const std::string> names = {}) {
-  const auto size = [&](size_t d) {
-    return sizes[d] >= 0 ? std::to_string(sizes[d]) : names[d].empty() ? "?" : names[d];
-  };
-  return "[" + listed(sizes.size(), size) + "]";
-}
-
-std::string attribute_text(PyObject* object, const char* name) {
-  const PyRef text = owned(PyObject_Str(owned(PyObject_GetAttrString(object, name)).get()));
-  return PyUnicode_AsUTF8(text.get());
-}
-
-void require_tensor_port(const Port& port, const char* role) {
-  if (size_of(port.type) != 0) [[likely]]
-    return;
-  raise(PyExc_TypeError, std::string(role) + " '" + port.name + "' is " + port.description() +
-                             ", which no torch tensor can hold. Use onnxruntime.InferenceSession"
-                             " for it.");
-}
 
 size_t find(const std::unordered_map<std::string_view, size_t>& index, PyObject* name,
             const char* role, std::span<const Port> ports) {
@@ -56,43 +22,11 @@ size_t find(const std::unordered_map<std::string_view, size_t>& index, PyObject*
                               "s are " + names_of(ports));
 }
 
-TensorView view_input(const Port& port, PyObject* tensor) {
-  if (!is_tensor(tensor)) {
-    raise(PyExc_TypeError,
-          "input '" + port.name + "' must be a torch.Tensor, not " + Py_TYPE(tensor)->tp_name);
-  }
-  try {
-    const TensorView view = view_tensor(tensor);
-    if (view.device.device_type == kDLCPU || view.device.device_type == kDLCUDA) return view;
-  } catch (const std::exception&) {
-    PyErr_Clear();
-  }
-  raise(PyExc_ValueError, "input '" + port.name + "' must be a strided tensor with memory on the " +
-                              "cpu or cuda device, but it is a " + Py_TYPE(tensor)->tp_name +
-                              " of " + attribute_text(tensor, "dtype") + " with layout " +
-                              attribute_text(tensor, "layout") + " on device " +
-                              attribute_text(tensor, "device"));
+PyRef clone(PyObject* value) {
+  if (is_tensor(value)) return owned(PyObject_CallMethod(value, "clone", nullptr));
+  return owned(
+      PyObject_CallMethod(owned(PyImport_ImportModule("copy")).get(), "deepcopy", "(O)", value));
 }
-
-void require_match(const Port& port, const TensorView& view, PyObject* tensor) {
-  if (view.type != port.type) {
-    raise(PyExc_TypeError, "input '" + port.name + "' must have dtype torch." + name_of(port.type) +
-                               ", not " + attribute_text(tensor, "dtype"));
-  }
-  if (!port.sizes) return;
-  const std::vector<int64_t>& sizes = *port.sizes;
-  bool fits = sizes.size() == view.sizes.size();
-  for (size_t d = 0; fits && d < sizes.size(); ++d) {
-    fits = sizes[d] < 0 || sizes[d] == view.sizes[d];
-  }
-  if (fits) return;
-  raise(PyExc_ValueError,
-        "input '" + port.name + "' must have rank " + std::to_string(sizes.size()) + " and shape " +
-            shape_text(sizes, port.size_names) + ", but it has rank " +
-            std::to_string(view.sizes.size()) + " and shape " + shape_text(view.sizes));
-}
-
-PyRef clone(PyObject* tensor) { return owned(PyObject_CallMethod(tensor, "clone", nullptr)); }
 
 }  // namespace
 
@@ -169,7 +103,11 @@ void TensorSession::evaluate(Feeds& feeds, std::span<const size_t> wanted,
   const std::vector<Port>& required = session_->inputs();
   const std::vector<Port>& ports = session_->outputs();
   size_t given = 0;
-  for (const PyRef& feed : feeds) given += feed != nullptr;
+  for (size_t i = 0; i < feeds.size(); ++i) {
+    if (feeds[i].get() == Py_None && (inputs_[i].is_optional || i >= required.size()))
+      feeds[i].reset();
+    given += feeds[i] != nullptr;
+  }
 
   std::vector<const char*> names;  // Those of the inputs, then those of the outputs.
   names.reserve(given + wanted.size());
@@ -178,23 +116,16 @@ void TensorSession::evaluate(Feeds& feeds, std::span<const size_t> wanted,
   const Port* first_on_cuda = nullptr;
   for (size_t i = 0; i < feeds.size(); ++i) {
     const Port& port = inputs_[i];
-    if (!feeds[i] && i >= required.size()) continue;
-    require_tensor_port(port, "input");
+    if (!feeds[i] && (port.is_optional || i >= required.size())) continue;
     if (!feeds[i]) {
       raise(PyExc_TypeError, "input '" + port.name + "' is missing: the model takes " +
                                  std::to_string(required.size()) + " inputs (" +
                                  names_of(required) + "), and " + std::to_string(given) + " came");
     }
-    TensorView view = view_input(port, feeds[i].get());
-    require_match(port, view, feeds[i].get());
-    if (!view.is_dense() || is_lazy(feeds[i].get(), view.type)) {
-      feeds[i] = dense_copy(feeds[i].get());
-      view = view_tensor(feeds[i].get());
-    }
-    inputs.set(names.size(), view);
+    const DLDevice place = read_input(port, feeds[i], inputs, names.size());
     names.push_back(port.name.c_str());
-    if (view.device.device_type == kDLCUDA && first_on_cuda == nullptr) {
-      device = view.device;
+    if (place.device_type == kDLCUDA && first_on_cuda == nullptr) {
+      device = place;
       first_on_cuda = &port;
     }
   }
@@ -206,7 +137,6 @@ void TensorSession::evaluate(Feeds& feeds, std::span<const size_t> wanted,
   std::vector<size_t> first_use(ports.size(), kUnused);
   for (size_t k = 0; k < wanted.size(); ++k) {
     const size_t output = first_of_name_[wanted[k]];
-    require_tensor_port(ports[output], "output");
     if (first_use[output] != kUnused) continue;
     first_use[output] = k;
     names.push_back(ports[output].name.c_str());
@@ -226,9 +156,8 @@ void TensorSession::evaluate(Feeds& feeds, std::span<const size_t> wanted,
       results[k] = clone(results[first_use[output]]).release();
       continue;
     }
-    const TensorView view = outputs.view(fetched);
-    PyRef tensor = wrap_tensor(outputs.take(fetched++), view);
-    results[k] = (is_input_[output] ? clone(tensor.get()) : std::move(tensor)).release();
+    PyRef value = take_output(ports[output], outputs, fetched++);
+    results[k] = (is_input_[output] ? clone(value.get()) : std::move(value)).release();
   }
 }
 

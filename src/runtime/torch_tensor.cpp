@@ -4,6 +4,8 @@
 
 #include <atomic>
 
+#include "library/status.h"
+
 namespace ortbridge::runtime {
 namespace {
 
@@ -79,9 +81,9 @@ ReleasedGil::~ReleasedGil() {
 
 void set_python_error(const std::exception& error) {
   if (PyErr_CheckSignals() != 0) return;
-  // Programs catch this class to try again with a better conditioned matrix.
   PyRef special;
-  if (std::string_view(error.what()).find("torch.linalg") != std::string_view::npos) {
+  if (const auto* status = dynamic_cast<const OrtError*>(&error);
+      status != nullptr && status->code == library::kBadMatrix) {
     const PyRef linalg(PyImport_ImportModule("torch.linalg"));
     if (linalg) special = PyRef(PyObject_GetAttrString(linalg.get(), "LinAlgError"));
   }

@@ -13,7 +13,7 @@ import sys
 import torch
 from gpu import stand_in
 
-from conformance import cases, judge, table
+from conformance import cases, expectations, judge, table, verdicts
 from conformance.isolation import Death, run_isolated, warm_up
 from ortbridge import providers
 
@@ -25,7 +25,7 @@ def parse_arguments():
     add = parser.add_argument
     add("names", nargs="*", default=["*"], help="OpInfo entries, such as sum or '*conv*'")
     add("--slice", type=int, metavar="COUNT", help="only so many entries, picked by the seed")
-    add("--checks", default=",".join(judge.CHECKS), help="which of %(default)s to run")
+    add("--checks", default=",".join(verdicts.CHECKS), help="which of %(default)s to run")
     add("--dtypes", help="narrows the check of dtypes, as in int64,bfloat16")
     add("--samples", type=int, default=judge.Settings.samples, help="at most so many a check")
     add("--seed", type=int, default=0, help="picks the samples")
@@ -97,7 +97,9 @@ def main():
     start_method = "fork" if arguments.device == "cpu" else "spawn"
     for (name, check), outcome in run_isolated(one_job, jobs, arguments.processes, start_method):
         if isinstance(outcome, Death):
-            outcome = judge.Outcome(judge.CRASH, outcome.cause)
+            outcome = verdicts.Outcome(verdicts.CRASH, outcome.cause)
+        usual = settings == judge.Settings() and not arguments.dialect
+        outcome = expectations.held_to(name, check, outcome, usual)
         results[name][check] = dataclasses.asdict(outcome)
         counts[outcome.verdict] += 1
         if outcome.detail:
@@ -110,7 +112,10 @@ def main():
     print(", ".join(f"{count} {verdict}" for verdict, count in counts.most_common()))
     if arguments.table:
         table.rewrite(arguments.table, results, settings)
-    return int(any(counts[verdict] for verdict in judge.FAILURES))
+    failed = any(counts[verdict] for verdict in verdicts.FAILURES)
+    if arguments.table == PAGE and settings == judge.Settings() and not failed:
+        expectations.write_native_checks(results)
+    return int(failed)
 
 
 if __name__ == "__main__":

@@ -10,18 +10,19 @@ from torch.utils._pytree import tree_leaves
 from conformance import cases as database
 from conformance.cases import Case
 from conformance.closeness import Disagreement, require_agreement, widened
+from conformance.verdicts import (
+    ABSENT,
+    ERROR,
+    EXCLUDED,
+    FAILURES,
+    FALLBACK,
+    ORT,
+    PYTORCH,
+    REFUSED,
+    WRONG,
+    Outcome,
+)
 from ortbridge import observers
-
-CHECKS = ("forward", "gradient", "dtypes", "errors")
-
-# Verdicts.
-ORT = "ort"  # Captured whole, accepted under strict=True, and right.
-PYTORCH = "pytorch"  # The same, but a node of the graph calls PyTorch's kernel, as on a GPU.
-FALLBACK = "fallback"  # Right, with some of the work left to PyTorch.
-REFUSED = "refused"  # Raises where eager does.
-EXCLUDED = "excluded"  # aot_eager fails too.
-ABSENT = "absent"  # There is nothing to check.
-FAILURES = WRONG, ERROR, CRASH = "wrong", "error", "crash"
 
 GRAPH_BREAK = "Dynamo breaks the graph"
 
@@ -42,14 +43,6 @@ class Settings:
     @property
     def samples_per_dtype(self):
         return max(1, self.samples // len(self.dtypes))
-
-
-@dataclasses.dataclass
-class Outcome:
-    verdict: str
-    detail: str = ""
-    # How the result differs from eager's when the data holds NaN, infinities or the like.
-    extremes: str = ""
 
 
 def judge(name, check, settings):

@@ -7,7 +7,7 @@ import textwrap
 import onnxruntime
 import torch
 
-from conformance import judge
+from conformance import judge, verdicts
 
 _TITLES = {
     "forward": "float32, forward",
@@ -17,7 +17,7 @@ _TITLES = {
 
 
 def _verdict(outcomes, check):
-    return outcomes.get(check, {}).get("verdict", judge.ABSENT)
+    return outcomes.get(check, {}).get("verdict", verdicts.ABSENT)
 
 
 def _counts(results, check):
@@ -25,7 +25,7 @@ def _counts(results, check):
 
 
 def _failures(counts):
-    return sum(counts[verdict] for verdict in judge.FAILURES)
+    return sum(counts[verdict] for verdict in verdicts.FAILURES)
 
 
 def shares(results, settings):
@@ -36,15 +36,15 @@ def shares(results, settings):
     ]
     for check, title in _TITLES.items():
         counts = _counts(results, check)
-        whole, rest, failed = counts[judge.ORT], counts[judge.FALLBACK], _failures(counts)
+        whole, rest, failed = counts[verdicts.ORT], counts[verdicts.FALLBACK], _failures(counts)
         if total := whole + rest + failed:
             rows.append(
                 f"| {title} | {total} | {whole} ({whole / total:.1%}) | {rest} | {failed} |"
             )
     errors = _counts(results, "errors")
     note = (
-        f"Of the {errors[judge.REFUSED] + _failures(errors)} entries with refused calls, "
-        f"{errors[judge.REFUSED]} raise on each call tried. Measured with torch "
+        f"Of the {errors[verdicts.REFUSED] + _failures(errors)} entries with refused calls, "
+        f"{errors[verdicts.REFUSED]} raise on each call tried. Measured with torch "
         f"{torch.__version__} and ONNX Runtime {onnxruntime.__version__} on a CPU, with seed "
         f"{settings.seed}: up to {settings.samples} samples an entry for each float32 check and "
         f"for errors, and {settings.samples_per_dtype} for each other dtype."
@@ -55,7 +55,7 @@ def shares(results, settings):
 def _reason(outcome):
     """The cause in a few words, without the place in the test's own source."""
     text = outcome["detail"]
-    if outcome["verdict"] != judge.FALLBACK:
+    if outcome["verdict"] != verdicts.FALLBACK:
         return f"**{outcome['verdict']}**"
     if text.startswith(judge.GRAPH_BREAK):
         return judge.GRAPH_BREAK
@@ -69,7 +69,7 @@ def left_to_pytorch(results):
     groups = collections.defaultdict(list)
     for name, outcomes in sorted(results.items()):
         for check, title in _TITLES.items():
-            if _verdict(outcomes, check) in (judge.FALLBACK, *judge.FAILURES):
+            if _verdict(outcomes, check) in (verdicts.FALLBACK, *verdicts.FAILURES):
                 groups[list(_TITLES).index(check), _reason(outcomes[check]), title].append(name)
                 break
     rows = ["| entries | first met in | cause |", "|---|---|---|"]
@@ -81,11 +81,11 @@ def left_to_pytorch(results):
 def wholly_in_onnx_runtime(results):
     families = collections.defaultdict(list)
     for name, outcomes in sorted(results.items()):
-        if _verdict(outcomes, "forward") != judge.ORT:
+        if _verdict(outcomes, "forward") != verdicts.ORT:
             continue
         family = re.match(r"(nn\.functional|linalg|special|masked|signal\.windows)\.", name)
         prefix = family[0] if family else ""
-        mark = "*" if _verdict(outcomes, "gradient") == judge.FALLBACK else ""
+        mark = "*" if _verdict(outcomes, "gradient") == verdicts.FALLBACK else ""
         families[f"torch.{prefix}"[:-1]].append(f"`{name.removeprefix(prefix)}`{mark}")
     return "\n\n".join(
         f"### {family}\n\n{textwrap.fill(', '.join(names), 100)}"

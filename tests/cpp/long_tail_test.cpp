@@ -1,4 +1,4 @@
-// Values worked out by hand for the special, search and distance kernels.
+// Values worked out by hand for the kernels of rarer operators.
 #include <gtest/gtest.h>
 
 #include <cmath>
@@ -47,6 +47,27 @@ TEST(Distances, OfARightTriangle) {
   EXPECT_EQ(length.at<double>({0, 0, 0}), 5);
   inputs.insert(inputs.end(), {length, reals({1, 1, 1}, {10})});
   EXPECT_DOUBLE_EQ(run_kernel("DistancesGrad", {}, inputs)[0].at<double>({0, 0, 1}), 8);
+}
+
+TEST(Flip, ReversesRowsOfAnyLength) {
+  on_every_target([] {
+    const Array x = Array::random({3, 37}, 0);
+    const Array y = run_kernel("Flip", {{"axes", std::vector<int64_t>{0, 1}}}, {x})[0];
+    for (int64_t i = 0; i < x.numel(); ++i)
+      EXPECT_EQ(y.as<float>()[i], x.as<float>()[x.numel() - 1 - i]);
+  });
+}
+
+TEST(ResampleLine, BlendsAndPools) {
+  const auto floats = [](const Dims& shape, const std::vector<float>& values) {
+    return Array::of(DType::float32, shape, values);
+  };
+  const Array x = floats({1, 2}, {4, 8});
+  const Inputs doubled{x, integers({1}, {4}), floats({}, {0.5F})};
+  EXPECT_EQ(run_kernel("ResampleLine", {{"rule", "linear"}}, doubled)[0].at({0, 1}), 5);
+  const AttributeMap gradient{
+      {"rule", "mean"}, {"window", std::vector<int64_t>{2, 1, 0}}, {"transposed", int64_t{1}}};
+  EXPECT_EQ(run_kernel("ResampleLine", gradient, {x, integers({1}, {3})})[0].at({0, 1}), 6);
 }
 
 }  // namespace

@@ -75,9 +75,32 @@ def test_a_larger_graph_is_refused_by_name(monkeypatch):
             x = x.sin()
         return x
 
-    monkeypatch.setattr("ortbridge.compiler.MOST_NODES", 10)
+    monkeypatch.setattr("ortbridge.fallback.MOST_NODES", 10)
     x = torch.randn(3)
     with pytest.raises(Exception, match="more than 10 nodes"):
         compiled(loop)(x)
     with pytest.warns(FallbackWarning, match="body of a long loop"):
         assert torch.equal(compiled(loop, strict=False)(x), loop(x))
+
+
+def test_a_larger_graph_is_refused_before_it_is_traced_again(monkeypatch):
+    monkeypatch.setattr("ortbridge.fallback.MOST_NODES", 3)
+    monkeypatch.delattr("ortbridge.torch_internals.aot_autograd")
+    with pytest.warns(FallbackWarning, match=r"3 of 3 operators in the call at .*test_limits"):
+        assert compiled(lambda x: x.neg().abs().neg(), strict=False)(torch.ones(())) == -1
+
+
+def test_a_dropped_wrapper_takes_its_graphs_along():
+    class Broken(nn.Linear):
+        def forward(self, x):
+            x = super().forward(x)
+            return x.sin() if x.sum() > 0 else x.cos()
+
+    def graphs_after_one_more():
+        ortbridge.ORTModule(Broken(4, 4))(torch.randn(2, 4)).sum().backward()
+        gc.collect()
+        gc.collect()
+        return sum(type(x) is torch.fx.Graph for x in gc.get_objects())
+
+    before = graphs_after_one_more()
+    assert [graphs_after_one_more() for _ in range(2)][-1] <= before

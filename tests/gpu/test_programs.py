@@ -6,6 +6,7 @@ import pytest
 import torch
 from agreement import check
 from conformance import programs
+from test_assignments import random_assignments
 
 from gpu import stand_in
 
@@ -64,3 +65,10 @@ def test_reductions_merged_at_random(gpu, seed):
     exec("\n".join(["def function(x, y):", *lines, f"    return {results}"]), scope)
     x, y = torch.randn(2, 8, 8, 8, dtype=torch.float64, device=gpu)
     check(scope["function"], x, y, grad=True, dynamic=seed % 4 == 3, strides=False)
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_assignments_write_in_place(seed, gpu):
+    x, state = torch.randn(2, 6, 6, device=gpu)
+    record = check(random_assignments(seed), x, state, grad=seed == 0, atol=1e-4, rtol=1e-4)
+    assert record.nodes["CopyInto"] > 1

@@ -50,6 +50,34 @@ def _weight_norm_backward(
     return (g / norms * (grad - along * direction)).to(v.dtype), along.to(g.dtype)
 
 
+def _guarding_empty(op: Any) -> Callable[..., Any]:
+    """PyTorch's decomposition of a mean's gradient divides by the count, which may be 0."""
+
+    def backward(grad: Tensor, x: Tensor, *more: Any, **named: Any) -> Any:
+        if isinstance(x.numel(), int) and x.numel() == 0:
+            return torch.zeros_like(x)
+        return torch_internals.decomposition_of(op)(grad, x, *more, **named)
+
+    return backward
+
+
+def _unique_along_first(x: Tensor, dim: int, *more: Any) -> Any:
+    """Eager lays the slices out one after the other, which tracing does not foresee."""
+    if dim == 0 or x.ndim == 0:
+        return NotImplemented
+    values, *others = aten.unique_dim(x.movedim(dim, 0), 0, *more)
+    return values.movedim(0, dim), *others
+
+
+def _runs_along_first(
+    x: Tensor, inverse: bool = False, counts: bool = False, dim: int | None = None
+) -> Any:
+    if not dim or x.ndim == 0:
+        return NotImplemented
+    values, *others = aten.unique_consecutive(x.movedim(dim, 0), inverse, counts, 0)
+    return values.movedim(0, dim), *others
+
+
 def _angle_by_sign_bit(x: Tensor) -> Any:
     return torch.atan2(torch.zeros_like(x), x) if x.is_floating_point() else NotImplemented
 
@@ -62,6 +90,12 @@ def _in_place_of_lowerings() -> Table:
     return {aten.angle.default: _angle_by_sign_bit} if minus_zero_is_negative else {}
 
 
+_GRADIENTS_OF_MEANS = (
+    aten.mse_loss_backward.default,
+    aten.smooth_l1_loss_backward.default,
+    aten.huber_loss_backward.default,
+)
+
 _OURS: Table = {
     aten.binary_cross_entropy.default: _binary_cross_entropy,
     aten._weight_norm_interface_backward.default: _weight_norm_backward,
@@ -69,6 +103,7 @@ _OURS: Table = {
     **DISTRIBUTIONS,
     **FOREACH,
 }
+_OURS |= {op: _guarding_empty(op) for op in _GRADIENTS_OF_MEANS}
 
 
 def decompositions(options: Options, dialect: _core.Dialect) -> Table:
@@ -80,6 +115,10 @@ def decompositions(options: Options, dialect: _core.Dialect) -> Table:
         for op, decompose in (table | _OURS).items()
     }
     table |= {op: layouts.in_eagers_order(op, table.get(op)) for op in layouts.RULES}
+    table |= {
+        aten.unique_dim.default: _unique_along_first,
+        aten.unique_consecutive.default: _runs_along_first,
+    }
     return {
         op: decompose
         for op, decompose in (table | _in_place_of_lowerings()).items()

@@ -1,6 +1,7 @@
 """`ortbridge.export`: a model as an ONNX file, through the compiler that `torch.compile` uses."""
 
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
@@ -11,6 +12,7 @@ from ortbridge import _core, observers
 from ortbridge.capture.crossing import location_of, name_of
 from ortbridge.exporter import files, tracing
 from ortbridge.exporter.crossing import ExportCrossing
+from ortbridge.torch_internals.releases import warn_if_untested
 
 # Protocol Buffers' limit is 2 GiB, and its parsers need a little of that.
 LARGEST_MODEL = 2**31 - 2**16
@@ -38,6 +40,7 @@ def export(
     """
     if ops not in ("standard", "contrib", "native"):
         raise ValueError(f'ortbridge: ops must be "standard", "contrib" or "native", not {ops!r}.')
+    warn_if_untested()
     target = files.checked_target(Path(path))
     dialect = _core.Dialect[ops]
     args = (args,) if isinstance(args, torch.Tensor) else args
@@ -58,6 +61,24 @@ def export(
         LARGEST_MODEL,
     )
     files.write(compiled, traced.weights, target)
+    _warn_of_bfloat16(traced)
+
+
+def _warn_of_bfloat16(traced: tracing.Traced) -> None:
+    graph: Any = traced.module.graph
+    nodes = [*graph.find_nodes(op="placeholder"), *graph.output_node().args[0]]
+    ports = [
+        name
+        for name, node in zip([*traced.input_names, *traced.output_names], nodes, strict=True)
+        if name not in traced.weights
+        and getattr(node.meta.get("val"), "dtype", None) == torch.bfloat16
+    ]
+    if ports:
+        warnings.warn(
+            f"ortbridge: the file passes {', '.join(ports)} as bfloat16, which NumPy lacks, so "
+            "InferenceSession.run cannot run it. Use ortbridge.Session, or export model.float().",
+            stacklevel=3,
+        )
 
 
 def _require_lowerings(crossing: ExportCrossing, dialect: _core.Dialect) -> None:

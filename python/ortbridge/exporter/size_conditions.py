@@ -58,6 +58,14 @@ def branches(
     return list(found.values())
 
 
+def fixes_a_number(program: torch.export.ExportedProgram) -> bool:
+    """Whether the model took something that follows from a dynamic size as a plain number."""
+    return any(
+        condition.is_Equality and condition.rhs.is_number and not _is_inside_pytorch(place)
+        for condition, _, place in exporting.conditions_on_sizes(program)
+    )
+
+
 def warn_of(conditions: list[Condition]) -> None:
     if conditions:
         warnings.warn(

@@ -1,5 +1,6 @@
 """From a model to one functional graph of the operators that the compiler takes."""
 
+import contextlib
 import dataclasses
 import functools
 import inspect
@@ -14,6 +15,7 @@ from ortbridge import _core, torch_internals
 from ortbridge.capture.decompositions import decompositions
 from ortbridge.capture.substitutes import substitutes_in_place
 from ortbridge.exporter import names, size_conditions
+from ortbridge.exporter.adapting import adapted
 from ortbridge.exporter.watching import Watcher
 from ortbridge.options import Options
 from ortbridge.torch_internals import exporting, pytree
@@ -65,8 +67,7 @@ def trace(
                 raise ValueError("ortbridge: give dynamic_shapes to torch.export.export instead.")
             program, given = model, list[dict[int, str]]()
         else:
-            with watcher:
-                program, given = _captured(model, args, kwargs, shapes)
+            program, given = _captured(model, args, kwargs, shapes, watcher)
         placeholders = program.graph.find_nodes(op="placeholder")
         specs = zip(placeholders, program.graph_signature.input_specs, strict=True)
         inputs = [node for node, spec in specs if spec.kind == InputKind.USER_INPUT]
@@ -83,7 +84,7 @@ def trace(
 
 
 def _captured(
-    model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], shapes: Any
+    model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], shapes: Any, watcher: Watcher
 ) -> tuple[torch.export.ExportedProgram, list[dict[int, str]]]:
     """Also gives, for each input, the names that `shapes` has for its axes."""
     if not callable(model):
@@ -105,19 +106,43 @@ def _captured(
         shapes = shapes.dynamic_shapes(module, args, kwargs)
     args, kwargs = pytree.tree_map_only(torch.Tensor, separate, (args, kwargs))
     shapes = names.with_axes_from_the_start(module, args, kwargs, shapes)
-    try:
-        program = torch.export.export(
-            module, args, kwargs, dynamic_shapes=names.without_names(shapes), strict=False
-        )
-    except Exception as error:
-        # A Dim with no bounds claims every size, and few models take all, such as any length.
-        if "Constraints violated" not in str(error):
-            raise
-        loosened = names.without_names(shapes, also_dims=True)
-        program = torch.export.export(module, args, kwargs, dynamic_shapes=loosened, strict=False)
+    with adapted(module):
+        program = _exported(module, args, kwargs, shapes, watcher)
     found = names.of_dimensions(module, args, kwargs, shapes)
     leaves = pytree.tree_leaves((args, kwargs))
     return program, [{a: n for (key, a), n in found.items() if key == id(x)} for x in leaves]
+
+
+def _exported(
+    module: torch.nn.Module,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    shapes: Any,
+    watcher: Watcher,
+) -> torch.export.ExportedProgram:
+    def attempt(loosened: bool, by_dynamo: bool = False) -> torch.export.ExportedProgram:
+        sizes = names.without_names(shapes, also_dims=loosened)
+        with contextlib.nullcontext() if by_dynamo else watcher:
+            return torch.export.export(module, args, kwargs, dynamic_shapes=sizes, strict=by_dynamo)
+
+    # A Dim with no bounds claims every size, and few models take all, such as any length.
+    for loosened in (False, True):
+        try:
+            program = attempt(loosened)
+            break
+        except Exception as error:
+            if not exporting.is_about_dynamic_sizes(error):
+                raise
+            failure = error
+    else:
+        program = None
+    if program is None or size_conditions.fixes_a_number(program):
+        # Python's len(), int() and float() must give a plain number. Dynamo sees them first.
+        with contextlib.suppress(Exception), exporting.quiet_guards():
+            program = attempt(loosened, by_dynamo=True)
+    if program is None:
+        raise failure
+    return program
 
 
 def _size_names(inputs: list[torch.fx.Node], given: list[dict[int, str]]) -> dict[str, str]:

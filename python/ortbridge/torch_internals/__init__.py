@@ -7,8 +7,11 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
+from torch.fx._symbolic_trace import is_fx_symbolic_tracing
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode  # noqa: F401
+
+from ortbridge.torch_internals.releases import rely_on
 
 TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
 
@@ -39,6 +42,8 @@ def is_traced() -> bool:
     """Whether this thread traces the caller. `torch.compiler.is_compiling` tells of any thread."""
     if torch.compiler.is_dynamo_compiling() or torch._C._is_tracing():
         return True
+    if is_fx_symbolic_tracing():
+        return True
     fake = torch._C._TorchDispatchModeKey.FAKE
     return torch.compiler.is_compiling() and torch._C._get_dispatch_mode(fake) is not None
 
@@ -64,7 +69,10 @@ def drop_profiler_marks() -> None:
     """
     from torch._dynamo import config, symbolic_convert
 
+    rely_on(symbolic_convert, "tls")
     if translator := getattr(symbolic_convert.tls, "current_tx", None):
+        rely_on(config, "record_runtime_overhead")
+        rely_on(translator.output, "add_cleanup_hook")
         scope = contextlib.ExitStack()
         scope.enter_context(config.patch(record_runtime_overhead=False))
         translator.output.add_cleanup_hook(scope.close)
@@ -119,6 +127,11 @@ def is_compiled_module(module: torch.nn.Module) -> bool:
     from torch._dynamo.eval_frame import OptimizedModule
 
     return isinstance(module, OptimizedModule)
+
+
+def make_parametrizable(module: torch.nn.Module) -> None:
+    """Gives the module the class of its own that holds its parametrized tensors."""
+    torch.nn.utils.parametrize._inject_new_class(module)
 
 
 def uncompiled(model: Any) -> Any:
@@ -199,6 +212,7 @@ def same_plain_border(captured: torch.fx.GraphModule, traced: torch.fx.GraphModu
 def keep_saved_tensors() -> None:
     """Says that the backward graph overwrites nothing, without which `retain_graph` raises."""
     if metadata := forward_metadata():
+        rely_on(metadata, "bw_donated_idxs")
         metadata.bw_donated_idxs = []
 
 
@@ -264,6 +278,7 @@ def composite_surrounded(
 
 @contextlib.contextmanager
 def _composite_through(op: Any, kernel: Callable[..., Any]) -> Iterator[None]:
+    rely_on(op, "py_kernels", "_dispatch_cache", "_op_dk")
     composite = torch._C.DispatchKey.CompositeImplicitAutograd
     before = dict(op.py_kernels)
 

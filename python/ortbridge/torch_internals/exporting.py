@@ -1,8 +1,11 @@
 """What `ortbridge.export` needs of torch.export and of tracing."""
 
 import contextlib
+import logging
+import os
+import re
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -17,6 +20,18 @@ def sizes_of_one_stay_dynamic() -> contextlib.AbstractContextManager[Any]:
     return _config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
 
 
+def is_about_dynamic_sizes(error: BaseException | None) -> bool:
+    """Whether torch.export found that the model does not take all the sizes that were claimed."""
+    from torch._dynamo.exc import UserError, UserErrorType
+    from torch.fx.experimental.symbolic_shapes import ConstraintViolationError
+
+    if isinstance(error, UserError) and error.error_type == UserErrorType.CONSTRAINT_VIOLATION:
+        return True
+    if isinstance(error, ConstraintViolationError):
+        return True
+    return error is not None and is_about_dynamic_sizes(error.__cause__ or error.__context__)
+
+
 def conditions_on_sizes(program: Any) -> list[tuple[Any, torch.SymBool, traceback.FrameSummary]]:
     """What tracing assumed of the dynamic sizes: a SymPy expression, its value, and its line."""
     from torch.fx.experimental.sym_node import SymNode
@@ -28,8 +43,27 @@ def conditions_on_sizes(program: Any) -> list[tuple[Any, torch.SymBool, tracebac
     return [
         (guard.expr, torch.SymBool(SymNode(guard.expr, mode.shape_env, bool, True)), place)
         for guard in mode.shape_env.guards
-        if isinstance(place := guard.sloc.framework_loc, traceback.FrameSummary)
+        if isinstance(place := _place_of(guard.sloc), traceback.FrameSummary)
     ]
+
+
+def _place_of(location: Any) -> Any:
+    """Dynamo takes a branch on the model's behalf, and notes the model's line as text."""
+    place = location.framework_loc
+    is_dynamos = os.path.join("torch", "_dynamo") in getattr(place, "filename", "")
+    line = re.search(r"([^/ ]+):(\d+) in (\S+)$", location.maybe_user_loc or "")
+    return traceback.FrameSummary(line[1], int(line[2]), line[3]) if is_dynamos and line else place
+
+
+@contextlib.contextmanager
+def quiet_guards() -> Iterator[None]:
+    """Dynamo logs a page for an error that it then raises."""
+    log = logging.getLogger("torch._guards")
+    was_disabled, log.disabled = log.disabled, True
+    try:
+        yield
+    finally:
+        log.disabled = was_disabled
 
 
 def conditions_beside(arguments: Any) -> list[Any] | None:

@@ -11,6 +11,9 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
+from ortbridge.torch_internals.cache_entries import CacheEntries
+from ortbridge.torch_internals.releases import rely_on, warn_if_untested
+
 _SKIP_PREFIX = "Dynamo decided to skip the frame while tracing: "
 # A function with no operator in it loses nothing.
 _EMPTY_FUNCTION = "no content in function call"
@@ -37,6 +40,7 @@ def _ddp_config() -> dict[str, Any]:
 
 def _skip_only_this_call(result: Any) -> None:
     """Otherwise one bad batch, or one count of FLOPs, would send all later calls to PyTorch."""
+    rely_on(result, "frame_exec_strategy", "apply_to_code")
     skip = type(result.frame_exec_strategy.cur_action).SKIP
     result.frame_exec_strategy = type(result.frame_exec_strategy)(skip, skip)
     result.apply_to_code = False
@@ -48,6 +52,7 @@ def _convert_with_reason(convert: Callable[..., Any], *args: Any, **kwargs: Any)
 
     if hasattr(types.ConvertFrameReturn, "skip_reason"):
         return convert(*args, **kwargs)
+    rely_on(convert_frame, "compile_frame", "compile_lock")
     reason = "dispatch mode" if is_in_torch_dispatch_mode(include_infra_modes=False) else ""
 
     def noting(*args: Any, **kwargs: Any) -> Any:
@@ -69,6 +74,7 @@ def _convert_with_reason(convert: Callable[..., Any], *args: Any, **kwargs: Any)
 
 
 def compile_watched(
+    owner: object,
     function: Callable[..., Any],
     backend: Callable[..., Any],
     on_lapses: Callable[[list[Lapse]], None],
@@ -78,16 +84,23 @@ def compile_watched(
 
     A backend hears nothing of the code that Dynamo leaves out. `on_lapses` does, before that code
     runs, and nothing is cached if it raises. `dynamo_config` holds while a frame is converted.
+    The graphs are freed with `owner`.
     """
     from torch._dynamo import config, eval_frame, utils
 
+    warn_if_untested()
+    rely_on(config, *dynamo_config)
+    rely_on(utils, "counters", "graph_break_reasons")
     can_isolate = "isolate_recompiles" in inspect.signature(torch.compile).parameters
     context: Any = eval_frame.optimize(
         backend, **({"isolate_recompiles": True} if can_isolate else {})
     )
-    if not hasattr(context, "callback"):  # TORCHDYNAMO_DISABLE is set.
+    if isinstance(context, eval_frame._NullDecorator):  # TORCHDYNAMO_DISABLE is set.
         return function
+    rely_on(context, "callback")
     convert = context.callback
+
+    entries = CacheEntries(owner, backend)
 
     def failures() -> int:
         return utils.counters["frames"]["total"] - utils.counters["frames"]["ok"]
@@ -113,6 +126,8 @@ def compile_watched(
         elif skip_reason.startswith(_SKIP_PREFIX) and _EMPTY_FUNCTION not in skip_reason:
             lapses.append(Lapse(skip_reason.removeprefix(_SKIP_PREFIX), place, code))
         on_lapses(lapses)
+        if result.guarded_code:
+            entries.add(result.guarded_code)
         return result
 
     # Dynamo follows this chain to tell whose cache entries are whose.
@@ -126,6 +141,8 @@ def watch_dynamo() -> Iterator[list[Lapse]]:
     """Collects the lapses of all that Dynamo converts, whoever compiled it."""
     from torch._dynamo import convert_frame, utils
 
+    rely_on(convert_frame, "_compile")
+    rely_on(utils, "graph_break_reasons")
     lapses: list[Lapse] = []
     convert = convert_frame._compile
 

@@ -114,7 +114,8 @@ void weight_gradient_depthwise(Context& context, const Convolution& problem,
 // Whether Winograd's algorithm applies and saves time. It alone reads bfloat16 operands as they
 // are.
 bool suits_winograd(const Convolution& problem);
-// These return false if they meet an infinity or a NaN, which they would spread over a whole tile.
+// These return false if they meet an infinity, a NaN or a value that dwarfs its neighbours, which
+// they would spread over a whole tile.
 bool convolve_by_winograd(Context& context, const Convolution& problem);
 bool weight_gradient_by_winograd(Context& context, const Convolution& problem,
                                  const FilterGradient& gradient);

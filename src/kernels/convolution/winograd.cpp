@@ -2,6 +2,7 @@
 // Weights are transformed at each call. That is cheaper than reading four times as many of them.
 #include <atomic>
 
+#include "kernels/convolution/tile_range.h"
 #include "kernels/convolution/winograd_transforms.h"
 #include "kernels/convolution/worker_buffers.h"
 
@@ -54,14 +55,18 @@ bool convolve_with_shared_filter(Context& context, const Convolution& c) {
   auto* filters = context.scratch<float>(column_blocks * filter.size());
   const WorkerBuffers weights(context, f.block_size(column_step, kChannels));
   const int64_t channel_blocks = ceil_div(f.depth, kChannels);
+  std::atomic<bool> sound = true;
   context.parallel_for(column_blocks * channel_blocks, [&](int64_t task, int worker) {
     const int64_t j = task / channel_blocks;
     const Range some = columns.piece(j, column_step);
     const Range channels = Range{0, f.depth}.piece(task % channel_blocks, kChannels);
-    transform_filter(f.block(0, some, channels, weights[worker]), channels.count, some.count,
-                     c.transposed,
-                     filter.on(filters + j * filter.size() + channels.first * filter.width));
+    if (!transform_filter(f.block(0, some, channels, weights[worker]), channels.count, some.count,
+                          c.transposed,
+                          filter.on(filters + j * filter.size() + channels.first * filter.width))) {
+      sound = false;
+    }
   });
+  if (!sound) return false;
 
   const Range tiles = all_tiles(c);
   const int64_t tasks = round_up(ceil_div(tiles.count, kTiles), context.workers());
@@ -70,7 +75,6 @@ bool convolve_with_shared_filter(Context& context, const Convolution& c) {
   const Spectrum sum = Spectrum::of(step, column_step);
   const WorkerBuffers inputs(context, input.size());
   const WorkerBuffers sums(context, sum.size());
-  std::atomic<bool> finite = true;
   context.parallel_for(ceil_div(tiles.count, step), [&](int64_t task, int worker) {
     const Range mine = tiles.piece(task, step);
     transform_input(c, mine, {0, f.depth}, input.on(inputs[worker]));
@@ -80,10 +84,10 @@ bool convolve_with_shared_filter(Context& context, const Convolution& c) {
       multiply_spectra(input.on(inputs[worker]), b, sum.on(sums[worker]), mine.count, f.depth,
                        some.count, false,
                        Upcoming{b.at(1), kPositions, b.position_stride, b.position_stride});
-      if (!restore_output(c, mine, some, sum.on(sums[worker]))) finite = false;
+      if (!restore_output(c, mine, some, sum.on(sums[worker]))) sound = false;
     }
   });
-  return finite;
+  return sound;
 }
 
 // The spectra of some tiles, one for each block of channels.
@@ -136,7 +140,7 @@ bool convolve_with_shared_input(Context& context, const Convolution& c) {
   const WorkerBuffers weights(context, f.block_size(kColumns, inputs.step()));
   const WorkerBuffers filters(context, filter.size());
   const WorkerBuffers sums(context, sum.size());
-  std::atomic<bool> finite = true;
+  std::atomic<bool> sound = true;
   for (int64_t w = 0; w * wave_step < tiles.count; ++w) {
     const Range wave = tiles.piece(w, wave_step);
     inputs.fill(context, c, wave, transform_input);
@@ -145,8 +149,10 @@ bool convolve_with_shared_input(Context& context, const Convolution& c) {
       const Range some = Range{0, f.columns}.piece(task % column_blocks, kColumns);
       for (int64_t i = 0; i < inputs.blocks(); ++i) {
         const Range channels = inputs.channels(i);
-        transform_filter(f.block(0, some, channels, weights[worker]), channels.count, some.count,
-                         c.transposed, filter.on(filters[worker]));
+        if (!transform_filter(f.block(0, some, channels, weights[worker]), channels.count,
+                              some.count, c.transposed, filter.on(filters[worker]))) {
+          sound = false;
+        }
         // After the last block, this worker is likely to take the task that is one round on.
         const bool last = i + 1 == inputs.blocks();
         const Range next =
@@ -157,10 +163,10 @@ bool convolve_with_shared_input(Context& context, const Convolution& c) {
         multiply_spectra(a, filter.on(filters[worker]), sum.on(sums[worker]), mine.count,
                          channels.count, some.count, i > 0, upcoming);
       }
-      if (!restore_output(c, mine, some, sum.on(sums[worker]))) finite = false;
+      if (!restore_output(c, mine, some, sum.on(sums[worker]))) sound = false;
     });
   }
-  return finite;
+  return sound;
 }
 
 // The weight gradient is a sum over tiles of the input's spectrum times the gradient's.
@@ -199,7 +205,7 @@ class WeightGradient {
                share(gradient_.memory(columns(block), channels(block)), p));
       write(block, sum, taps_[worker]);
     });
-    return finite_;
+    return sound_;
   }
 
  private:
@@ -227,7 +233,7 @@ class WeightGradient {
 
   void write(int64_t block, const Spectrum& sum, float* buffer) {
     const FilterSums taps{buffer, sum.width, kTaps * sum.width};
-    if (!restore_filter(sum, channels(block).count, columns(block).count, taps)) finite_ = false;
+    if (!restore_filter(sum, channels(block).count, columns(block).count, taps)) sound_ = false;
     gradient_.write(taps, columns(block), channels(block));
   }
 
@@ -241,7 +247,7 @@ class WeightGradient {
   SharedTiles gradients_;
   Spectrum sum_;
   WorkerBuffers taps_;
-  std::atomic<bool> finite_ = true;
+  std::atomic<bool> sound_ = true;
 };
 
 }  // namespace
@@ -261,6 +267,7 @@ bool suits_winograd(const Convolution& c) {
 }
 
 bool convolve_by_winograd(Context& context, const Convolution& c) {
+  if (!has_narrow_tiles(context, c.input, c.output.size, input_shift(c))) return false;
   const bool small_filter = kPositions * c.filter.depth * c.filter.columns <= kSharedFloats;
   return small_filter && all_tiles(c).count >= 12 * context.workers()
              ? convolve_with_shared_filter(context, c)
@@ -269,7 +276,9 @@ bool convolve_by_winograd(Context& context, const Convolution& c) {
 
 bool weight_gradient_by_winograd(Context& context, const Convolution& c,
                                  const FilterGradient& gradient) {
-  return WeightGradient(context, c, gradient).run();
+  return has_narrow_tiles(context, c.input, c.output.size, input_shift(c)) &&
+         has_narrow_tiles(context, c.output, c.output.size, {0, 1, 1}) &&
+         WeightGradient(context, c, gradient).run();
 }
 
 }  // namespace ortbridge::kernels

@@ -1,5 +1,6 @@
 #include "kernels/convolution/winograd_transforms.h"
 
+#include "kernels/convolution/tile_range.h"
 #include "kernels/simd.h"
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/convolution/winograd_transforms.cpp"
@@ -168,9 +169,7 @@ void transform_tiles(const Image& image, const Axes& grid, const Axes& shift, Ra
 }  // namespace
 
 void input_to_spectrum(const Convolution& c, Range tiles, Range channels, const Spectrum& to) {
-  Axes shift = c.window.pad_before;
-  if (c.transposed) shift = {0, 2 - shift[1], 2 - shift[2]};
-  transform_tiles<6>(c.input, tile_grid(c.output), shift, tiles, channels, to);
+  transform_tiles<6>(c.input, tile_grid(c.output), input_shift(c), tiles, channels, to);
 }
 
 void gradient_to_spectrum(const Convolution& c, Range tiles, Range channels, const Spectrum& to) {
@@ -206,17 +205,29 @@ bool spectrum_to_output(const Image image, const ConvEpilogue epilogue, Range ti
   return is_clean(tainted);
 }
 
-void filter_to_spectrum(const FilterBlock from, int64_t channels, int64_t columns, bool flipped,
+bool filter_to_spectrum(const FilterBlock from, int64_t channels, int64_t columns, bool flipped,
                         const Spectrum to) {
   const int64_t tap = flipped ? -from.tap_stride : from.tap_stride;
   const float* first = from.data + (flipped ? 8 * from.tap_stride : 0);
+  // A tap that dwarfs the rest dwarfs one of two corners. This position sums all nine taps, each
+  // times 1 to 5.
+  constexpr int64_t kMixed = 21;
+  constexpr float kMostGain = 16;
+  Vector top = splat(0), bottom = splat(0), mixed = splat(0);
   for (int64_t c = 0; c < channels; ++c) {
     for (int64_t k = 0; k < round_up(columns, kPanelWidth); k += kLanes) {
       const float* taps =
           first + k / kPanelWidth * from.panel_stride + c * kPanelWidth + k % kPanelWidth;
       transform_into<3, 6>({taps, 3 * tap, tap}, grid_of(to, c, k));
+      top = hn::Max(top, hn::Abs(load(taps)));
+      bottom = hn::Max(bottom, hn::Abs(load(taps + 8 * tap)));
+      mixed = hn::Max(mixed, hn::Abs(load(to.at(kMixed, c) + k)));
     }
   }
+  // A corner that is all zero belongs to a mask.
+  const float limit = hn::ReduceMax(Tag(), mixed) / (kMostGain * kWidestRange);
+  const float first_peak = hn::ReduceMax(Tag(), top), last_peak = hn::ReduceMax(Tag(), bottom);
+  return (first_peak == 0 || first_peak >= limit) && (last_peak == 0 || last_peak >= limit);
 }
 
 bool spectrum_to_filter(const Spectrum from, int64_t channels, int64_t columns,
@@ -278,9 +289,9 @@ bool restore_output(const Convolution& c, Range tiles, Range channels, const Spe
   return finite;
 }
 
-void transform_filter(const FilterBlock& from, int64_t channels, int64_t columns, bool flipped,
+bool transform_filter(const FilterBlock& from, int64_t channels, int64_t columns, bool flipped,
                       const Spectrum& to) {
-  ORTBRIDGE_DISPATCH(filter_to_spectrum)(from, channels, columns, flipped, to);
+  return ORTBRIDGE_DISPATCH(filter_to_spectrum)(from, channels, columns, flipped, to);
 }
 
 bool restore_filter(const Spectrum& from, int64_t channels, int64_t columns, const FilterSums& to) {

@@ -47,14 +47,22 @@ inline Axes tile_grid(const Image& output) {
   return {1, ceil_div(output.size[1], kTile), ceil_div(output.size[2], kTile)};
 }
 
+// How far before the input the first tile starts.
+inline Axes input_shift(const Convolution& c) {
+  const Axes& pad = c.window.pad_before;
+  return c.transposed ? Axes{0, 2 - pad[1], 2 - pad[2]} : pad;
+}
+
 // Each of these has a row for each tile.
 void transform_input(const Convolution& c, Range tiles, Range channels, const Spectrum& to);
 void transform_gradient(const Convolution& c, Range tiles, Range channels, const Spectrum& to);
 // Applies the epilogue too, to at most kTileColumns channels. Returns whether all was finite.
 bool restore_output(const Convolution& c, Range tiles, Range channels, const Spectrum& from);
 
-// These have a row for each input channel. `flipped` turns the filter by half a turn.
-void transform_filter(const FilterBlock& from, int64_t channels, int64_t columns, bool flipped,
+// These have a row for each input channel. `flipped` turns the filter by half a turn. Both
+// return whether the result can be trusted: a tap that dwarfs the others would reach outputs for
+// which it lies on the padding, and so would an infinity.
+bool transform_filter(const FilterBlock& from, int64_t channels, int64_t columns, bool flipped,
                       const Spectrum& to);
 bool restore_filter(const Spectrum& from, int64_t channels, int64_t columns, const FilterSums& to);
 

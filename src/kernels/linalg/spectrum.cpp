@@ -86,7 +86,7 @@ class SingularValues : public Kernel {
       if (!u.is_finite()) {
         // As in eager, only NaN is an error. An infinity makes every result NaN.
         for (double& x : u.values()) {
-          require(!std::isnan(x), kNotFinite);
+          if (std::isnan(x)) throw BadMatrix(kNotFinite);
           x = std::numeric_limits<double>::quiet_NaN();
         }
       }
@@ -145,7 +145,7 @@ class SymmetricEigenvalues : public Kernel {
     for (int64_t j = 0; j < n; ++j) {
       for (int64_t i = 0; i < j; ++i) a(i, j) = a(j, i);
     }
-    require(a.is_finite(), kNotFinite);
+    if (!a.is_finite()) throw BadMatrix(kNotFinite);
     const int exponent = normalize(a);
     sweep(n, [&](int64_t p, int64_t q) {
       if (std::abs(a(p, q)) <= kEpsilon / n) return false;

@@ -115,7 +115,9 @@ void norm_gradient(const NormGradJob& job, int64_t begin, int64_t end, float* dw
       float* dx = job.dx + row * length;
       each(
           length, ORTBRIDGE_LANES(at) {
-            const Vector g = weight ? hn::Mul(at.load(dy), at.load(weight)) : at.load(dy);
+            // Rounded as in the sums: a plain product would be fused with the subtraction.
+            const Vector g =
+                weight ? hn::MulAdd(at.load(dy), at.load(weight), splat(0)) : at.load(dy);
             const Vector v = hn::NegMulAdd(hn::Sub(at.load(x), mean), slope, hn::Sub(g, level));
             at.store(addend ? hn::MulAdd(v, scale, at.load(addend)) : hn::Mul(v, scale), dx);
           });

@@ -1,4 +1,6 @@
 // Average pooling, plain and adaptive, and the gradients.
+#include <numeric>
+
 #include "lowering/image/resample.h"
 #include "lowering/reduction.h"
 
@@ -29,6 +31,13 @@ Values average_pool(Builder& b, const Call& call) {
   unsupported_if(overridden && call.integer("divisor_override") == 0, "a divisor of zero");
   if (prefers_onnx_operator(b, call, axes) && !overridden && !call.flag("ceil_mode"))
     return {onnx_average_pool(b, call, sliding, kernel)};
+  const std::optional<int> line = overridden ? std::nullopt : long_line(b, call, axes);
+  if (line &&
+      kernel[*line] == std::reduce(kernel.begin(), kernel.end(), int64_t{1}, std::multiplies())) {
+    const Integers window{kernel[*line], sliding.strides[*line], sliding.pads[*line]};
+    const char* rule = call.flag("count_include_pad") ? "mean_with_padding" : "mean";
+    return {resample_line(b, call, axes, {{"rule", rule}, {"window", window}})};
+  }
 
   // Integers are summed first and divided once, as in PyTorch.
   Value divisor = b.tensor(overridden ? call.integer("divisor_override") : 1, dtype);
@@ -61,6 +70,7 @@ Values adaptive_average_pool(Builder& b, const Call& call) {
     if (kernel.size() == axes)
       return {onnx_average_pool(b, call, {kernel, {}, Integers(2 * axes)}, kernel)};
   }
+  if (long_line(b, call, axes)) return {resample_line(b, call, axes, {{"rule", "adaptive"}})};
   return {resample(b, call, axes, [&](int, const Size& size, const Size& places) -> Taps {
     const Value positions = adaptive_positions(b, size, places);
     return {positions, 1 / count_taps(b, b.ge(positions, 0), dtype)};

@@ -64,6 +64,12 @@ Values convolution_backward(Builder& b, const Call& call) {
   const Value weight = call.tensor("weight");
   const Geometry forward = Geometry::of(call);
   Values gradients(3);
+  if (dy.numel() == 0) {
+    for (size_t i = 0; i < gradients.size(); ++i) {
+      if (call.has_result(i)) gradients[i] = b.zeros(call.result(i));
+    }
+    return gradients;
+  }
   if (call.has_result(0)) {
     const Geometry backward{forward.sliding, forward.groups, !forward.transposed};
     Shape shape = x.shape();

@@ -40,6 +40,10 @@ const Define kResample("Resample",
                           return node.input(0).dtype() == DType::float32;
                         }});
 
+Value source_of(const Call& call) {
+  return call.tensor(call.has("grad_output") ? "grad_output" : "self");
+}
+
 }  // namespace
 
 Value resample(Builder& b, Value x, const std::vector<Taps>& taps, const Shape& sizes,
@@ -65,7 +69,7 @@ Value resample(Builder& b, Value x, const std::vector<Taps>& taps, const Shape& 
 
 Value resample(Builder& b, const Call& call, int axes, const TapsOfAxis& taps_of) {
   const bool backward = call.has("grad_output");
-  const Value x = b.widen(batched(b, call.tensor(backward ? "grad_output" : "self"), axes));
+  const Value x = b.widen(batched(b, source_of(call), axes));
   const Shape sizes = last_sizes(call.result().shape, axes);
   std::vector<Taps> taps;
   for (int a = 0; a < axes; ++a) {
@@ -73,6 +77,39 @@ Value resample(Builder& b, const Call& call, int axes, const TapsOfAxis& taps_of
                             : taps_of(a, x.size(2 + a), sizes[a]));
   }
   return b.reshape(resample(b, x, taps, sizes, backward), call.result().shape);
+}
+
+bool outgrows_tensors(const Call& call, int axis_from_end) {
+  constexpr int64_t kShort = 1 << 15, kManyRows = 32;
+  Shape others = call.result().shape;
+  const auto axis = others.end() - 1 - axis_from_end;
+  const bool is_short = Size(kShort).at_least(*axis) &&
+                        Size(kShort).at_least(source_of(call).size(-1 - axis_from_end));
+  others.erase(axis);
+  return !is_short && !product(others).at_least(kManyRows);
+}
+
+std::optional<int> long_line(const Builder& b, const Call& call, int axes) {
+  if (b.dialect() != Dialect::native || widened(call.result().dtype) != DType::float32) return {};
+  const Shape made = last_sizes(call.result().shape, axes);
+  const Shape given = last_sizes(source_of(call).shape(), axes);
+  for (int a = 0; a < axes; ++a) {
+    if (made[a] == product(made) && given[a] == product(given) &&
+        outgrows_tensors(call, axes - 1 - a))
+      return a;
+  }
+  return {};
+}
+
+Value resample_line(Builder& b, const Call& call, int axes, Attributes attributes, Value step) {
+  const Value x = b.widen(source_of(call));
+  const Shape& shape = call.result().shape;
+  const Size rows = product({shape.begin(), shape.end() - axes});
+  const Size given = product(last_sizes(x.shape(), axes)), made = product(last_sizes(shape, axes));
+  attributes["transposed"] = call.has("grad_output");
+  const Values operands{b.reshape(x, {rows, given}), b.sizes({made}), step};
+  return b.reshape(b.fused("ResampleLine", operands, {{x.dtype(), {rows, made}}}, attributes)[0],
+                   shape);
 }
 
 bool prefers_onnx_operator(const Builder& b, const Call& call, int axes) {

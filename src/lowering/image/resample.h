@@ -23,6 +23,13 @@ Value resample(Builder& b, const Call& call, int axes, const TapsOfAxis& taps_of
 Value resample(Builder& b, Value x, const std::vector<Taps>& taps, const Shape& sizes,
                bool transposed);
 
+// Whether a table of taps for an axis could be large, and larger than the call's tensors.
+bool outgrows_tensors(const Call& call, int axis_from_end);
+// Which of the last `axes` axes is for resample_line: a long one, beside others of size 1.
+std::optional<int> long_line(const Builder& b, const Call& call, int axes);
+// The same as `resample`, with no table. kernels/image/resample_line.cpp has the attributes.
+Value resample_line(Builder& b, const Call& call, int axes, Attributes attributes, Value step = {});
+
 // Whether the call is better off with ONNX's own operator for it, where that is exact.
 bool prefers_onnx_operator(const Builder& b, const Call& call, int axes);
 

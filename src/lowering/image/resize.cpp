@@ -33,6 +33,9 @@ class Resizer {
 
   Value lower() const {
     if (prefers_onnx_operator(b_, call_, axes_) && onnx_agrees()) return onnx_resize();
+    if (is_nearest() || (filter_ == Filter::linear && !antialias_)) {
+      if (const std::optional<int> axis = long_line(b_, call_, axes_)) return line(*axis);
+    }
     return resample(b_, call_, axes_, [&](int axis, const Size& inputs, const Size& outputs) {
       const Axis along{inputs, outputs, given_scale(axis)};
       return is_nearest() ? nearest(along) : antialias_ ? antialiased(along) : interpolated(along);
@@ -81,13 +84,31 @@ class Resizer {
     return b_.tensor(wide + (axes_ == 2 ? less(shape[2] + shape[3], 129) : 0), DType::boolean);
   }
 
-  Taps nearest(const Axis& axis) const {
+  Value line(int index) const {
+    const bool backward = call_.has("grad_output");
+    const Size& given = call_.tensor(backward ? "grad_output" : "self").size(2 + index);
+    const Size& made = call_.result().shape[2 + index];
+    const Axis axis{backward ? made : given, backward ? given : made, given_scale(index)};
+    const char* rule = filter_ == Filter::nearest         ? "nearest"
+                       : filter_ == Filter::nearest_exact ? "nearest_exact"
+                       : align_corners_                   ? "corners"
+                                                          : "linear";
+    return resample_line(b_, call_, axes_, {{"rule", rule}},
+                         is_nearest() ? nearest_step(axis) : step(axis));
+  }
+
+  Value nearest_step(const Axis& axis) const {
     Value scale = step(axis);
     if (filter_ == Filter::nearest && axis.given > 0) {
       const Value simple = b_.where(are_equal(axis.outputs, 2 * axis.inputs), 0.5, scale);
       scale = b_.where(takes_shortcuts(),
                        b_.where(are_equal(axis.outputs, axis.inputs), 1.0, simple), scale);
     }
+    return scale;
+  }
+
+  Taps nearest(const Axis& axis) const {
+    const Value scale = nearest_step(axis);
     const Value place = filter_ == Filter::nearest ? places(axis) : places(axis) + 0.5;
     return {b_.min(b_.cast(place * scale, DType::int64), axis.inputs - 1)};
   }
