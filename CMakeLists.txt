@@ -35,10 +35,10 @@ target_compile_options(kernels PRIVATE -O2 -fno-math-errno)
 
 # The custom-operator library. It needs neither Python nor PyTorch.
 # Nor does it need CUDA: it loads the driver and NVRTC when a graph on a GPU first asks for them.
-ortbridge_objects(library src/library src/collectives src/cuda)
-file(READ src/cuda/codegen/prelude.cuh prelude)
+ortbridge_objects(library src/ort_ops)
+file(READ src/ort_ops/cuda/codegen/prelude.cuh prelude)
 file(CONFIGURE OUTPUT generated/cuda_prelude.inc CONTENT "R\"cuda(@prelude@)cuda\"" @ONLY)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS src/cuda/codegen/prelude.cuh)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS src/ort_ops/cuda/codegen/prelude.cuh)
 target_include_directories(library PRIVATE "${CMAKE_BINARY_DIR}/generated")
 target_link_libraries(library PUBLIC deps::onnxruntime)
 target_compile_options(library PRIVATE -O2)
@@ -48,11 +48,11 @@ target_link_libraries(ortbridge_ops PRIVATE kernels library ${CMAKE_DL_LIBS})
 target_link_options(ortbridge_ops PRIVATE -Wl,-z,nodelete -Wl,--no-undefined)
 install(TARGETS ortbridge_ops LIBRARY DESTINATION ortbridge)
 
-ortbridge_objects(compiler src/ir src/onnx src/lowering src/passes src/plan)
+ortbridge_objects(compiler src/ir src/onnx src/ops src/passes src/plan)
 # Half the time of these many small files would go on the standard library's headers.
 target_precompile_headers(compiler PRIVATE <algorithm> <cmath> <numeric> <unordered_map>
-                          src/lowering/registry.h src/lowering/definition.h)
-target_precompile_headers(kernels PRIVATE <cmath> <cstring> src/kernels/operator.h)
+                          src/ops/registry.h src/ops/definition.h)
+target_precompile_headers(kernels PRIVATE <cmath> <cstring> src/kernels/core/operator.h)
 
 if(ORTBRIDGE_PYTHON)
   find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
@@ -60,7 +60,7 @@ if(ORTBRIDGE_PYTHON)
                   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
   find_package(nanobind CONFIG REQUIRED)
 
-  ortbridge_objects(runtime src/runtime)
+  ortbridge_objects(runtime src/runtime src/bindings/handoff)
   target_link_libraries(runtime PUBLIC deps::onnxruntime deps::dlpack Python::Module)
   target_compile_options(runtime PRIVATE -O2)
 
@@ -72,7 +72,7 @@ if(ORTBRIDGE_PYTHON)
 endif()
 
 if(ORTBRIDGE_TESTS)
-  file(GLOB tests CONFIGURE_DEPENDS tests/cpp/*.cpp)
+  file(GLOB_RECURSE tests CONFIGURE_DEPENDS tests/cpp/*.cpp)
   add_executable(ortbridge_tests EXCLUDE_FROM_ALL ${tests} src/runtime/arena.cpp)
   target_link_libraries(ortbridge_tests PRIVATE kernels compiler GTest::gtest GTest::gtest_main)
   target_precompile_headers(ortbridge_tests PRIVATE <gtest/gtest.h> <random>)

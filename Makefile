@@ -50,10 +50,10 @@ engine = pip install --quiet --disable-pip-version-check --no-deps --upgrade --t
 # With OpenMP's default policy, as users have it, our kernels run on PyTorch's threads. And the
 # messages that we rely on must be those of the oldest ONNX Runtime too.
 test-variants: install
-	env -u OMP_WAIT_POLICY pytest --quiet tests/endurance/test_processes.py tests/test_engine.py \
-		tests/test_layers.py tests/test_matmul.py
+	env -u OMP_WAIT_POLICY pytest --quiet tests/endurance/test_processes.py tests/runtime/test_engine.py \
+		tests/ops/test_layers.py tests/ops/test_matmul.py
 	$(call engine,OLDEST)
-	PYTHONPATH=$(ENGINES)/OLDEST pytest --quiet tests/test_engine_messages.py tests/test_session_values.py
+	PYTHONPATH=$(ENGINES)/OLDEST pytest --quiet tests/runtime/test_engine_messages.py tests/runtime/test_session_values.py
 
 test-oldest: install
 	$(call engine,OLDEST)
@@ -101,6 +101,7 @@ lint: install
 	ruff format --check .
 	@clang-format --dry-run --Werror $(CXX_FILES)
 	mypy
+	python .ci/layers.py
 	python .ci/tidy.py
 
 format: .venv/ready

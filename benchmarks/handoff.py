@@ -67,7 +67,7 @@ def main() -> None:
     print("Microseconds a call. NumPy: InferenceSession.run; vector: run_with_ortvaluevector.")
     print(f"{'inputs':<24}{'ortbridge':>10}{'NumPy':>17}{'vector':>17}")
     cases = [(count, 16, "Neg", "float[n]") for count in (1, 20, 200)]
-    # Shape does the same work at any size, so whatever grows is the crossing.
+    # Shape does the same work at any size, so whatever grows is the imported.
     cases += [(1, size, "Shape", "int64[1]") for size in (16, 2**24)]
     for count, size, operator, result in cases:
         tensors = [torch.randn(size) for _ in range(count)]

@@ -7,7 +7,7 @@ import contenders
 import models
 import torch
 
-from ortbridge.compare.meters import PeakMemory
+from ortbridge.tools.compare.meters import PeakMemory
 
 
 def peak(name: str) -> float:

@@ -66,7 +66,7 @@ def main() -> None:
             seconds.append(time.perf_counter() - start)
         for graph in observer.graphs:
             for partition in graph.partitions:
-                if profile := partition.program.end_profiling():
+                if profile := partition.runner.end_profiling():
                     show(graph.kind, microseconds_by_node(profile, given.shapes), given.rows)
     print(f"whole call, while profiled: {statistics.median(seconds) * 1e3:.2f} ms")
 

@@ -16,8 +16,8 @@ import torch
 from timing import take_turns
 from torch import nn
 
-from ortbridge import machine
-from ortbridge.compare.meters import PeakMemory, resident_mb, timed
+from ortbridge.tools import machine
+from ortbridge.tools.compare.meters import PeakMemory, resident_mb, timed
 
 
 class Figure(NamedTuple):

@@ -12,7 +12,8 @@ import models
 import torch
 from timing import take_turns
 
-from ortbridge import _core, machine
+from ortbridge import _core
+from ortbridge.tools import machine
 
 Times = dict[str, float]
 

@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 import transformers
 
-from ortbridge import machine
+from ortbridge.tools import machine
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 LENGTH = 64

@@ -31,5 +31,5 @@ def device(request):
 @pytest.fixture(params=["native", "standard"])
 def dialect(request, monkeypatch):
     """Runs a test with our kernels, and again with their definitions in standard ONNX."""
-    monkeypatch.setattr("ortbridge.providers.dialect", lambda chosen: request.param)
+    monkeypatch.setattr("ortbridge.runtime.providers.dialect", lambda chosen: request.param)
     return request.param

@@ -5,21 +5,21 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from ortbridge import contrib_ops as contrib_ops
-    from ortbridge.diagnosis.explanation import explain as explain
-    from ortbridge.diagnosis.verification import verify as verify
-    from ortbridge.engine import ops_library_path as ops_library_path
     from ortbridge.exporter import export as export
     from ortbridge.module import ORTModule as ORTModule
+    from ortbridge.runtime.engine import ops_library_path as ops_library_path
     from ortbridge.session import Session as Session
+    from ortbridge.tools.diagnosis.explanation import explain as explain
+    from ortbridge.tools.diagnosis.verification import verify as verify
 
 # Where each public name lives. Nothing is imported until it is used.
 _HOMES = {
     "ORTModule": "module",
     "Session": "session",
-    "explain": "diagnosis.explanation",
+    "explain": "tools.diagnosis.explanation",
     "export": "exporter",
-    "ops_library_path": "engine",
-    "verify": "diagnosis.verification",
+    "ops_library_path": "runtime.engine",
+    "verify": "tools.diagnosis.verification",
 }
 
 __all__ = sorted([*_HOMES, "contrib_ops"])

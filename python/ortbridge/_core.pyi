@@ -203,7 +203,7 @@ class Executable:
     def main(self) -> CompiledModel: ...
     def saved_strides(self, index: int) -> list[Size] | None: ...
 
-class Program:
+class Runner:
     def __init__(
         self,
         executable: Executable,

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import ortbridge
-from ortbridge.compare.settings import BACKENDS, EXPORTERS, REFERENCES, Settings
-from ortbridge.messages import UsageError, one_line
+from ortbridge.tools.compare.settings import BACKENDS, EXPORTERS, REFERENCES, Settings
+from ortbridge.tools.messages import UsageError, one_line
 
 
 class _Parser(argparse.ArgumentParser):
@@ -221,7 +221,7 @@ def _unique(values: list[Any]) -> list[Any]:
 
 def _compare_exporters(arguments: argparse.Namespace) -> int:
     settings = _settings(arguments, _spec(arguments))
-    from ortbridge.compare.exporters import Exporters
+    from ortbridge.tools.compare.exporters import Exporters
 
     return Exporters(settings, arguments.out, _unique(arguments.only), arguments.profile).run()
 
@@ -230,7 +230,7 @@ def _compare_backends(arguments: argparse.Namespace) -> int:
     depths = sorted(set(arguments.layers)) if arguments.layers else [None]
     model = f"llama:{depths[-1]}" if arguments.layers else _spec(arguments)
     settings = _settings(arguments, model, train=arguments.train, freeze=arguments.freeze)
-    from ortbridge.compare.backends import Backends
+    from ortbridge.tools.compare.backends import Backends
 
     names = _unique(arguments.only + arguments.backend)
     return Backends(settings, arguments.out, names, depths, _unique(arguments.precision)).run()
@@ -239,8 +239,8 @@ def _compare_backends(arguments: argparse.Namespace) -> int:
 def _diagnose(tool: str, arguments: argparse.Namespace, **keywords: Any) -> Any:
     import torch
 
-    from ortbridge import workload
     from ortbridge.options import Options
+    from ortbridge.tools import workload
 
     try:
         Options.parse(arguments.options)
@@ -268,7 +268,7 @@ def _verify(arguments: argparse.Namespace) -> int:
 
 
 def _doctor(_: argparse.Namespace) -> int:
-    from ortbridge.diagnosis.doctor import doctor
+    from ortbridge.tools.diagnosis.doctor import doctor
 
     return 0 if doctor() else 1
 

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from ortbridge.compiled_forward import CompiledForward
+from ortbridge.backend.compiled_forward import CompiledForward
 from ortbridge.options import Options
 from ortbridge.torch_internals import has_been_compiled, is_traced, make_parametrizable
 

@@ -28,7 +28,7 @@ class Leftover:
 
 @dataclasses.dataclass(frozen=True)
 class CompiledPartition:
-    program: _core.Program
+    runner: _core.Runner
     # The ATen nodes that it holds, and how many ONNX nodes of each type they became.
     nodes: list[torch.fx.Node]
     node_counts: Counter[str]
@@ -56,7 +56,7 @@ class CompiledGraph:
 class Observer:
     # False turns off all passes that only make a graph faster.
     optimize: bool = True
-    # If set, ONNX Runtime profiles each session: see Program.end_profiling.
+    # If set, ONNX Runtime profiles each session: see Runner.end_profiling.
     profile_prefix: str = ""
     graphs: list[CompiledGraph] = dataclasses.field(default_factory=list)
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from ortbridge import providers as execution_providers
+from ortbridge.runtime import providers as execution_providers
 
 ENVIRONMENT_VARIABLE = "ORTBRIDGE_OPTIONS"
 

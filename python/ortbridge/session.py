@@ -8,8 +8,9 @@ from typing import Any
 
 import torch
 
-from ortbridge import _core, engine, providers
+from ortbridge import _core
 from ortbridge.options import Options
+from ortbridge.runtime import engine, providers
 
 
 @dataclass(frozen=True)
@@ -146,7 +147,7 @@ def _load(source: str | bytes, options: Options, device: torch.device) -> _core.
 def _load_error(source: str | bytes, reason: str) -> Exception:
     """Tells a file that is no model from a model that ONNX Runtime cannot run."""
     name = f"'{source}'" if isinstance(source, str) else "the given model"
-    # ONNX Runtime has no code for most of these, so tests/test_engine_messages.py pins the text.
+    # ONNX Runtime has no code for most of these, so test_engine_messages.py pins the text.
     # That quotes paths, which may hold any word.
     words = re.sub(r"\S*/\S*", "", reason.lower())
     signs = ("protobuf parsing failed", "have a graph", "no graph", "missing opset")

@@ -6,7 +6,7 @@
 
 #include "bindings/bindings.h"
 #include "ir/aten.h"
-#include "lowering/registry.h"
+#include "ops/registry.h"
 
 namespace ortbridge::bindings {
 namespace {
@@ -31,7 +31,7 @@ aten::Argument argument_of(nb::handle object) {
   return {items};
 }
 
-int add_value(aten::Graph& graph, aten::Value value) {
+int add_value(aten::Graph& graph, aten::Variable value) {
   graph.values.push_back(std::move(value));
   return static_cast<int>(graph.values.size()) - 1;
 }
@@ -60,7 +60,7 @@ void bind_size(nb::module_& m) {
 }  // namespace
 
 void bind_aten_graph(nb::module_& m) {
-  using Kind = aten::Value::Kind;
+  using Kind = aten::Variable::Kind;
   bind_size(m);
   auto dtypes = nb::enum_<DType>(m, "DType");
   for (const DType dtype : kDTypes) dtypes.value(std::string(name_of(dtype)).c_str(), dtype);

@@ -10,7 +10,7 @@ namespace nb = nanobind;
 void bind_aten_graph(nb::module_& m);
 void bind_engine(nb::module_& m);
 void bind_export(nb::module_& m);
-void bind_program(nb::module_& m);
+void bind_compiler(nb::module_& m);
 void bind_session(nb::module_& m);
 void bind_transport(nb::module_& m);
 

@@ -4,14 +4,14 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings/bindings.h"
-#include "cuda/run.h"
-#include "library/library.h"
-#include "library/openmp_team.h"
+#include "bindings/handoff/gpu.h"
+#include "bindings/handoff/torch_calls.h"
+#include "ort_ops/core/library.h"
+#include "ort_ops/core/openmp_team.h"
+#include "ort_ops/cuda/run.h"
 #include "runtime/arena.h"
-#include "runtime/gpu.h"
 #include "runtime/interrupt.h"
 #include "runtime/session.h"
-#include "runtime/torch_calls.h"
 
 namespace ortbridge::bindings {
 
@@ -38,10 +38,10 @@ void bind_engine(nb::module_& m) {
   });
   m.def("start_engine", &start_engine, nb::arg("library_path"), nb::arg("threads"));
   m.def("end_runs_on_interrupt", &end_runs_on_interrupt);
-  m.def("borrow_openmp_team", &library::borrow_openmp_team);
+  m.def("borrow_openmp_team", &ort_ops::borrow_openmp_team);
   m.def("available_providers", &available_providers);
   m.def("onnxruntime_version", [] { return api_base().GetVersionString(); });
-  m.def("simd_target", &library::simd_target_name);
+  m.def("simd_target", &ort_ops::simd_target_name);
   m.def("arena_bytes_in_use", &arena::bytes_in_use);
 
   nb::class_<SessionSettings>(m, "SessionSettings")

@@ -7,7 +7,7 @@ NB_MODULE(_core, m) {
   nb::set_leak_warnings(false);
   bind_engine(m);
   bind_aten_graph(m);
-  bind_program(m);
+  bind_compiler(m);
   bind_export(m);
   bind_session(m);
   bind_transport(m);

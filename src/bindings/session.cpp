@@ -9,7 +9,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings/bindings.h"
-#include "runtime/tensor_session.h"
+#include "bindings/handoff/tensor_session.h"
 
 namespace ortbridge::bindings {
 namespace {

@@ -1,11 +1,11 @@
 // The one place where a running graph calls back into Python.
-#include "collectives/transport.h"
+#include "ort_ops/collectives/transport.h"
 
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
 #include "bindings/bindings.h"
-#include "runtime/torch_tensor.h"
+#include "bindings/handoff/torch_tensor.h"
 
 namespace ortbridge::bindings {
 namespace {

@@ -20,7 +20,7 @@ struct Argument {
 // The type of a value that `is_handle`.
 inline const Type kHandleType{DType::uint8, {}};
 
-struct Value {
+struct Variable {
   // A Python float that varies is a `tensor` of rank 0. `other` cannot enter ONNX Runtime.
   enum class Kind { tensor, integer, other } kind = Kind::other;
   Type type;
@@ -72,7 +72,7 @@ struct Node {
 };
 
 struct Graph {
-  std::vector<Value> values;
+  std::vector<Variable> values;
   std::vector<Node> nodes;
   std::vector<int> inputs;
   // -1 is an output that Python fills in, such as None.

@@ -5,7 +5,7 @@
 
 #include "ir/graph.h"
 #include "ir/unsupported.h"
-#include "types/primitives.h"
+#include "schema/primitives.h"
 
 namespace ortbridge {
 
@@ -36,7 +36,8 @@ class Builder {
   Dialect dialect() const { return graph_.dialect(); }
 
   // Any node with one output, such as a standard ONNX operator. If ONNX Runtime lacks a kernel for
-  // the dtype, passes/widen_dtypes.cpp puts casts around it. For several outputs, use graph().add.
+  // the dtype, passes/legalize/widen_dtypes.cpp puts casts around it. For several outputs, use
+  // graph().add.
   Value onnx(const std::string& op, Values inputs, const Type& result, Attributes attributes = {});
   // The node "ortbridge.<name>". An operand may be absent, or any view. The kernel reads input i
   // as Context::input(i).

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "types/dtype.h"
+#include "schema/dtype.h"
 
 namespace ortbridge {
 

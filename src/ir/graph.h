@@ -6,7 +6,7 @@
 //   "view.reshape", "view.expand"     to the output's shape
 //   "view.slice"                attributes `axis`, `start` (one size) and `step`
 //   "view.strided"              attributes `offset` (one size) and `strides`, over a dense input
-//   "pointwise.<primitive>"     see types/primitives.h; for a GPU, also `uniform` and `checked`
+//   "pointwise.<primitive>"     see schema/primitives.h; for a GPU, also `uniform` and `checked`
 //   "ortbridge.<Name>"          a fused operator, with a kernel and a definition
 //   "com.microsoft.<Name>"      a contrib operator
 //   "<Name>"                    a standard ONNX operator
@@ -23,7 +23,7 @@
 #include <vector>
 
 #include "ir/size.h"
-#include "types/dtype.h"
+#include "schema/dtype.h"
 
 namespace ortbridge {
 

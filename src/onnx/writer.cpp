@@ -7,7 +7,7 @@
 #include <stdexcept>
 
 #include "onnx/protobuf.h"
-#include "types/view_table.h"
+#include "schema/view_table.h"
 
 namespace ortbridge::onnx {
 namespace {

@@ -6,7 +6,7 @@
 
 #include "ir/constant.h"
 #include "passes/view_chain.h"
-#include "types/cuda_nodes.h"
+#include "schema/cuda_nodes.h"
 
 namespace ortbridge {
 namespace {

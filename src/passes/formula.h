@@ -1,4 +1,4 @@
-// What a Pointwise node computes, in a form that passes can edit. kernels/pointwise/program.h
+// What a Pointwise node computes, in a form that passes can edit. kernels/elementwise/program.h
 // describes the text that it becomes.
 #pragma once
 
@@ -28,7 +28,7 @@ struct Formula {
     // Several terms are joined along `axis`.
     std::vector<int> terms;
     int axis = 0;
-    // The other kinds are for a GPU: see cuda/codegen/program.h.
+    // The other kinds are for a GPU: see ort_ops/cuda/codegen/program.h.
     enum Kind { whole, total, partial, padded } kind = whole;
     // Of a padded row.
     int64_t length = 0;

@@ -8,7 +8,7 @@
 #include <functional>
 #include <memory>
 
-#include "ir/builder.h"
+#include "ir/rewrite.h"
 
 namespace ortbridge {
 
@@ -64,11 +64,6 @@ std::optional<Match> match(const Pattern& pattern, Value value);
 // itself. Gives whether anything changed.
 bool rewrite(Graph& graph, const Pattern& pattern,
              const std::function<Value(Builder&, const Match&)>& replacement);
-
-// The same for each node named `op`, with one value for each output, or none to decline. An empty
-// `op` stands for all nodes.
-bool rewrite_nodes(Graph& graph, std::string_view op,
-                   const std::function<Values(Builder&, Node&)>& replacement);
 
 // Whether `node` needs `earlier` to have run. Check this before merging two nodes into one.
 bool depends_on(const Node& node, const Node& earlier);

@@ -2,20 +2,20 @@
 
 #include <algorithm>
 
-#include "lowering/cuda/torch_call.h"
-#include "lowering/indexing.h"
 #include "onnx/writer.h"
+#include "ops/cuda/torch_call.h"
+#include "ops/index/indexing.h"
 #include "passes/copy.h"
 #include "plan/index_checks.h"
 #include "plan/pipeline.h"
 #include "plan/prologue.h"
 #include "plan/schedule.h"
-#include "types/view_table.h"
+#include "schema/view_table.h"
 
 namespace ortbridge::plan {
 namespace {
 
-using Kind = aten::Value::Kind;
+using Kind = aten::Variable::Kind;
 
 // How many elements lie from the first of a strided tensor to its last.
 Size span_of(const Layout& layout) {
@@ -92,7 +92,7 @@ class Compiler {
   // ONNX Runtime sees the memory as it lies, and the graph a view of that.
   void add_argument(int place) {
     const int id = partition_.inputs[place];
-    const aten::Value& traced = source_.values[id];
+    const aten::Variable& traced = source_.values[id];
     places_[id] = place;
     if (traced.kind != Kind::tensor) return;
     const auto& [dtype, sizes] = traced.type;
@@ -115,12 +115,12 @@ class Compiler {
 
   // The value whose memory `id` shares, as far as this partition can lay it out.
   int base_of(int id) const {
-    const aten::Value& value = source_.values[id];
+    const aten::Variable& value = source_.values[id];
     if (places_.contains(id)) return id;
     const aten::Node& node = source_.nodes[*value.producer];
     if (node.kind != aten::Node::Kind::view && node.op != "aten.copy_.default") return id;
     const int base = base_of(tensor_arguments(node)[0]);
-    const aten::Value& whole = source_.values[base];
+    const aten::Variable& whole = source_.values[base];
     std::vector<std::string> symbols;
     (value.offset - whole.offset).collect_symbols(symbols);
     const auto is_known = [&](const std::string& symbol) {
@@ -141,7 +141,7 @@ class Compiler {
 
   // Until place_results, the index of a fetch is that of a graph output.
   Result exact_result(int id) {
-    const aten::Value& value = source_.values[id];
+    const aten::Variable& value = source_.values[id];
     const int base = base_of(id);
     const Shape& sizes = value.type.shape;
     if (base != id) {
@@ -174,7 +174,7 @@ class Compiler {
       const int id = partition_.outputs[place];
       Result& result = result_.results.emplace_back();
       if (id < 0) continue;
-      const aten::Value& value = source_.values[id];
+      const aten::Variable& value = source_.values[id];
       if (const auto [entry, fresh] = first_place.emplace(id, place); !fresh) {
         result.same_as = entry->second;
       } else if (places_.contains(id)) {

@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "lowering/lower.h"
+#include "ops/lower.h"
 #include "plan/partition.h"
 
 namespace ortbridge::plan {
@@ -21,7 +21,7 @@ struct Parameter {
   DType dtype = DType::unsupported;
   Layout layout;
   bool written = false;
-  // The graph gets the address of its handle: see aten::Value::is_handle.
+  // The graph gets the address of its handle: see aten::Variable::is_handle.
   bool is_handle = false;
 };
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "lowering/lower.h"
+#include "ops/lower.h"
 #include "plan/pipeline.h"
 #include "plan/prologue.h"
 #include "plan/standalone.h"
@@ -11,7 +11,7 @@
 namespace ortbridge::plan {
 namespace {
 
-using Kind = aten::Value::Kind;
+using Kind = aten::Variable::Kind;
 
 // Our kernels take their sizes from the graph and not from the inputs, so an input whose size
 // disagrees with another's would be read wrongly.
@@ -35,7 +35,7 @@ std::vector<IntegerInput> lower_all(const aten::Graph& source,
   std::set<std::string> symbols;
   for (size_t i = 0; i < source.inputs.size(); ++i) {
     const int id = source.inputs[i];
-    const aten::Value& input = source.values[id];
+    const aten::Variable& input = source.values[id];
     if (input.kind == Kind::tensor) {
       values[id] = graph.add_input(input_names.at(i), input.type, input.frozen);
       check_sizes(b, values[id], symbols);
@@ -48,7 +48,7 @@ std::vector<IntegerInput> lower_all(const aten::Graph& source,
   const Lowerer lowerer(source);
   for (int node = 0; node < source.nodes.size(); ++node) lowerer.lower(b, node, values);
   for (const int id : source.outputs) {
-    const aten::Value& output = source.values.at(id);
+    const aten::Variable& output = source.values.at(id);
     graph.add_output(output.kind == Kind::integer ? b.tensor(output.integer, DType::int64)
                                                   : values[id]);
   }

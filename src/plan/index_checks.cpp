@@ -1,7 +1,7 @@
 #include "plan/index_checks.h"
 
 #include "ir/builder.h"
-#include "types/view_table.h"
+#include "schema/view_table.h"
 
 namespace ortbridge::plan {
 

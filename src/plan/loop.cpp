@@ -1,5 +1,5 @@
 // A loop's body is a graph of its own, which goes through all stages as soon as it is built.
-#include "lowering/loop.h"
+#include "ops/loop.h"
 
 #include <algorithm>
 

@@ -7,8 +7,8 @@
 #include <numeric>
 #include <set>
 
-#include "lowering/lower.h"
-#include "lowering/registry.h"
+#include "ops/lower.h"
+#include "ops/registry.h"
 
 namespace ortbridge::plan {
 namespace {
@@ -74,7 +74,7 @@ class Partitioner {
     for (const int output : graph_.outputs) {
       if (output < 0) continue;
       std::vector<int> chain;
-      const aten::Value* base = &graph_.values[output];
+      const aten::Variable* base = &graph_.values[output];
       while (base->producer && graph_.nodes[*base->producer].kind == Kind::view) {
         chain.push_back(*base->producer);
         base = &graph_.values[graph_.nodes[chain.back()].uses.at(0)];

@@ -2,11 +2,11 @@
 
 #include <unordered_map>
 
-#include "lowering/cuda/definitions.h"
+#include "ops/cuda/definitions.h"
 #include "passes/copy.h"
+#include "passes/legalize/widen_dtypes.h"
 #include "passes/pass.h"
 #include "passes/pattern.h"
-#include "passes/widen_dtypes.h"
 #include "plan/reuse.h"
 #include "plan/schedule.h"
 

@@ -5,11 +5,11 @@
 #include <unordered_set>
 
 #include "ir/window.h"
-#include "lowering/cuda/definitions.h"
+#include "ops/cuda/definitions.h"
 #include "passes/copy.h"
 #include "passes/pattern.h"
-#include "types/cuda_nodes.h"
-#include "types/view_table.h"
+#include "schema/cuda_nodes.h"
+#include "schema/view_table.h"
 
 namespace ortbridge::plan {
 namespace {

@@ -6,14 +6,14 @@
 #include <map>
 #include <mutex>
 
-#include "cuda/memory.h"
-#include "library/library.h"
+#include "ort_ops/core/library.h"
+#include "ort_ops/cuda/memory.h"
 #include "runtime/arena.h"
 
 namespace ortbridge::runtime {
 namespace {
 
-using library::kApiVersion;
+using ort_ops::kApiVersion;
 
 // Nothing here is ever released: tensors and sessions may outlive static destructors, and a forked
 // child would wait for ever on the pool's threads.
@@ -77,10 +77,10 @@ int start_engine(const std::string& library_path, int threads) {
   load_library(library_path);
   create_environment(threads);
   register_arena();
-  library::set_worker_count(threads);
+  ort_ops::set_worker_count(threads);
   pthread_atfork(nullptr, nullptr, [] {
     ++engine.fork_depth;
-    library::set_worker_count(1);  // The pool's threads stay behind in the parent.
+    ort_ops::set_worker_count(1);  // The pool's threads stay behind in the parent.
   });
   return engine.threads = threads;
 }

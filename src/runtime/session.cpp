@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "cuda/run.h"
-#include "library/library.h"
+#include "ort_ops/core/library.h"
+#include "ort_ops/cuda/run.h"
 #include "runtime/arena.h"
 #include "runtime/interrupt.h"
 #include "runtime/providers.h"
@@ -12,7 +12,7 @@
 namespace ortbridge::runtime {
 namespace {
 
-Owned<OrtSessionOptions> options_for(const SessionSettings& settings, Values& weights) {
+Owned<OrtSessionOptions> options_for(const SessionSettings& settings, OrtValues& weights) {
   const OrtApi& ort = api();
   auto owner = create(ort.CreateSessionOptions, ort.ReleaseSessionOptions);
   OrtSessionOptions* options = owner.get();
@@ -59,9 +59,9 @@ Owned<OrtSessionOptions> options_for(const SessionSettings& settings, Values& we
 // a model that states none, and then it cannot find the operators that its own fusions insert. So
 // the collectives are added only for a model that misses them, and the fusions are dropped only if
 // that model states no version. No error code tells of a missing operator, so
-// tests/test_engine_messages.py pins the text.
+// tests/runtime/test_engine_messages.py pins the text.
 template <class Load>
-Owned<OrtSession> open(const SessionSettings& settings, Values& weights, const Load& load) {
+Owned<OrtSession> open(const SessionSettings& settings, OrtValues& weights, const Load& load) {
   const auto options = options_for(settings, weights);
   for (int attempt = 0;; ++attempt) {
     try {
@@ -70,7 +70,7 @@ Owned<OrtSession> open(const SessionSettings& settings, Values& weights, const L
       const std::string_view message = error.what();
       if (attempt == 2 || message.find("com.microsoft:") == std::string_view::npos) throw;
     }
-    check(attempt == 0 ? api().AddCustomOpDomain(options.get(), library::contrib_collectives(api()))
+    check(attempt == 0 ? api().AddCustomOpDomain(options.get(), ort_ops::contrib_collectives(api()))
                        : api().SetSessionGraphOptimizationLevel(options.get(), ORT_DISABLE_ALL));
   }
 }
@@ -111,8 +111,8 @@ const OrtRunOptions* without_waiting() {
 
 // A plain run would copy the outputs that it allocates to the host.
 void run_on_device(OrtSession* session, std::span<const Port> on_host, const OrtRunOptions* options,
-                   std::span<const char* const> input_names, const Values& inputs,
-                   std::span<const char* const> output_names, Values& outputs, DLDevice device) {
+                   std::span<const char* const> input_names, const OrtValues& inputs,
+                   std::span<const char* const> output_names, OrtValues& outputs, DLDevice device) {
   const OrtApi& ort = api();
   const auto binding = create(ort.CreateIoBinding, ort.ReleaseIoBinding, session);
   for (size_t i = 0; i < inputs.size(); ++i) {
@@ -199,12 +199,12 @@ Metadata Session::metadata() const {
   return result;
 }
 
-void Session::run(const Values& inputs, Values& outputs, DLDevice device) const {
+void Session::run(const OrtValues& inputs, OrtValues& outputs, DLDevice device) const {
   run(input_names_, inputs, output_names_, outputs, device);
 }
 
-void Session::run(std::span<const char* const> input_names, const Values& inputs,
-                  std::span<const char* const> output_names, Values& outputs,
+void Session::run(std::span<const char* const> input_names, const OrtValues& inputs,
+                  std::span<const char* const> output_names, OrtValues& outputs,
                   DLDevice device) const {
   if (input_names.size() != inputs.size() || output_names.size() != outputs.size()) {
     throw std::logic_error("ortbridge: a run needs one value for each input and output");

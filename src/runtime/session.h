@@ -52,10 +52,10 @@ class Session {
 
   // Takes all inputs and outputs, in the model's order. ONNX Runtime writes the outputs that are
   // set, and allocates the others on `device`.
-  void run(const Values& inputs, Values& outputs, DLDevice device = kHost) const;
+  void run(const OrtValues& inputs, OrtValues& outputs, DLDevice device = kHost) const;
   // The same for chosen inputs and outputs.
-  void run(std::span<const char* const> input_names, const Values& inputs,
-           std::span<const char* const> output_names, Values& outputs, DLDevice device) const;
+  void run(std::span<const char* const> input_names, const OrtValues& inputs,
+           std::span<const char* const> output_names, OrtValues& outputs, DLDevice device) const;
 
   // Stops profiling and returns the path of the JSON file.
   std::string end_profiling();
@@ -63,7 +63,7 @@ class Session {
  private:
   void describe();
 
-  Values weights_;
+  OrtValues weights_;
   bool waits_;
   Owned<OrtSession> session_{nullptr, nullptr};
   int fork_depth_ = fork_depth();

@@ -106,13 +106,13 @@ bool TensorView::is_dense() const {
   return true;
 }
 
-Values::~Values() {
+OrtValues::~OrtValues() {
   for (OrtValue* value : values_) {
     if (value != nullptr) api().ReleaseValue(value);
   }
 }
 
-void Values::set(size_t i, const TensorView& view) {
+void OrtValues::set(size_t i, const TensorView& view) {
   if (values_[i] != nullptr) {
     const TensorView held = memory_of(values_[i]);
     if (held.data == view.data && held.type == view.type &&
@@ -128,13 +128,13 @@ void Values::set(size_t i, const TensorView& view) {
       view.sizes.data(), view.sizes.size(), view.type, &values_[i]));
 }
 
-TensorView Values::view(size_t i) const {
+TensorView OrtValues::view(size_t i) const {
   TensorView view = memory_of(values_[i]);
   view.device = device_of(values_[i]);
   return view;
 }
 
-std::shared_ptr<void> Values::take(size_t i) {
+std::shared_ptr<void> OrtValues::take(size_t i) {
   return std::shared_ptr<OrtValue>(std::exchange(values_[i], nullptr), api().ReleaseValue);
 }
 

@@ -33,12 +33,12 @@ struct TensorView {
 };
 
 // Values in the array form that a run takes. A null one is an output left to ONNX Runtime.
-class Values {
+class OrtValues {
  public:
-  explicit Values(size_t count) : values_(count) {}
-  Values(const Values&) = delete;
-  Values& operator=(const Values&) = delete;
-  ~Values();
+  explicit OrtValues(size_t count) : values_(count) {}
+  OrtValues(const OrtValues&) = delete;
+  OrtValues& operator=(const OrtValues&) = delete;
+  ~OrtValues();
 
   // Makes value `i` a dense tensor over the view's memory, with no copy. Strides are ignored.
   // A value that is such a tensor already is kept, which is several times faster.

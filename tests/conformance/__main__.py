@@ -15,7 +15,7 @@ from gpu import stand_in
 
 from conformance import cases, expectations, judge, table, verdicts
 from conformance.isolation import Death, run_isolated, warm_up
-from ortbridge import providers
+from ortbridge.runtime import providers
 
 PAGE = pathlib.Path(__file__).parents[2] / "docs" / "operators.md"
 

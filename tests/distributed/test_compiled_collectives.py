@@ -10,7 +10,7 @@ from agreement import check
 from conformance.compiling import compiled
 from torch.testing import assert_close
 
-from ortbridge import providers
+from ortbridge.runtime import providers
 
 DTYPES = [torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]
 DTYPES += [torch.float16, torch.bfloat16, torch.float32, torch.float64]

@@ -1,4 +1,4 @@
-"""A model file may come from anywhere. tests/cpp/fuzz_test.cpp covers the kernels themselves."""
+"""A model file may come from anywhere. fuzz_test.cpp covers the kernels themselves."""
 
 import pytest
 import torch

@@ -75,7 +75,7 @@ def test_a_larger_graph_is_refused_by_name(monkeypatch):
             x = x.sin()
         return x
 
-    monkeypatch.setattr("ortbridge.fallback.MOST_NODES", 10)
+    monkeypatch.setattr("ortbridge.backend.fallback.MOST_NODES", 10)
     x = torch.randn(3)
     with pytest.raises(Exception, match="more than 10 nodes"):
         compiled(loop)(x)
@@ -84,7 +84,7 @@ def test_a_larger_graph_is_refused_by_name(monkeypatch):
 
 
 def test_a_larger_graph_is_refused_before_it_is_traced_again(monkeypatch):
-    monkeypatch.setattr("ortbridge.fallback.MOST_NODES", 3)
+    monkeypatch.setattr("ortbridge.backend.fallback.MOST_NODES", 3)
     monkeypatch.delattr("ortbridge.torch_internals.aot_autograd")
     with pytest.warns(FallbackWarning, match=r"3 of 3 operators in the call at .*test_limits"):
         assert compiled(lambda x: x.neg().abs().neg(), strict=False)(torch.ones(())) == -1

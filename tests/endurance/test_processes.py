@@ -13,7 +13,7 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 from ortbridge.backend import backend
-from ortbridge.compiler import GraphCompiler
+from ortbridge.backend.graph_compiler import GraphCompiler
 from ortbridge.options import Options
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork")

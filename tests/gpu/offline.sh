@@ -25,7 +25,7 @@ part_build() {
 
 gpu_tests() { OMP_NUM_THREADS=1 run -m pytest -q -m gpu -n "$JOBS" --tb=short --show-capture=no "$@"; }
 part_tests() { gpu_tests tests/gpu; }
-part_architectures() { gpu_tests tests/test_architectures.py; }
+part_architectures() { gpu_tests tests/models/test_architectures.py; }
 
 part_operators() {
   cd tests && run -m conformance --device cuda --dtypes bfloat16 --processes "$JOBS" \

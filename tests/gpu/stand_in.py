@@ -48,7 +48,7 @@ def driver():
 
 def install(set_attribute=setattr):
     """From now on, each graph is compiled for a GPU."""
-    from ortbridge import gpu, providers
+    from ortbridge.runtime import gpu, providers
 
     driver()
     set_attribute(gpu, "libraries", lambda: (str(_LIBRARY),) * 3)

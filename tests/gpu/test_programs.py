@@ -6,7 +6,7 @@ import pytest
 import torch
 from agreement import check
 from conformance import programs
-from test_assignments import random_assignments
+from plan.test_assignments import random_assignments
 
 from gpu import stand_in
 

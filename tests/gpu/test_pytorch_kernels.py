@@ -9,7 +9,7 @@ from conformance.compiling import compiled
 from torch import nn
 
 import ortbridge
-from ortbridge.capture.cuda_only import CUDA_ONLY
+from ortbridge.ops.cuda_only import CUDA_ONLY
 
 HALF = {"rtol": 0.03, "atol": 0.03}
 

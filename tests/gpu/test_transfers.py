@@ -7,7 +7,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 from ortbridge import _core
 from ortbridge.capture import transfers
-from ortbridge.capture.crossing import Crossing, has_lowering, name_of
+from ortbridge.capture.fx_import import FxImport, has_lowering, name_of
 
 CUDA = torch.device("cuda", 0)
 aten = torch.ops.aten
@@ -18,10 +18,10 @@ def left_to_pytorch(function, *host_tensors):
     with FakeTensorMode() as mode:
         arguments = [torch.empty(4, 3, device=CUDA), *map(mode.from_tensor, host_tensors)]
         module = make_fx(lambda *given: [function(*given)], tracing_mode="fake")(*arguments)
-    crossing = Crossing(transfers.with_operands_sent(module, CUDA, has_lowering), device=CUDA)
-    plan = _core.partition(crossing.graph, _core.Dialect.contrib)
-    steps = [name_of(crossing.nodes[step]) for step in plan.steps if isinstance(step, int)]
-    return steps, [name_of(crossing.nodes[refusal.node]) for refusal in plan.refusals]
+    imported = FxImport(transfers.with_operands_sent(module, CUDA, has_lowering), device=CUDA)
+    plan = _core.partition(imported.graph, _core.Dialect.contrib)
+    steps = [name_of(imported.nodes[step]) for step in plan.steps if isinstance(step, int)]
+    return steps, [name_of(imported.nodes[refusal.node]) for refusal in plan.refusals]
 
 
 def test_a_number_is_worked_out_on_the_host_and_sent_once():

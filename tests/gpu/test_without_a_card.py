@@ -16,8 +16,9 @@ from conformance.compiling import compiled
 from torch._subclasses import FakeTensorMode
 
 from gpu import stand_in
-from ortbridge import gpu, observers
-from ortbridge.capture.loss import _cross_entropy_loss
+from ortbridge import observers
+from ortbridge.ops.loss import _cross_entropy_loss
+from ortbridge.runtime import gpu
 
 # Estimates, from eager's profile on an H200. A product that splits its sum may launch one more.
 LAUNCHES_OF_PYTORCH = {

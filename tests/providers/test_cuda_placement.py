@@ -11,7 +11,7 @@ import torch
 from agreement import check
 from gpu import stand_in
 
-from ortbridge import providers
+from ortbridge.runtime import providers
 
 pytestmark = pytest.mark.skipif(
     "ORTBRIDGE_CUDA_STAND_IN" not in os.environ, reason="`make test-providers` runs these"

@@ -8,7 +8,8 @@ import torch
 from agreement import check
 
 import ortbridge
-from ortbridge import observers, providers
+from ortbridge import observers
+from ortbridge.runtime import providers
 
 OPENVINO = "OpenVINOExecutionProvider"
 
@@ -34,7 +35,7 @@ def test_frozen_weights_and_other_sizes():
 def test_the_provider_does_the_work(tmp_path):
     with observers.observe(profile_prefix=str(tmp_path / "profile")):
         record = check(torch.nn.Linear(8, 8), torch.randn(3, 8), providers=[OPENVINO])
-    with open(record.graphs[0].partitions[0].program.end_profiling()) as file:
+    with open(record.graphs[0].partitions[0].runner.end_profiling()) as file:
         used = {event["args"].get("provider") for event in json.load(file) if "args" in event}
     assert used - {None} == {OPENVINO}
 

@@ -15,11 +15,11 @@ import pytest
 import torch
 
 from ortbridge.cli import main
-from ortbridge.compare.accuracy import judge_gradients, judge_outputs
-from ortbridge.compare.isolation import Processes, Turn
-from ortbridge.compare.results import Results, Table, write_text_data, write_workbook
-from ortbridge.compare.settings import EXPORTERS, Settings
-from ortbridge.workload import load
+from ortbridge.tools.compare.accuracy import judge_gradients, judge_outputs
+from ortbridge.tools.compare.isolation import Processes, Turn
+from ortbridge.tools.compare.results import Results, Table, write_text_data, write_workbook
+from ortbridge.tools.compare.settings import EXPORTERS, Settings
+from ortbridge.tools.workload import load
 
 MODELS = Path(__file__).with_name("sample_models.py")
 QUICK = ["-r", "3", "-w", "1"]

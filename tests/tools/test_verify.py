@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 import ortbridge
-from ortbridge.compiler import GraphCompiler
+from ortbridge.backend.graph_compiler import GraphCompiler
 
 aten = torch.ops.aten
 

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from ortbridge import _core, torch_internals
-from ortbridge.capture import layouts
-from ortbridge.capture.crossing import has_lowering, lowers
-from ortbridge.capture.cuda_only import CUDA_ONLY
-from ortbridge.capture.distributions import DISTRIBUTIONS
-from ortbridge.capture.foreach import FOREACH
+from ortbridge.capture.fx_import import has_lowering, lowers
+from ortbridge.ops import layouts
+from ortbridge.ops.cuda_only import CUDA_ONLY
+from ortbridge.ops.distributions import DISTRIBUTIONS
+from ortbridge.ops.foreach import FOREACH
 from ortbridge.options import Options
 
 aten = torch.ops.aten

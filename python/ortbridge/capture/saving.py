@@ -6,9 +6,9 @@ import torch
 from torch.utils.checkpoint import CheckpointPolicy
 
 from ortbridge import torch_internals
-from ortbridge.capture import loss, seeds
-from ortbridge.capture.crossing import base_of, has_lowering
+from ortbridge.capture.fx_import import base_of, has_lowering
 from ortbridge.capture.left_whole import is_asked_of_pytorch
+from ortbridge.ops import loss, seeds
 from ortbridge.options import Options
 
 

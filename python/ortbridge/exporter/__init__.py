@@ -9,9 +9,9 @@ from typing import Any, Literal
 import torch
 
 from ortbridge import _core, observers
-from ortbridge.capture.crossing import location_of, name_of
+from ortbridge.capture.fx_import import location_of, name_of
 from ortbridge.exporter import files, tracing
-from ortbridge.exporter.crossing import ExportCrossing
+from ortbridge.exporter.fx_import import ExportImport
 from ortbridge.torch_internals.releases import warn_if_untested
 
 # Protocol Buffers' limit is 2 GiB, and its parsers need a little of that.
@@ -50,10 +50,10 @@ def export(
             f"{type(args).__name__}. Pass named arguments as kwargs=."
         )
     traced = tracing.trace(model, tuple(args), dict(kwargs or {}), dynamic_shapes, dialect)
-    crossing = ExportCrossing(traced)
-    _require_lowerings(crossing, dialect)
+    imported = ExportImport(traced)
+    _require_lowerings(imported, dialect)
     compiled = _core.Export(
-        crossing.graph,
+        imported.graph,
         dialect,
         traced.input_names,
         traced.output_names,
@@ -81,18 +81,18 @@ def _warn_of_bfloat16(traced: tracing.Traced) -> None:
         )
 
 
-def _require_lowerings(crossing: ExportCrossing, dialect: _core.Dialect) -> None:
-    refusals = _core.export_refusals(crossing.graph, dialect)
+def _require_lowerings(imported: ExportImport, dialect: _core.Dialect) -> None:
+    refusals = _core.export_refusals(imported.graph, dialect)
     if not refusals:
         return
-    nodes = [crossing.nodes[refusal.node] for refusal in refusals]
+    nodes = [imported.nodes[refusal.node] for refusal in refusals]
     lines = dict.fromkeys(
         f"  {observers.Leftover(name_of(node), refusal.reason, location_of(node))}"
         for node, refusal in zip(nodes, refusals, strict=True)
     )
     advice = "Rewrite them with other operators, or leave them outside the exported model."
     native = _core.Dialect.native
-    if dialect != native and not _core.export_refusals(crossing.graph, native):
+    if dialect != native and not _core.export_refusals(imported.graph, native):
         advice = 'With ops="native", all of them can be exported.'
     raise NotImplementedError(
         "\n".join(["ortbridge: these operators cannot be exported:", *lines, advice])

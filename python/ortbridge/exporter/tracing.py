@@ -13,10 +13,10 @@ from torch.export.graph_signature import InputKind
 
 from ortbridge import _core, torch_internals
 from ortbridge.capture.decompositions import decompositions
-from ortbridge.capture.substitutes import substitutes_in_place
 from ortbridge.exporter import names, size_conditions
 from ortbridge.exporter.adapting import adapted
 from ortbridge.exporter.watching import Watcher
+from ortbridge.ops.substitutes import substitutes_in_place
 from ortbridge.options import Options
 from ortbridge.torch_internals import exporting, pytree
 

@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "kernels/attention/problem.h"
-#include "kernels/matrix/shares.h"
+#include "kernels/gemm/shares.h"
 
 namespace ortbridge::kernels::attention {
 namespace {
@@ -231,7 +231,7 @@ class Backward {
 
 class AttentionGrad : public Kernel {
  public:
-  explicit AttentionGrad(const Attributes& attributes) : settings_(attributes) {}
+  explicit AttentionGrad(const AttributeReader& attributes) : settings_(attributes) {}
 
   void run(Context& context) const override {
     Problem problem(context, settings_);

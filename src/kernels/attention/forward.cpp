@@ -6,8 +6,8 @@
 #include <limits>
 
 #include "kernels/attention/problem.h"
-#include "kernels/matrix/few_rows.h"
-#include "kernels/matrix/shares.h"
+#include "kernels/gemm/few_rows.h"
+#include "kernels/gemm/shares.h"
 
 namespace ortbridge::kernels::attention {
 namespace {
@@ -127,7 +127,7 @@ class Forward {
 
 class Attention : public Kernel {
  public:
-  explicit Attention(const Attributes& attributes) : settings_(attributes) {}
+  explicit Attention(const AttributeReader& attributes) : settings_(attributes) {}
 
   void run(Context& context) const override {
     Problem p(context, settings_);

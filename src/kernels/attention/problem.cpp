@@ -26,7 +26,7 @@ void heads_to_queries(Tensor& tensor, int64_t group) {
 
 }  // namespace
 
-Settings::Settings(const Attributes& attributes)
+Settings::Settings(const AttributeReader& attributes)
     : scale(attributes.real("scale")),
       causal(attributes.integer("causal").value_or(0) != 0),
       safe(attributes.integer("safe").value_or(1) != 0),

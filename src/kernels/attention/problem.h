@@ -4,18 +4,18 @@
 //   mask, optional     bool (true lets a key be seen) or added to the scores; fits [B, H, L, S]
 //   seed, optional     int64 scalar; dropout draws by the row-major index in [B, H, L, S]
 //
-// Attributes: `scale` (1 / sqrt(D) if absent), `causal` (query i sees keys 0 to i) and `dropout`. A
-// query that sees no key gives 0, or NaN if the attribute `safe` is 0.
+// AttributeReader: `scale` (1 / sqrt(D) if absent), `causal` (query i sees keys 0 to i) and
+// `dropout`. A query that sees no key gives 0, or NaN if the attribute `safe` is 0.
 #pragma once
 
 #include "kernels/attention/weights.h"
-#include "kernels/matrix/tile.h"
-#include "kernels/operator.h"
+#include "kernels/core/operator.h"
+#include "kernels/gemm/tile.h"
 
 namespace ortbridge::kernels::attention {
 
 struct Settings {
-  explicit Settings(const Attributes& attributes);
+  explicit Settings(const AttributeReader& attributes);
   std::optional<float> scale;
   bool causal;
   bool safe;

@@ -5,14 +5,14 @@
 #include <cstring>
 #include <limits>
 
-#include "kernels/simd.h"
+#include "kernels/core/simd.h"
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/attention/weights.cpp"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "kernels/math-inl.h"
-#include "kernels/random-inl.h"
+#include "kernels/core/math-inl.h"
+#include "kernels/core/random-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace ortbridge::kernels::HWY_NAMESPACE::weights {

@@ -3,8 +3,8 @@
 
 #include <cstdint>
 
-#include "kernels/matrix/tile.h"
-#include "types/random.h"
+#include "kernels/gemm/tile.h"
+#include "schema/random.h"
 
 namespace ortbridge::kernels::attention {
 

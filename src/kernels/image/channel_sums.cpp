@@ -2,10 +2,10 @@
 // The images are all float32 or all bfloat16.
 #include <cmath>
 
+#include "kernels/core/simd.h"
+#include "kernels/core/wide.h"
+#include "kernels/gemm/pairs.h"
 #include "kernels/image/image.h"
-#include "kernels/matrix/pairs.h"
-#include "kernels/simd.h"
-#include "kernels/wide.h"
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/image/channel_sums.cpp"
 #include <hwy/foreach_target.h>
@@ -214,7 +214,7 @@ class ChannelSummer {
 // ChannelMoments(x): each channel's mean and biased variance, in one pass over memory.
 class ChannelMoments : public Kernel {
  public:
-  explicit ChannelMoments(const Attributes&) {}
+  explicit ChannelMoments(const AttributeReader&) {}
 
   void run(Context& context) const override {
     const Tensor& x = context.input(0, operand_dtype(context));
@@ -239,7 +239,7 @@ class ChannelMoments : public Kernel {
 // ChannelSums(dy, x, mean): each channel's sums of dy and of dy * (x - mean).
 class ChannelSums : public Kernel {
  public:
-  explicit ChannelSums(const Attributes&) {}
+  explicit ChannelSums(const AttributeReader&) {}
 
   void run(Context& context) const override {
     const Tensor& dy = context.input(0, operand_dtype(context));

@@ -60,8 +60,8 @@ Axes input_sizes(Context& context, int index, int axes) {
   return result;
 }
 
-std::vector<int64_t> window_attribute(const Attributes& attributes, const char* name, int count,
-                                      int64_t least) {
+std::vector<int64_t> window_attribute(const AttributeReader& attributes, const char* name,
+                                      int count, int64_t least) {
   auto values = attributes.integers(name).value_or(std::vector<int64_t>(count, least));
   require(values.size() == count, name, " must have ", count, " values, not ", values.size());
   for (int64_t value : values) {
@@ -71,7 +71,7 @@ std::vector<int64_t> window_attribute(const Attributes& attributes, const char* 
   return values;
 }
 
-Sliding::Sliding(const Attributes& attributes)
+Sliding::Sliding(const AttributeReader& attributes)
     : axes(static_cast<int>(
           attributes.integers("strides").value_or(std::vector<int64_t>()).size())) {
   require(axes >= 1 && axes <= 3, "strides must have 1 to 3 values, not ", axes);

@@ -3,7 +3,7 @@
 
 #include <array>
 
-#include "kernels/operator.h"
+#include "kernels/core/operator.h"
 
 namespace ortbridge::kernels {
 
@@ -74,7 +74,7 @@ struct Cursor {
 
 // ONNX's attributes `strides`, `dilations` and `pads`.
 struct Sliding {
-  explicit Sliding(const Attributes& attributes);
+  explicit Sliding(const AttributeReader& attributes);
   // The number of places that a window of `kernel` takes in an image of `size`.
   Axes places(const Axes& size, const Axes& kernel, bool ceil_mode = false) const;
 
@@ -86,7 +86,7 @@ struct Sliding {
 };
 
 // `count` integers of the attribute `name`, each at least `least` and small enough to multiply.
-std::vector<int64_t> window_attribute(const Attributes& attributes, const char* name, int count,
-                                      int64_t least);
+std::vector<int64_t> window_attribute(const AttributeReader& attributes, const char* name,
+                                      int count, int64_t least);
 
 }  // namespace ortbridge::kernels

@@ -1,9 +1,9 @@
 // Max pooling and its gradient. Operands have PyTorch's shapes; images come out channels-last.
 #include <limits>
 
+#include "kernels/core/simd.h"
+#include "kernels/gemm/pairs.h"
 #include "kernels/image/image.h"
-#include "kernels/matrix/pairs.h"
-#include "kernels/simd.h"
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/image/max_pool.cpp"
 #include <hwy/foreach_target.h>
@@ -128,7 +128,7 @@ void pool(Context& context, Pooling& p, const Axes& size, int axes,
 // MaxPool(x), with ONNX's attributes. x may be bfloat16; the maxima are float32.
 class MaxPool : public Kernel {
  public:
-  explicit MaxPool(const Attributes& attributes)
+  explicit MaxPool(const AttributeReader& attributes)
       : window_(attributes),
         kernel_(last_axes(window_attribute(attributes, "kernel_shape", window_.axes, 1).data(),
                           window_.axes, 1)),
@@ -155,7 +155,7 @@ class MaxPool : public Kernel {
 // AdaptiveMaxPool(x, output sizes).
 class AdaptiveMaxPool : public Kernel {
  public:
-  explicit AdaptiveMaxPool(const Attributes&) {}
+  explicit AdaptiveMaxPool(const AttributeReader&) {}
 
   void run(Context& context) const override {
     const int axes = image_axes(context.input(0));
@@ -172,7 +172,7 @@ class AdaptiveMaxPool : public Kernel {
 // With `overwrite`, the last value for a place is kept instead.
 class Unpool : public Kernel {
  public:
-  explicit Unpool(const Attributes& attributes)
+  explicit Unpool(const AttributeReader& attributes)
       : overwrite_(attributes.integer("overwrite").value_or(0) != 0) {}
 
   void run(Context& context) const override {

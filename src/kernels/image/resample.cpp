@@ -2,8 +2,8 @@
 // mirrored padding and their gradients are all of this kind, and differ only in their taps.
 #include <numeric>
 
+#include "kernels/core/simd.h"
 #include "kernels/image/image.h"
-#include "kernels/simd.h"
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/image/resample.cpp"
 #include <hwy/foreach_target.h>
@@ -150,7 +150,7 @@ namespace {
 // With `transposed`, they are [inputs, taps] and say where each input goes.
 class Resample : public Kernel {
  public:
-  explicit Resample(const Attributes& attributes)
+  explicit Resample(const AttributeReader& attributes)
       : transposed_(attributes.integer("transposed").value_or(0) != 0) {}
 
   void run(Context& context) const override {

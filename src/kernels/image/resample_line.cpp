@@ -5,7 +5,7 @@
 // is the kernel, the stride and the padding of a pool. With `transposed`, this is the gradient.
 #include <cmath>
 
-#include "kernels/choice.h"
+#include "kernels/core/choice.h"
 #include "kernels/image/image.h"
 
 namespace ortbridge::kernels {
@@ -83,7 +83,7 @@ void scatter(const Taps& taps, float value, float* to) {
 
 class ResampleLine : public Kernel {
  public:
-  explicit ResampleLine(const Attributes& attributes)
+  explicit ResampleLine(const AttributeReader& attributes)
       : rule_(choice<Rule>(attributes, "rule", kRules)),
         transposed_(attributes.integer("transposed").value_or(0) != 0),
         window_(is_pool() ? window_attribute(attributes, "window", 3, 0)

@@ -1,8 +1,8 @@
 // Weighted sums of pixels that are chosen point by point, and their gradients: grid sampling.
 // Images are [batch, channels, pixels]. Indices and weights are [taps, batch, points], and the
 // index -1 is no tap.
+#include "kernels/core/simd.h"
 #include "kernels/image/image.h"
-#include "kernels/simd.h"
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/image/sample_points.cpp"
 #include <hwy/foreach_target.h>
@@ -89,7 +89,7 @@ namespace {
 template <Unknown Wanted>
 class SamplePoints : public Kernel {
  public:
-  explicit SamplePoints(const Attributes&) {}
+  explicit SamplePoints(const AttributeReader&) {}
 
   void run(Context& context) const override {
     const Tensor indices = context.dense(context.input(0, DType::int64, 3));

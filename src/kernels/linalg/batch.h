@@ -6,7 +6,7 @@
 #include <functional>
 #include <vector>
 
-#include "kernels/operator.h"
+#include "kernels/core/operator.h"
 
 namespace ortbridge::kernels::linalg {
 

@@ -15,7 +15,7 @@ void swap_rows(Matrix& a, int64_t first, int64_t second) {
 // A -> LU, pivots, info
 class LuFactor : public Kernel {
  public:
-  explicit LuFactor(const Attributes&) {}
+  explicit LuFactor(const AttributeReader&) {}
 
   void run(Context& context) const override {
     const Batch a(context.input(0), 2);
@@ -58,7 +58,7 @@ class LuFactor : public Kernel {
 // LU, pivots -> the determinant, its sign, the logarithm of its magnitude
 class Determinant : public Kernel {
  public:
-  explicit Determinant(const Attributes&) {}
+  explicit Determinant(const AttributeReader&) {}
 
   void run(Context& context) const override {
     const Batch lu = Batch(context.input(0), 2).square();
@@ -88,7 +88,7 @@ class Determinant : public Kernel {
 // B, pivots -> B with the pivots' swaps of rows done or, with `undo`, undone
 class SwapRows : public Kernel {
  public:
-  explicit SwapRows(const Attributes& attributes)
+  explicit SwapRows(const AttributeReader& attributes)
       : undo_(attributes.integer("undo").value_or(0) != 0) {}
 
   void run(Context& context) const override {
@@ -118,7 +118,7 @@ class SwapRows : public Kernel {
 // A -> L, info. Only the lower triangle of A is read.
 class Cholesky : public Kernel {
  public:
-  explicit Cholesky(const Attributes&) {}
+  explicit Cholesky(const AttributeReader&) {}
 
   void run(Context& context) const override {
     const Batch a = Batch(context.input(0), 2).square();
@@ -148,7 +148,7 @@ class Cholesky : public Kernel {
 // A, B -> the X of A X = B. Only one triangle of A is read, and with `unit` not its diagonal.
 class SolveTriangular : public Kernel {
  public:
-  explicit SolveTriangular(const Attributes& attributes)
+  explicit SolveTriangular(const AttributeReader& attributes)
       : upper_(attributes.integer("upper").value_or(0) != 0),
         unit_(attributes.integer("unit").value_or(0) != 0) {}
 

@@ -39,7 +39,7 @@ Matrix exponential(Matrix a) {
 
 class MatrixExp : public Kernel {
  public:
-  explicit MatrixExp(const Attributes&) {}
+  explicit MatrixExp(const AttributeReader&) {}
 
   void run(Context& context) const override {
     const Batch a = Batch(context.input(0), 2).square();

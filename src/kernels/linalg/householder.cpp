@@ -30,7 +30,7 @@ double length(const double* x, int64_t count) {
 // A -> R with the reflectors below it, tau
 class Reflectors : public Kernel {
  public:
-  explicit Reflectors(const Attributes&) {}
+  explicit Reflectors(const AttributeReader&) {}
 
   void run(Context& context) const override {
     const Batch a(context.input(0), 2);
@@ -62,7 +62,7 @@ class Reflectors : public Kernel {
 // reflectors, tau, C -> Q C or, with `transpose`, Q' C
 class Reflect : public Kernel {
  public:
-  explicit Reflect(const Attributes& attributes)
+  explicit Reflect(const AttributeReader& attributes)
       : transpose_(attributes.integer("transpose").value_or(0) != 0) {}
 
   void run(Context& context) const override {

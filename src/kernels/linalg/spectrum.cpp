@@ -68,7 +68,7 @@ void sort_columns(Matrix& keys, bool descending, std::initializer_list<Matrix*> 
 // the longer side are 0 where S is.
 class SingularValues : public Kernel {
  public:
-  explicit SingularValues(const Attributes&) {}
+  explicit SingularValues(const AttributeReader&) {}
 
   void run(Context& context) const override {
     const Batch a(context.input(0), 2);
@@ -125,7 +125,7 @@ class SingularValues : public Kernel {
 // only its lower triangle is read.
 class SymmetricEigenvalues : public Kernel {
  public:
-  explicit SymmetricEigenvalues(const Attributes&) {}
+  explicit SymmetricEigenvalues(const AttributeReader&) {}
 
   void run(Context& context) const override {
     const Batch a = Batch(context.input(0), 2).square();

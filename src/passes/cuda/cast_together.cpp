@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "ir/window.h"
-#include "lowering/cuda/torch_call.h"
+#include "ops/cuda/torch_call.h"
 #include "passes/copy.h"
 #include "passes/pass.h"
 #include "passes/view_chain.h"

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "types/cuda_nodes.h"
+#include "schema/cuda_nodes.h"
 
 namespace ortbridge {
 namespace {

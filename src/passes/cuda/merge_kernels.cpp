@@ -4,11 +4,11 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "lowering/cuda/definitions.h"
+#include "ops/cuda/definitions.h"
 #include "passes/cuda/common_space.h"
 #include "passes/pass.h"
 #include "passes/view_chain.h"
-#include "types/cuda_nodes.h"
+#include "schema/cuda_nodes.h"
 
 namespace ortbridge {
 namespace {

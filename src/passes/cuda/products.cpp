@@ -2,8 +2,8 @@
 #include <algorithm>
 
 #include "ir/window.h"
-#include "lowering/cuda/definitions.h"
-#include "lowering/cuda/torch_call.h"
+#include "ops/cuda/definitions.h"
+#include "ops/cuda/torch_call.h"
 #include "passes/pass.h"
 #include "passes/pattern.h"
 #include "passes/view_chain.h"

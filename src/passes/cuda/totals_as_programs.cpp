@@ -1,7 +1,7 @@
 // Makes each Total a program that reduces, which the later passes reorder and merge like any other.
 #include <sstream>
 
-#include "lowering/cuda/definitions.h"
+#include "ops/cuda/definitions.h"
 #include "passes/formula.h"
 #include "passes/pass.h"
 #include "passes/pattern.h"

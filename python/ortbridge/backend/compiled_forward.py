@@ -1,0 +1,183 @@
+"""Compiles one module's `forward`, and tells the user about whatever Dynamo leaves to PyTorch."""
+
+import itertools
+import logging
+import os
+import re
+import traceback
+import warnings
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any
+
+import torch
+
+from ortbridge.backend import backend
+from ortbridge.backend.fallback import calling_line
+from ortbridge.options import Options
+from ortbridge.torch_internals import (
+    TORCH_FOLDER,
+    global_module_hooks,
+    ignored_logger_methods,
+    is_error_of_traced_operator,
+    is_traced,
+    tracing_lock,
+)
+from ortbridge.torch_internals.lapses import Lapse, compile_watched
+
+# Modes, sizes of 1 and optional arguments each double the graphs that an ordinary script needs.
+GRAPHS_PER_MODULE = 64
+
+_DYNAMO_CONFIG = {
+    "recompile_limit": GRAPHS_PER_MODULE,
+    # Otherwise a hook that is added after the first call never fires.
+    "skip_nnmodule_hook_guards": False,
+    # Otherwise a module that counts its steps is compiled at each one.
+    "allow_unspec_int_on_nn_module": True,
+    "capture_dynamic_output_shape_ops": True,
+    # Otherwise a checkpointed block that changes any Python object is not compiled at all.
+    "skip_fwd_side_effects_in_bwd_under_checkpoint": True,
+}
+
+# Breaks for the sake of Python alone: the arithmetic on both sides is still compiled.
+_PYTHON_ONLY = re.compile(
+    r"generic_jump|Data-dependent branch|Tensor\.(item|tolist)|builtin operator `print`"
+    r"|_dynamo\.graph_break|DDPOptimizer"
+)
+_FSDP_FOLDER = os.path.join(TORCH_FOLDER, "distributed", "fsdp")
+
+_serial = itertools.count()
+# Dynamo remembers the functions that it gave up on, and does not show them to the next module.
+_skipped: dict[tuple[str, int | None], Lapse] = {}
+
+
+def _enter(
+    forward: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], hooks: str
+) -> Any:
+    # Dynamo does not notice a new hook for all modules, but it guards a string that is read.
+    hooks.strip()
+    return forward(*args, **kwargs)
+
+
+def _advisory_log_methods() -> set[Callable[..., Any]]:
+    """transformers gives these to every logger, and calls them where Dynamo cannot resume."""
+    names = ("warning_once", "info_once", "warning_advice")
+    added = {getattr(logging.Logger, name) for name in names if hasattr(logging.Logger, name)}
+    return added | ignored_logger_methods()
+
+
+def _with_options(options: dict[str, Any]) -> Callable[..., Any]:
+    def ortbridge(graph: torch.fx.GraphModule, inputs: list[Any]) -> Callable[..., Any]:
+        return backend(graph, inputs, options=options)
+
+    return ortbridge  # Dynamo's errors quote this name.
+
+
+class CompiledForward:
+    """Calls a module's bound `forward` through the backend, with a budget of graphs of its own."""
+
+    def __init__(self, name: str, options: dict[str, Any]) -> None:
+        # Dynamo keeps its graphs, and what it has learnt of varying sizes, with the code object.
+        code = _enter.__code__.replace(co_name=f"{name}_{next(_serial)}")
+        self._reporter = _Reporter(name, Options.parse(options).strict)
+        self._compiled = compile_watched(
+            self,
+            FunctionType(code, {"__name__": __name__, "__builtins__": __builtins__}),
+            _with_options(options),
+            self._reporter,
+            **_DYNAMO_CONFIG,
+            ignore_logger_methods=_advisory_log_methods(),
+        )
+
+    def __call__(self, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        if is_traced():
+            return forward(*args, **kwargs)
+        if torch.compiler.is_exporting():
+            # Dynamo would run the model eagerly until the other thread's export has ended.
+            with tracing_lock():
+                pass
+        failure = None
+        try:
+            result = self._compiled(forward, args, kwargs, global_module_hooks())
+        except Exception as error:
+            if not is_error_of_traced_operator(error):
+                raise
+            failure = error
+        finally:
+            expected_to_raise, self._reporter.raising = self._reporter.raising, None
+        if failure is not None:
+            forward(*args, **kwargs)  # Most likely this raises the model's own error.
+            raise failure
+        if expected_to_raise:
+            self._reporter.report(expected_to_raise)
+        return result
+
+
+class _Reporter:
+    def __init__(self, name: str, strict: bool) -> None:
+        self.name = name
+        self.strict = strict
+        self.has_warned = False
+        # No loss if the call does raise, so the report waits for its end.
+        self.raising: Lapse | None = None
+
+    def __call__(self, lapses: list[Lapse]) -> None:
+        for lapse in lapses:
+            if lapse.skipped and lapse.skipped.co_filename != __file__ and not self.strict:
+                for _, _, line in lapse.skipped.co_lines():
+                    _skipped[lapse.skipped.co_filename, line] = lapse
+        if lapses and lapses[0].raises:
+            self.raising = lapses[0]
+        elif loss := next(filter(None, map(_loss_in, lapses)), None):
+            self.report(loss)
+
+    def report(self, lapse: Lapse) -> None:
+        if self.has_warned:
+            return
+        message = f"ortbridge: Dynamo leaves part of {self.name} to PyTorch{_describe(lapse)}"
+        if self.name.startswith("FSDP"):
+            message += " A loop over FSDP units cannot be compiled, but the units themselves are."
+        if self.strict:
+            raise RuntimeError(f"{message}\nDrop strict=True to let PyTorch run it.")
+        self.has_warned = True
+        warnings.warn(message, stacklevel=1)
+
+
+def _loss_in(lapse: Lapse) -> Lapse | None:
+    """The lapse, or an earlier one that it runs into, if arithmetic may be left to PyTorch."""
+    if lapse.skipped:
+        return lapse
+    for frame in lapse.stack:
+        if earlier := _skipped.get((frame.filename, frame.lineno)):
+            return earlier
+    if any(frame.filename.startswith(_FSDP_FOLDER) for frame in lapse.stack):
+        return None  # ORTModule compiles the parts between FSDP's hooks one by one.
+    # Dynamo cannot resume inside PyTorch's own modules, so a Sequential around a break is lost.
+    inside_torch = any(_is_torchs(frame) and frame.name == "forward" for frame in lapse.stack)
+    return lapse if inside_torch or not _PYTHON_ONLY.search(lapse.reason) else None
+
+
+def _is_torchs(frame: traceback.FrameSummary) -> bool:
+    return frame.filename.startswith(TORCH_FOLDER)
+
+
+def _describe(lapse: Lapse) -> str:
+    own = [f for f in lapse.stack if not _is_torchs(f) and f.filename != __file__]
+    if own:
+        place = f" ({own[-1].filename}:{own[-1].lineno}, in {own[-1].name})"
+    else:
+        inner = [f.filename for f in lapse.stack if _is_torchs(f)][-1:]
+        inside = "".join(f", inside torch/{path.removeprefix(TORCH_FOLDER)}" for path in inner)
+        place = f" (the call at {calling_line()}{inside})"
+    reason = lapse.reason.strip().splitlines()[0].rstrip(".")
+    if re.search("recompile[ _]limit", reason):
+        reason = (
+            f"it has made {GRAPHS_PER_MODULE} graphs, and this call needs another. "
+            'Run with TORCH_LOGS="recompiles" to see what keeps changing'
+        )
+    if lapse.skipped:
+        whole = "the model" if lapse.skipped.co_filename == __file__ else lapse.skipped.co_name
+        extent = f"That leaves all of {whole}, but for inner calls that Dynamo can take up."
+    else:
+        extent = "That leaves this step, and any of PyTorch's own modules that hold it."
+    return f"{place}: {reason}. {extent}"

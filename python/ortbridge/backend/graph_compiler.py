@@ -1,0 +1,183 @@
+"""Compiles one ATen graph into programs, and leaves the rest to PyTorch."""
+
+import itertools
+from collections import Counter
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ortbridge import _core, observers, torch_internals
+from ortbridge.backend import fallback, stitching
+from ortbridge.backend.unusual_tensors import refuse_tangents
+from ortbridge.capture import transfers
+from ortbridge.capture.fx_import import FxImport, has_lowering, location_of, name_of
+from ortbridge.capture.left_whole import is_asked_of_pytorch
+from ortbridge.ops import seeds
+from ortbridge.options import Options
+from ortbridge.runtime import engine, gpu, providers
+from ortbridge.torch_internals import BoxedCall
+
+_profile_numbers = itertools.count()
+
+
+class GraphCompiler:
+    def __init__(
+        self, module: torch.fx.GraphModule, kind: observers.GraphKind, options: Options
+    ) -> None:
+        self.module = module
+        self.kind = kind
+        self._options = options
+        self._observers = list(observers.active)
+        self.device = _device_of(module.graph)
+        self._refusal = fallback.size_refusal(len(module.graph.nodes)) or providers.refusal(
+            self.device, options.providers
+        )
+        place = torch.device("cpu") if self._refusal else self.device
+        self._providers = providers.choose(options.providers, place)
+        self._dialect = _core.Dialect[providers.dialect_on(place, self._providers)]
+        self.on_gpu = self._dialect == _core.Dialect.cuda
+        self._partitions: list[observers.CompiledPartition] = []
+        self.is_one_program = False
+        # By the name of the node, the strides that `compile` chose for saved activations.
+        self.saved_strides: dict[str, list[_core.Size]] = {}
+
+    def compile(
+        self,
+        *,
+        frozen: Collection[int] = (),
+        first_saved_output: int | None = None,
+        input_strides: Mapping[str, list[_core.Size]] | None = None,
+    ) -> BoxedCall:
+        """`input_strides` tells of inputs that will come with other strides than were traced."""
+        module, draw_seeds = seeds.as_input(self.module)
+        if not self._refusal:
+            module = transfers.with_operands_sent(module, self.device, has_lowering)
+        imported = self._import(module, frozen, input_strides or {})
+        if first_saved_output is not None:
+            imported.graph.first_saved_output = first_saved_output
+        plan = _core.partition(imported.graph, self._dialect)
+        if imported.restrided and not plan.whole:
+            imported = self._import(module, frozen, {})
+            plan = _core.partition(imported.graph, self._dialect)
+        leftovers = self._report(imported, plan)
+
+        self.is_one_program = plan.whole
+        if plan.whole:
+            call = self._program(imported, plan.steps[0], first_saved_output)
+        else:
+            call = stitching.stitch(imported, plan, lambda part: self._program(imported, part))
+        stray = (input_strides or {}).keys() - imported.restrided
+        call = stitching.with_traced_layout(call, module.graph, stray)
+        for observer in self._observers:
+            observer.graphs.append(
+                observers.CompiledGraph(
+                    self.kind, self.module, self._partitions, leftovers, self._options
+                )
+            )
+        return torch_internals.boxed(draw_seeds(call))
+
+    def _import(
+        self,
+        module: torch.fx.GraphModule,
+        frozen: Collection[int],
+        input_strides: Mapping[str, list[_core.Size]],
+    ) -> FxImport:
+        return FxImport(
+            module,
+            device=self.device,
+            frozen=frozen,
+            input_strides=input_strides,
+            refuse=self._refuse,
+            calls_torch=self.on_gpu,
+        )
+
+    def _refuse(self, node: torch.fx.Node) -> str:
+        if self._refusal:
+            return f"stays in PyTorch because {self._refusal}"
+        if is_asked_of_pytorch(node, self._options):
+            return "is listed in torch_ops"
+        return ""
+
+    def _report(self, imported: FxImport, plan: _core.Plan) -> list[observers.Leftover]:
+        leftovers, unasked = [], []
+        for refusal in plan.refusals:
+            node = imported.nodes[refusal.node]
+            leftovers.append(observers.Leftover(name_of(node), refusal.reason, location_of(node)))
+            if refusal.is_fallback and not is_asked_of_pytorch(node, self._options):
+                unasked.append(leftovers[-1])
+        if unasked:
+            total = sum(torch_internals.is_operator(node.target) for node in imported.nodes)
+            fallback.report(
+                unasked,
+                max(total, len(unasked)),
+                self.kind == "backward",
+                self._options.strict,
+                most=1 if self._refusal else 10,
+            )
+        return leftovers
+
+    def _program(
+        self, imported: FxImport, part: Any, first_saved_output: int | None = None
+    ) -> BoxedCall:
+        optimize = all(observer.optimize for observer in self._observers)
+        in_onnx = self._dialect.name in ("standard", "contrib")
+        unchecked = in_onnx and providers.uses_cuda(self._providers)
+        executable = _core.compile(imported.graph, part, self._dialect, optimize, unchecked)
+        if first_saved_output is not None:
+            for index in range(first_saved_output, len(imported.outputs)):
+                output, strides = imported.outputs[index], executable.saved_strides(index)
+                if strides is not None and isinstance(output, torch.fx.Node):
+                    self.saved_strides[output.name] = strides
+        if self._options.dump_dir is not None:
+            _dump(self._options.dump_dir, self.kind, executable)
+
+        settings = _core.SessionSettings()
+        settings.providers = self._providers
+        settings.config = dict(self._options.session_options)
+        if prefix := max((o.profile_prefix for o in self._observers), default=""):
+            # Older releases of ONNX Runtime tell the files apart only by the second.
+            settings.profile_prefix = f"{prefix}{next(_profile_numbers)}"
+        settings.optimizer_level = 0 if self.on_gpu else providers.optimizer_level(self._providers)
+        disabled = engine.UNSOUND_OPTIMIZERS + engine.IMPRECISE_OPTIMIZERS
+        values = (node.meta.get("val") for node in imported.module.graph.nodes)
+        if any(x.dtype == torch.float64 for x in values if isinstance(x, torch.Tensor)):
+            disabled.append("MatmulTransposeFusion")  # 1.24 has no kernel for what it makes.
+        settings.disabled_optimizers = disabled
+        if self.on_gpu:
+            runner, call = gpu.runner(executable, settings, self.device)
+        else:
+            cuda_device = self.device.index or 0 if self.device.type == "cuda" else None
+            with torch.cuda.device(-1 if cuda_device is None else cuda_device):
+                runner = _core.Runner(executable, settings, cuda_device, self.kind != "backward")
+            call = providers.in_stream_order(runner, self.device)
+        self._partitions.append(
+            observers.CompiledPartition(
+                runner,
+                [imported.nodes[index] for index in part.nodes],
+                Counter(executable.main.node_counts),
+                Counter(executable.prologue.node_counts),
+                executable.main.programs,
+            )
+        )
+        return torch_internals.heeding_modes(call, f"ortbridge::{self.kind}", refuse_tangents)
+
+
+def _device_of(graph: torch.fx.Graph) -> torch.device:
+    values = (node.meta.get("val") for node in graph.nodes)
+    devices = (value.device for value in values if isinstance(value, torch.Tensor))
+    return next((d for d in devices if d.type not in ("cpu", "meta")), torch.device("cpu"))
+
+
+def _dump(folder: Path, kind: str, executable: _core.Executable) -> None:
+    """Takes the first free number, so that several processes may share the folder."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, model in ((kind, executable.main), ("prologue", executable.prologue)):
+        for number in itertools.count() if model.bytes else ():
+            try:
+                with open(folder / f"{name}_{number}.onnx", "xb") as file:
+                    file.write(model.bytes)
+                break
+            except FileExistsError:
+                continue

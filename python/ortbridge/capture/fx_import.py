@@ -1,0 +1,378 @@
+"""Copies an FX graph of ATen operators into the compiler's form, once."""
+
+import ctypes
+import functools
+import operator
+import os
+import re
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+import torch
+
+from ortbridge import _core, torch_internals
+from ortbridge.capture.handles import handles_in
+from ortbridge.capture.sizes import Sizes
+from ortbridge.capture.transfers import is_host_work
+
+_DTYPES = {getattr(torch, name): dtype for name, dtype in _core.DType.__members__.items()}
+_LOWERED = frozenset(_core.lowered_operators())
+_ITEM = torch.ops.aten._local_scalar_dense.default
+_COPY_INTO = torch.ops.aten.copy_.default
+_FRAME = re.compile(r'File "(.*)", line (\d+), in (.*)')
+_LIBRARIES = (
+    torch_internals.TORCH_FOLDER,
+    os.path.dirname(os.path.dirname(__file__)) + os.sep,
+    "<eval",
+)
+
+
+def has_lowering(op: object) -> bool:
+    """Whether the operator has a lowering for at least some arguments."""
+    name = str(op)
+    return name in _LOWERED or name.rpartition(".")[0] in _LOWERED
+
+
+def name_of(node: torch.fx.Node) -> str:
+    """The operator as a user would name it, such as "aten.topk"."""
+    if torch_internals.is_aten_like(node.target):
+        return str(node.target).rpartition(".")[0]
+    name = getattr(node.target, "__name__", str(node.target))
+    # A wrapper such as `with_effects` says less than the operator that it wraps.
+    return next(
+        (str(a).rpartition(".")[0] for a in node.args if torch_internals.is_aten_like(a)), name
+    )
+
+
+def location_of(node: torch.fx.Node) -> str:
+    """The innermost line outside PyTorch that the node came from, or "" if none is known."""
+    return _innermost_line(node.meta.get("stack_trace") or "")
+
+
+@functools.lru_cache(maxsize=4096)
+def _innermost_line(stack: str) -> str:
+    frames = _FRAME.findall(stack)
+    frames = [frame for frame in frames if not frame[0].startswith(_LIBRARIES)] or frames
+    if not frames:
+        return ""
+    path, line, function = frames[-1]
+    return f"{os.path.basename(path)}:{line}, in {function}"
+
+
+class _UnknownArgument(Exception):
+    pass
+
+
+class GraphWriter:
+    """Adds values and nodes to the compiler's graph, from what tracing recorded."""
+
+    def __init__(self, device: torch.device, guarded: bool = True) -> None:
+        self.graph = _core.AtenGraph()
+        self.graph.default_float = _DTYPES[torch.get_default_dtype()]
+        self.device = device
+        # Python floats that vary, which the compiler sees as tensors of rank 0.
+        self.floats: set[int] = set()
+        self._size = Sizes(guarded)
+
+    def add_value(
+        self, traced: object, name: str, frozen: bool = False, strides: list[Any] | None = None
+    ) -> int:
+        if isinstance(traced, torch.Tensor):
+            if obstacle := self._obstacle(traced):
+                return self.graph.add_other(obstacle)
+            sizes = [self._size(size, True) for size in traced.shape]
+            steps = [self._size(stride, True) for stride in traced.stride()]
+            offset = self._size(traced.storage_offset())
+            value = self.graph.add_tensor(name, _DTYPES[traced.dtype], sizes, steps, offset, frozen)
+            if strides:
+                self.graph.set_strides(value, strides)
+            return value
+        if torch_internals.is_ragged(traced):
+            return self.graph.add_other("sparse or nested tensors")
+        if isinstance(traced, int | torch.SymInt | torch.SymBool):
+            return self.graph.add_integer(self._size(traced))
+        if isinstance(traced, float | torch.SymFloat):
+            value = self.graph.add_tensor(name, _core.DType.float64, [], [], 0, False)
+            self.floats.add(value)
+            return value
+        return self.graph.add_other(f"a {type(traced).__name__}")
+
+    def _obstacle(self, tensor: torch.Tensor) -> str:
+        if tensor.layout != torch.strided or tensor.is_nested:
+            return "sparse or nested tensors"
+        if tensor.dtype not in _DTYPES:
+            return str(tensor.dtype).removeprefix("torch.")
+        if tensor.device != self.device:
+            return f"tensors on {tensor.device} in a graph on {self.device}"
+        if tensor.ndim > _core.MAX_RANK:
+            return f"tensors of more than {_core.MAX_RANK} dimensions"
+        return ""
+
+    def arguments_of(
+        self, op: Any, args: Any, kwargs: Mapping[str, Any], convert: Callable[[Any], Any]
+    ) -> tuple[dict[str, Any], str]:
+        """The arguments by name, with defaults, or else the reason why they cannot cross.
+
+        `convert` gives the compiler's form of whatever is not a plain constant.
+        """
+        arguments = {}
+        for index, (name, default) in enumerate(torch_internals.parameters_of(op)):
+            given = args[index] if index < len(args) else kwargs.get(name, default)
+            try:
+                arguments[name] = self._argument(given, convert)
+            except _UnknownArgument:
+                return {}, f"has no lowering for {name}={given}"
+        return arguments, ""
+
+    def _argument(self, given: Any, convert: Callable[[Any], Any]) -> Any:
+        if given is None or isinstance(given, bool | float | str):
+            return given
+        if isinstance(given, int) and -(2**63) <= given < 2**63:
+            return given
+        if isinstance(given, list | tuple):
+            return [self._argument(item, convert) for item in given]
+        if isinstance(given, torch.SymInt | torch.SymBool):
+            return self._size(given)
+        if isinstance(given, torch.dtype) and given in _DTYPES:
+            return _DTYPES[given]
+        if isinstance(given, torch.dtype | torch.device | torch.layout | torch.memory_format):
+            return str(given)
+        if isinstance(given, torch.fx.Node | torch.Tensor | torch.SymFloat):
+            return convert(given)
+        raise _UnknownArgument
+
+
+class FxImport(GraphWriter):
+    """One FX graph in the compiler's form, and the way back to FX.
+
+    `frozen` holds the places of inputs. `refuse` gives a reason to leave a node to PyTorch, or "".
+    With `calls_torch`, the graph is for a GPU, where a node may call PyTorch's own kernel.
+    """
+
+    def __init__(
+        self,
+        module: torch.fx.GraphModule,
+        *,
+        device: torch.device,
+        frozen: Collection[int] = (),
+        input_strides: Mapping[str, list[_core.Size]] | None = None,
+        refuse: Callable[[torch.fx.Node], str] = lambda node: "",
+        guarded: bool = True,
+        calls_torch: bool = False,
+    ) -> None:
+        super().__init__(device, guarded)
+        self.module = module
+        # The FX node of each of the compiler's nodes.
+        self.nodes: list[torch.fx.Node] = []
+        # The compiler's value for each FX node that is one value.
+        self.values: dict[torch.fx.Node, int] = {}
+        # For each value, its FX node, and its index if that node gives several.
+        self.origins: dict[int, tuple[torch.fx.Node, int | None]] = {}
+        # The inputs whose `input_strides` were taken.
+        self.restrided: set[str] = set()
+        self._results: dict[torch.fx.Node, list[int]] = {}
+        self._refuse = refuse
+        self._calls_torch = calls_torch
+        self._handles = handles_in(module.graph) if calls_torch else set()
+
+        inputs = module.graph.find_nodes(op="placeholder")
+        self.outputs: list[Any] = list(module.graph.output_node().args[0])  # type: ignore[arg-type]
+        strides = self._usable_strides(inputs, input_strides or {})
+        self.graph.inputs = [
+            self._add_input(node, place in frozen, strides.get(node.name))
+            for place, node in enumerate(inputs)
+        ]
+        for node in module.graph.nodes:
+            if node.op in ("call_function", "call_method", "call_module"):
+                self._add_call(node)
+            elif node.op == "get_attr":
+                self._add_attribute(node)
+        self.graph.outputs = [self._output(output) for output in self.outputs]
+
+    def _usable_strides(
+        self, inputs: list[torch.fx.Node], strides: Mapping[str, list[_core.Size]]
+    ) -> dict[str, list[_core.Size]]:
+        if not strides:
+            return {}
+        known = set()
+        for node in inputs:
+            traced = node.meta.get("val")
+            numbers = traced.shape if isinstance(traced, torch.Tensor) else [traced]
+            known |= {str(number) for number in numbers if isinstance(number, torch.SymInt)}
+        # An output that views an input takes its strides from the trace.
+        returned = {base_of(node).name for node in self.outputs if isinstance(node, torch.fx.Node)}
+        usable = {
+            name: given
+            for name, given in strides.items()
+            if name not in returned and all(known.issuperset(size.symbols()) for size in given)
+        }
+        self.restrided = set(usable)
+        return usable
+
+    def _add_input(self, node: torch.fx.Node, frozen: bool, strides: list[Any] | None) -> int:
+        traced = node.meta.get("val")
+        if isinstance(traced, float | torch.SymFloat):
+            number = self.graph.add_other("a float")
+            self._add_node(node, _core.NodeKind.python, uses=[number])
+            return number
+        value = self.values[node] = self._add_traced(node, None, frozen, strides)
+        self.origins[value] = (node, None)
+        return value
+
+    def _add_traced(self, node: torch.fx.Node, index: int | None, *more: Any) -> int:
+        traced = node.meta.get("val") if index is None else node.meta["val"][index]
+        name = node.name if index is None else f"{node.name}_{index}"
+        if (node, index) in self._handles and isinstance(traced, torch.Tensor):
+            return self.graph.add_handle(name)
+        return self.add_value(traced, name, *more)
+
+    def _output(self, output: object) -> int:
+        if output is None:
+            return -1
+        if isinstance(output, torch.fx.Node) and output in self.values:
+            return self.values[output]
+        if isinstance(output, int) and not isinstance(output, bool):
+            number = self.graph.add_integer(output)
+            self.graph.add_node(_core.NodeKind.size, "", {}, [], [number], "", "", False)
+        else:
+            # Only Python can return this, so the graph cannot be one program.
+            number = -1
+            self.graph.add_node(_core.NodeKind.python, "", {}, [], [], "", "", False)
+        self.nodes.append(next(iter(self.module.graph.nodes)))
+        return number
+
+    def _add_attribute(self, node: torch.fx.Node) -> None:
+        held = operator.attrgetter(str(node.target))(self.module)
+        if not isinstance(held, torch.Tensor) or self._obstacle(held):
+            self._add_node(node, _core.NodeKind.python)
+            return
+        with torch_internals.real_tensors():
+            dense = held.detach().cpu().resolve_neg().contiguous()
+            data = ctypes.string_at(dense.data_ptr(), dense.nbytes)
+        node.meta.setdefault("val", held)
+        self._add_node(node, _core.NodeKind.operation, "ortbridge.constant", {"bytes": data})
+
+    def _add_call(self, node: torch.fx.Node) -> None:
+        op, traced = node.target, node.meta.get("val")
+        source = node.args[0] if node.args else None
+        if op is operator.getitem and source in self._results:
+            value = self._results[source][node.args[1]]  # type: ignore[index]
+            if value >= 0:
+                self.values[node] = value
+            return
+        is_integer = isinstance(traced, int | torch.SymInt | torch.SymBool)
+        if is_integer and op is not _ITEM and torch_internals.is_symbolic(node):
+            self._add_node(node, _core.NodeKind.size)
+        elif self.device.type != "cpu" and is_host_work(node):
+            self._add_node(node, _core.NodeKind.python)
+        elif not torch_internals.is_operator(op) or (op is _ITEM and not is_integer):
+            is_plain = op in (_ITEM, operator.getitem) or not isinstance(traced, torch.Tensor)
+            kind = _core.NodeKind.python if is_plain else _core.NodeKind.operation
+            self._add_node(node, kind, refusal="has no lowering")
+        elif not torch_internals.is_aten_like(op):
+            self._add_node(node, _core.NodeKind.operation, refusal="has no lowering")
+        else:
+            self._add_operator(node)
+
+    def _add_operator(self, node: torch.fx.Node) -> None:
+        op = node.target
+        arguments, refusal = self.arguments_of(op, node.args, node.kwargs, self._operand)
+        if op is _COPY_INTO and getattr(node.args[0], "op", "") != "placeholder":
+            refusal = "has no lowering for a write to a tensor that is no input"
+        kind = _core.NodeKind.view if _is_view(node) else _core.NodeKind.operation
+        self._add_node(node, kind, str(op), arguments, self._refuse(node) or refusal)
+        if self._calls_torch:
+            self.graph.set_schema(*torch_internals.schema_of(op), _draws_numbers(op, arguments))
+
+    def _operand(self, node: torch.fx.Node) -> Any:
+        traced = node.meta.get("val")
+        if isinstance(traced, int | torch.SymInt | torch.SymBool):
+            return self._size(traced)
+        if isinstance(traced, float):
+            return traced
+        if node in self._results:
+            return [_core.TensorId(v) if v >= 0 else None for v in self._results[node]]
+        return _core.TensorId(self.values[node]) if node in self.values else None
+
+    def _add_node(
+        self,
+        node: torch.fx.Node,
+        kind: _core.NodeKind,
+        op: str = "",
+        arguments: dict[str, Any] | None = None,
+        refusal: str = "",
+        uses: list[int] | None = None,
+    ) -> None:
+        uses = uses or []
+        for used in node.all_input_nodes:
+            # A result that is None still needs its node to have run.
+            whole = used if used in self.values or used in self._results else used.args[0]
+            uses += [self.values[whole]] if whole in self.values else self._results.get(whole, [])  # type: ignore[arg-type, index]
+        barrier = node.op == "call_function" and torch_internals.has_effect(node)
+        uses = [value for value in uses if value >= 0]
+        results = self._add_results(node)
+        self.graph.add_node(
+            kind, op, arguments or {}, uses, results, location_of(node), refusal, barrier
+        )
+        self.nodes.append(node)
+
+    def _add_results(self, node: torch.fx.Node) -> list[int]:
+        traced = node.meta.get("val")
+        if isinstance(traced, list | tuple):
+            results = self._results[node] = [
+                -1 if item is None else self._add_traced(node, index)
+                for index, item in enumerate(traced)
+            ]
+            self.origins |= {value: (node, index) for index, value in enumerate(results)}
+            return results
+        if traced is None and not node.users:
+            return []
+        if node.target is _ITEM and isinstance(traced, torch.SymBool):
+            value = self.graph.add_integer(self._size.unknown_in(traced))
+        else:
+            value = self._add_traced(node, None)
+        self.values[node] = value
+        self.origins[value] = (node, None)
+        return [value]
+
+
+def _draws_numbers(op: Any, arguments: Mapping[str, Any]) -> bool:
+    return torch.Tag.nondeterministic_seeded in op.tags and arguments.get("dropout_p") != 0
+
+
+def _is_view(node: torch.fx.Node) -> bool:
+    """Whether the results are the first argument's elements, in its memory."""
+    if not torch_internals.may_return_view(node.target):
+        return False
+    source, traced = getattr(node.args[0], "meta", {}).get("val"), node.meta.get("val")
+    results = traced if isinstance(traced, list | tuple) else [traced]
+    return isinstance(source, torch.Tensor) and all(
+        isinstance(result, torch.Tensor)
+        and result.dtype == source.dtype
+        and result.is_neg() == source.is_neg()
+        for result in results
+    )
+
+
+def base_of(node: Any) -> torch.fx.Node:
+    while node.target is operator.getitem or _is_view(node):
+        node = node.args[0]
+    return node
+
+
+def lowers(op: Any, args: Any, kwargs: Any, results: Any, dialect: _core.Dialect) -> bool | None:
+    """Whether this one call has a lowering. None if its tensors could not cross in any form."""
+    traced = results if isinstance(results, list | tuple) else [results]
+    tensors = [x for x in torch_internals.pytree.tree_leaves((traced, args)) if torch.is_tensor(x)]
+    writer = GraphWriter(tensors[0].device if tensors else torch.device("cpu"))
+    if any(map(writer._obstacle, tensors)):
+        return None
+    arguments, refusal = writer.arguments_of(
+        op, args, kwargs, lambda x: _core.TensorId(writer.add_value(x, "x"))
+    )
+    values = [-1 if x is None else writer.add_value(x, "y") for x in traced]
+    kind = _core.NodeKind.operation
+    writer.graph.add_node(kind, str(op), arguments, [], values, "", refusal, False)
+    if dialect == _core.Dialect.cuda:
+        writer.graph.set_schema(*torch_internals.schema_of(op), False)
+    return _core.can_lower(writer.graph, dialect)

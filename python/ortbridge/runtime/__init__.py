@@ -1,0 +1,1 @@
+"""The process's ONNX Runtime: its engine, providers, GPU and collectives."""

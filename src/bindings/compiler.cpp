@@ -1,0 +1,97 @@
+// Partitioning, compiling and running an ATen graph.
+#include "bindings/handoff/runner.h"
+
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/variant.h>
+#include <nanobind/stl/vector.h>
+
+#include "bindings/bindings.h"
+
+namespace ortbridge::bindings {
+namespace {
+
+using namespace nb::literals;
+using runtime::Runner;
+
+void bind_plan(nb::module_& m) {
+  nb::enum_<Dialect>(m, "Dialect")
+      .value("standard", Dialect::standard)
+      .value("contrib", Dialect::contrib)
+      .value("native", Dialect::native)
+      .value("cuda", Dialect::cuda);
+  nb::class_<plan::Partition>(m, "Partition")
+      .def_ro("nodes", &plan::Partition::nodes)
+      .def_ro("inputs", &plan::Partition::inputs)
+      .def_ro("outputs", &plan::Partition::outputs);
+  nb::class_<plan::Refusal>(m, "Refusal")
+      .def_ro("node", &plan::Refusal::node)
+      .def_ro("reason", &plan::Refusal::reason)
+      .def_ro("is_fallback", &plan::Refusal::is_fallback);
+  nb::class_<plan::Plan>(m, "Plan")
+      .def_ro("steps", &plan::Plan::steps)
+      .def_ro("refusals", &plan::Plan::refusals)
+      .def_ro("whole", &plan::Plan::whole);
+  m.def("can_lower", &can_lower, "graph"_a, "dialect"_a);
+  m.def("partition", &plan::partition, "graph"_a, "dialect"_a);
+
+  nb::class_<plan::Model>(m, "CompiledModel")
+      .def_prop_ro(
+          "bytes",
+          [](const plan::Model& self) { return nb::bytes(self.bytes.data(), self.bytes.size()); })
+      .def_ro("programs", &plan::Model::programs)
+      .def_ro("node_counts", &plan::Model::node_counts);
+  nb::class_<plan::Executable>(m, "Executable")
+      .def_ro("prologue", &plan::Executable::prologue)
+      .def_ro("main", &plan::Executable::main)
+      .def(
+          "saved_strides",
+          [](const plan::Executable& self, size_t index) -> std::optional<Shape> {
+            const plan::Result& result = self.results.at(index);
+            if (result.kind != plan::Result::Kind::view_of_fetch ||
+                !self.main.fetches[result.index].saved)
+              return std::nullopt;
+            return result.layout.strides;
+          },
+          "index"_a, "The strides of a result, if the compiler was free to choose them.");
+  m.def(
+      "compile",
+      [](const aten::Graph& graph, const plan::Partition& partition, Dialect dialect, bool optimize,
+         bool checks_indices) {
+        return plan::compile(graph, partition, {dialect, optimize, checks_indices});
+      },
+      "graph"_a, "partition"_a, "dialect"_a, "optimize"_a, "checks_indices"_a);
+}
+
+}  // namespace
+
+void bind_compiler(nb::module_& m) {
+  bind_plan(m);
+  nb::class_<Runner>(m, "Runner", nb::dynamic_attr())
+      .def(
+          "__init__",
+          [](Runner* self, const plan::Executable& executable,
+             const runtime::SessionSettings& session, std::optional<int> cuda_device,
+             bool resizable_results) {
+            const DLDevice device = cuda_device ? DLDevice{kDLCUDA, *cuda_device} : runtime::kHost;
+            new (self) Runner(executable, {session, device, resizable_results});
+          },
+          "executable"_a, "session"_a, "cuda_device"_a.none(), "resizable_results"_a)
+      .def(
+          "__call__",
+          [](Runner& self, const nb::list& arguments) {
+            // The tuple keeps the arguments alive, and the caller's list lets go of them.
+            const auto held = nb::steal<nb::tuple>(PyList_AsTuple(arguments.ptr()));
+            nb::borrow<nb::list>(arguments).clear();
+            return nb::steal(self.call({PySequence_Fast_ITEMS(held.ptr()), held.size()}).release());
+          },
+          "arguments"_a, "Runs the graph, and empties the list of arguments.")
+      .def("end_profiling", [](Runner& self) -> std::optional<std::string> {
+        if (self.session() == nullptr) return std::nullopt;
+        return self.session()->end_profiling();
+      });
+}
+
+}  // namespace ortbridge::bindings

@@ -1,0 +1,379 @@
+#include "bindings/handoff/runner.h"
+
+#include <algorithm>
+
+#include "bindings/handoff/gpu.h"
+#include "bindings/handoff/torch_calls.h"
+#include "ir/window.h"
+#include "ort_ops/cuda/memory.h"
+#include "runtime/arena.h"
+
+namespace ortbridge::runtime {
+
+using plan::Feed;
+using plan::Result;
+
+// The memory of a fetch. It belongs to `tensor` if there is one, and otherwise to `owner`.
+struct Runner::Buffer {
+  void* data = nullptr;
+  std::shared_ptr<void> owner;
+  PyRef tensor;
+};
+
+struct Runner::Prepared {
+  struct Weight {
+    // Only compared. A weak reference would keep PyTorch from swapping the tensor.
+    const PyObject* tensor;
+    const void* data;
+    int64_t version;
+    bool operator==(const Weight&) const = default;
+  };
+  std::vector<Weight> weights;
+  // Weak references, which drop the buffers before an address can come again.
+  std::vector<PyRef> storages;
+  std::shared_ptr<const std::vector<Buffer>> buffers;
+};
+
+namespace {
+
+// Sizes or strides for one call.
+class Numbers {
+ public:
+  Numbers(const Shape& shape, const Bindings& bindings) : count_(shape.size()) {
+    for (size_t d = 0; d < count_; ++d) values_[d] = shape[d].evaluate(bindings);
+  }
+  // NOLINTNEXTLINE(google-explicit-constructor)
+  operator std::span<const int64_t>() const { return {values_, count_}; }
+
+ private:
+  int64_t values_[kMaxRank];
+  size_t count_;
+};
+
+ElementType element_type_of(DType dtype) { return static_cast<ElementType>(dtype); }
+
+std::string describe(std::span<const int64_t> sizes, ElementType type) {
+  return name_of(type) + to_string(Shape(sizes.begin(), sizes.end()));
+}
+
+bool same_strides(const TensorView& view, std::span<const int64_t> strides) {
+  for (size_t d = 0; d < strides.size(); ++d) {
+    if (view.sizes[d] != 1 && view.strides[d] != strides[d]) return view.numel() == 0;
+  }
+  return true;
+}
+
+std::unique_ptr<Session> open(std::string& bytes, const SessionSettings& settings) {
+  if (bytes.empty()) return nullptr;
+  const ReleasedGil released;
+  return std::make_unique<Session>(std::exchange(bytes, {}), settings);
+}
+
+}  // namespace
+
+class Runner::Call {
+ public:
+  Call(const Runner& runner, std::span<PyObject*> arguments)
+      : runner_(runner), executable_(runner.executable_), arguments_(arguments) {
+    bindings_.reserve(executable_.symbols.size());
+    for (const SymbolSource& source : executable_.symbols) {
+      bindings_.emplace_back(source.symbol, (read(source) - source.shift) / source.scale);
+    }
+  }
+
+  std::vector<Buffer> run(const plan::Model& model, const Session& session, OrtValues& inputs,
+                          const std::vector<Buffer>* prepared) {
+    feed(model, inputs, prepared);
+    if (executable_.dialect == Dialect::cuda) return run_cuda_operators(model, session, inputs);
+    OrtValues outputs(model.fetches.size());
+    std::vector<Buffer> buffers(model.fetches.size());
+    for (size_t i = 0; i < buffers.size(); ++i) {
+      const plan::Fetch& fetch = model.fetches[i];
+      if (fetch.data_dependent) continue;
+      const Numbers sizes(fetch.type.shape, bindings_);
+      TensorView view{nullptr, element_type_of(fetch.type.dtype), sizes, {}, device()};
+      buffers[i] = allocate(view, &model == &executable_.main && !fetch.saved ? i : -1);
+      view.data = buffers[i].data;
+      outputs.set(i, view);
+    }
+    {
+      const ReleasedGil released;
+      session.run(inputs, outputs, device());
+    }
+    for (size_t i = 0; i < buffers.size(); ++i) {
+      if (!model.fetches[i].data_dependent) continue;
+      buffers[i].data = outputs.view(i).data;
+      buffers[i].owner = outputs.take(i);
+    }
+    return buffers;
+  }
+
+  PyRef results(std::vector<Buffer> buffers) {
+    for (const auto& [symbol, fetch] : executable_.fetched_symbols) {
+      const Buffer& buffer = buffers[fetch];
+      bindings_.emplace_back(symbol, on_host() ? *static_cast<const int64_t*>(buffer.data)
+                                               : item(buffer.tensor.get()));
+    }
+    PyRef list = owned(PyList_New(executable_.results.size()));
+    for (size_t i = 0; i < executable_.results.size(); ++i) {
+      const Result& result = executable_.results[i];
+      PyList_SET_ITEM(list.get(), i,
+                      result.same_as >= 0 ? Py_NewRef(PyList_GET_ITEM(list.get(), result.same_as))
+                                          : make(result, buffers).release());
+    }
+    return list;
+  }
+
+ private:
+  DLDevice device() const { return runner_.settings_.device; }
+  bool on_host() const { return device().device_type == kDLCPU; }
+
+  void feed(const plan::Model& model, OrtValues& inputs, const std::vector<Buffer>* prepared) {
+    size_t count = 0;
+    for (const Feed& feed : model.feeds) {
+      if (feed.from == Feed::From::sizes) count += feed.type.shape.size();
+    }
+    sizes_.reserve(count);
+    for (size_t i = 0; i < model.feeds.size(); ++i) {
+      const Feed& feed = model.feeds[i];
+      const ElementType type = element_type_of(feed.type.dtype);
+      if (feed.from == Feed::From::sizes) {
+        const int64_t length[] = {std::ssize(feed.type.shape)};
+        for (const Size& size : feed.type.shape) sizes_.push_back(size.evaluate(bindings_));
+        inputs.set(i, {sizes_.data() + sizes_.size() - length[0], type, length});
+        continue;
+      }
+      void* data = feed.from == Feed::From::prologue ? (*prepared)[feed.index].data
+                                                     : memory_of(model.parameters[feed.index]);
+      inputs.set(i, {data, type, Numbers(feed.type.shape, bindings_), {}, runner_.place_});
+    }
+  }
+
+  std::vector<Spent> spent_arguments(const plan::Model& model) const {
+    std::vector<Spent> spent;
+    for (const Feed& feed : model.feeds) {
+      if (feed.from != Feed::From::parameter || &model != &executable_.main) continue;
+      const int argument = model.parameters[feed.index].argument;
+      if (Py_REFCNT(arguments_[argument]) > 1 || runner_.is_returned_[argument]) continue;
+      const size_t bytes = product(feed.type.shape).evaluate(bindings_) * size_of(feed.type.dtype);
+      spent.push_back({feed.read_until, bytes, &arguments_[argument]});
+    }
+    return spent;
+  }
+
+  // Each operator makes its own results, so none takes memory before its time.
+  std::vector<Buffer> run_cuda_operators(const plan::Model& model, const Session& session,
+                                         const OrtValues& inputs) {
+    OrtValues outputs(model.fetches.size());
+    run_on_gpu(session, inputs, outputs, device(), runner_.place_, spent_arguments(model));
+    std::vector<Buffer> buffers(model.fetches.size());
+    for (size_t i = 0; i < buffers.size(); ++i) {
+      const plan::Fetch& fetch = model.fetches[i];
+      const TensorView view = outputs.view(i);
+      const int base = &model == &executable_.main ? runner_.base_results_[i] : -1;
+      const plan::Layout flat = base < 0 ? plan::Layout{{view.numel()}, {1}} : plan::Layout();
+      const plan::Layout& layout = base < 0 ? flat : executable_.results[base].layout;
+      const Numbers sizes(layout.sizes, bindings_), strides(layout.strides, bindings_);
+      void* made = cuda::tensor_at(view.data);
+      buffers[i].data = view.data;
+      buffers[i].tensor = view.numel() == 0 ? empty_strided(sizes, strides, view.type, device())
+                          : fetch.is_handle ? tensor_of(cuda::torch::share(made))
+                                            : tensor_of(cuda::torch::alias(made, sizes, strides));
+    }
+    return buffers;
+  }
+
+  int64_t read(const SymbolSource& source) const {
+    PyObject* argument = arguments_[source.value];
+    if (source.part == SymbolSource::Part::integer) {
+      const int64_t value = PyLong_AsLongLong(argument);
+      if (value == -1 && PyErr_Occurred() != nullptr) throw PythonError();
+      return value;
+    }
+    const TensorView view = view_tensor(argument);
+    if (source.axis >= view.sizes.size()) {
+      throw std::invalid_argument("ortbridge: an argument has too few dimensions: " +
+                                  describe(view.sizes, view.type));
+    }
+    return (source.part == SymbolSource::Part::size ? view.sizes : view.strides)[source.axis];
+  }
+
+  void* memory_of(const plan::Parameter& parameter) {
+    PyObject* tensor = arguments_[parameter.argument];
+    if (parameter.is_handle) return handles_.emplace_back(handle_of(tensor)).get();
+    const TensorView view = view_tensor(tensor);
+    const Numbers sizes(parameter.layout.sizes, bindings_);
+    const Numbers strides(parameter.layout.strides, bindings_);
+    const ElementType type = element_type_of(parameter.dtype);
+    if (view.type != type || !std::ranges::equal(view.sizes, std::span<const int64_t>(sizes)) ||
+        view.device.device_type != device().device_type ||
+        (!on_host() && view.device.device_id != device().device_id)) [[unlikely]] {
+      throw std::invalid_argument("ortbridge: the graph was compiled for " + parameter.name +
+                                  " as " + describe(sizes, type) + ", but it came as " +
+                                  describe(view.sizes, view.type) + " or on another device");
+    }
+    if (same_strides(view, strides) && !is_lazy(tensor, type)) [[likely]] {
+      return view.data;
+    }
+    if (parameter.written) {
+      throw std::invalid_argument("ortbridge: the graph writes " + parameter.name +
+                                  ", which is lazily negated or has strides that it was not "
+                                  "compiled for");
+    }
+    return view_tensor(copies_.emplace_back(copy_with_strides(tensor, sizes, strides)).get()).data;
+  }
+
+  // `visible` is the index of a fetch that the caller gets, or -1.
+  Buffer allocate(TensorView view, int64_t visible) const {
+    if (on_host() && (visible < 0 || !runner_.settings_.resizable_results)) {
+      std::shared_ptr<void> owner = arena::allocate_shared(view.bytes());
+      return {owner.get(), owner, nullptr};
+    }
+    PyRef tensor;
+    if (const int base = visible < 0 ? -1 : runner_.base_results_[visible]; base >= 0) {
+      const plan::Layout& layout = executable_.results[base].layout;
+      tensor = empty_strided(Numbers(layout.sizes, bindings_), Numbers(layout.strides, bindings_),
+                             view.type, device());
+    } else {
+      const int64_t count[] = {view.numel()};
+      const int64_t one[] = {1};
+      tensor = empty_strided(count, one, view.type, device());
+    }
+    void* data = view_tensor(tensor.get()).data;
+    return {data, nullptr, std::move(tensor)};
+  }
+
+  PyRef make(const Result& result, std::vector<Buffer>& buffers) const {
+    using enum Result::Kind;
+    if (result.kind == none) return PyRef(Py_NewRef(Py_None));
+    if (result.kind == argument) return PyRef(Py_NewRef(arguments_[result.index]));
+    if (result.kind == integer)
+      return owned(PyLong_FromLongLong(result.integer.evaluate(bindings_)));
+
+    const Numbers sizes(result.layout.sizes, bindings_);
+    const Numbers strides(result.layout.strides, bindings_);
+    const int64_t offset = result.layout.offset.evaluate(bindings_);
+    if (result.kind == view_of_argument) {
+      PyObject* base = arguments_[result.index];
+      return as_strided(base, sizes, strides, storage_offset(base) + offset);
+    }
+    Buffer& buffer = buffers[result.index];
+    const plan::Fetch& fetch = executable_.main.fetches[result.index];
+    const ElementType type = element_type_of(fetch.type.dtype);
+    if (!buffer.tensor && fetch.saved) {
+      return wrap_tensor(buffer.owner, {buffer.data, type, sizes, strides, device()}, offset);
+    }
+    const bool is_flat = fetch.saved && executable_.dialect != Dialect::cuda;
+    const int place = is_flat ? -1 : runner_.base_results_[result.index];
+    const Result* base = place < 0 ? nullptr : &executable_.results[place];
+    if (!buffer.tensor) {
+      const plan::Layout flat{base ? Shape() : Shape{product(fetch.type.shape)}};
+      const plan::Layout& layout = base ? base->layout : flat;
+      buffer.tensor =
+          wrap_tensor(buffer.owner, {buffer.data, type, Numbers(layout.sizes, bindings_),
+                                     Numbers(layout.strides, bindings_), device()});
+    }
+    if (base == &result) return PyRef(Py_NewRef(buffer.tensor.get()));
+    return as_strided(buffer.tensor.get(), sizes, strides, offset);
+  }
+
+  const Runner& runner_;
+  const plan::Executable& executable_;
+  std::span<PyObject*> arguments_;
+  Bindings bindings_;
+  std::vector<PyRef> copies_;
+  std::vector<cuda::torch::Handle> handles_;
+  std::vector<int64_t> sizes_;
+};
+
+Runner::Runner(plan::Executable executable, const RunnerSettings& settings)
+    : executable_(std::move(executable)),
+      settings_(settings),
+      place_(settings.device),
+      is_returned_(executable_.argument_count),
+      base_results_(executable_.main.fetches.size(), -1) {
+  settings_.session.cuda_operators = executable_.dialect == Dialect::cuda;
+  if (settings_.session.cuda_operators &&
+      settings.session.providers.at(0).first == "CUDAExecutionProvider") {
+    // Over a stand-in for the driver, PyTorch's tensors lie on the host.
+    place_.device_type = kDLCUDA;
+    const bool on_card = settings.device.device_type == kDLCUDA;
+    share_torch_memory(place_.device_id, on_card ? place_.device_id : cuda::torch::kHost);
+  }
+  SessionSettings unprofiled = settings_.session;
+  unprofiled.profile_prefix.clear();
+  prologue_ = open(executable_.prologue.bytes, unprofiled);
+  main_ = open(executable_.main.bytes, settings_.session);
+
+  std::vector<int> views(base_results_.size());
+  for (int i = 0; i < executable_.results.size(); ++i) {
+    const Result& result = executable_.results[i];
+    if (result.kind == Result::Kind::argument || result.kind == Result::Kind::view_of_argument) {
+      is_returned_[result.index] = true;
+    }
+    if (result.kind != Result::Kind::view_of_fetch) continue;
+    const auto& [sizes, strides, offset] = result.layout;
+    const bool covers =
+        offset == 0 && dense_order(sizes, strides) &&
+        product(sizes) == product(executable_.main.fetches[result.index].type.shape);
+    int& base = base_results_[result.index];
+    if (base >= 0 && executable_.results[base].is_base) continue;
+    base = (++views[result.index] == 1 || result.is_base) && covers ? i : -1;
+  }
+}
+
+std::shared_ptr<const std::vector<Runner::Buffer>> Runner::prepared_for(
+    std::span<PyObject*> arguments) {
+  if (!prologue_) return nullptr;
+  const std::vector<plan::Parameter>& weights = executable_.prologue.parameters;
+  std::vector<Prepared::Weight> given;
+  given.reserve(weights.size());
+  for (const plan::Parameter& weight : weights) {
+    PyObject* tensor = arguments[weight.argument];
+    // Another graph of the same model may have written a buffer that this one only reads.
+    given.push_back({tensor, view_tensor(tensor).data, version_of(tensor)});
+  }
+  for (const std::shared_ptr<Prepared>& known : prepared_) {
+    if (known->buffers && known->weights == given) return known->buffers;
+  }
+  // Freeing a tensor may run Python code, and so let another thread change the list.
+  for (const std::shared_ptr<Prepared>& known : std::vector(prepared_)) {
+    const auto tensor = &Prepared::Weight::tensor;
+    if (std::ranges::equal(known->weights, given, {}, tensor, tensor)) known->buffers.reset();
+  }
+  const auto prepared = std::make_shared<Prepared>();
+  prepared->weights = std::move(given);
+  OrtValues inputs(executable_.prologue.feeds.size());
+  prepared->buffers = std::make_shared<const std::vector<Buffer>>(
+      Call(*this, arguments).run(executable_.prologue, *prologue_, inputs, nullptr));
+  // Later calls may come on any stream.
+  if (settings_.session.cuda_operators) wait_for_gpu(settings_.device);
+  const PyRef forget = callback([known = std::weak_ptr(prepared)] {
+    if (const auto stale = known.lock()) stale->buffers.reset();
+  });
+  for (const plan::Parameter& weight : weights) {
+    const PyRef storage =
+        owned(PyObject_CallMethod(arguments[weight.argument], "untyped_storage", nullptr));
+    prepared->storages.push_back(owned(PyWeakref_NewRef(storage.get(), forget.get())));
+  }
+  std::erase_if(prepared_, [](const auto& other) { return !other->buffers; });
+  return prepared_.emplace_back(prepared)->buffers;
+}
+
+PyRef Runner::call(std::span<PyObject*> arguments) {
+  if (arguments.size() != executable_.argument_count) {
+    throw std::invalid_argument("ortbridge: the graph takes " +
+                                std::to_string(executable_.argument_count) + " arguments, not " +
+                                std::to_string(arguments.size()));
+  }
+  const auto prepared = prepared_for(arguments);
+  Call call(*this, arguments);
+  if (!main_) return call.results({});
+  auto inputs = std::move(last_inputs_);
+  if (!inputs) inputs = std::make_unique<OrtValues>(executable_.main.feeds.size());
+  std::vector<Buffer> buffers = call.run(executable_.main, *main_, *inputs, prepared.get());
+  last_inputs_ = std::move(inputs);
+  return call.results(std::move(buffers));
+}
+
+}  // namespace ortbridge::runtime

@@ -1,0 +1,49 @@
+#include "kernels/core/simd.h"
+
+namespace ortbridge::kernels {
+namespace {
+
+Simd& current_target() {
+  static Simd target = supported_simd_targets().back();
+  return target;
+}
+
+}  // namespace
+
+std::vector<Simd> supported_simd_targets() {
+  std::vector<Simd> targets{Simd::baseline};
+#ifdef __x86_64__
+  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") ||
+      !__builtin_cpu_supports("bmi2") || !__builtin_cpu_supports("f16c")) {
+    return targets;
+  }
+  targets.push_back(Simd::avx2);
+  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
+      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw") &&
+      __builtin_cpu_supports("avx512cd")) {
+    targets.push_back(Simd::avx512);
+  }
+#endif
+  return targets;
+}
+
+Simd simd_target() { return current_target(); }
+
+void set_simd_target(Simd target) { current_target() = target; }
+
+std::string_view name_of(Simd target) {
+  switch (target) {
+    case Simd::avx512:
+      return "AVX-512";
+    case Simd::avx2:
+      return "AVX2";
+    default:
+#ifdef __x86_64__
+      return "SSE2";
+#else
+      return "NEON";
+#endif
+  }
+}
+
+}  // namespace ortbridge::kernels

@@ -1,0 +1,48 @@
+#include "kernels/gemm/epilogue.h"
+
+namespace ortbridge::kernels {
+
+Epilogue::Epilogue(Context& context, const pointwise::Program& program, int64_t product_input,
+                   int first_input, const Dims& shape)
+    : program_(program), product_input_(product_input) {
+  const std::vector<DType>& inputs = program.inputs();
+  require(shape.size() == 2, "an epilogue needs a matrix, not the shape ", shape);
+  require(product_input >= 0 && product_input < inputs.size() &&
+              inputs[product_input] == DType::float32,
+          "the epilogue has no float32 input ", product_input);
+  require(program.draws().empty() && inputs.size() + program.outputs().size() <= kMostWindows,
+          "an epilogue must have no random step, and at most ", kMostWindows, " operands");
+  require(program.outputs().size() == context.output_count(), "the epilogue has ",
+          program.outputs().size(), " outputs, not ", context.output_count());
+  for (const DType dtype : inputs) {
+    if (count_ == product_input) {
+      windows_[count_++] = {};
+      continue;
+    }
+    const Tensor input = context.input(first_input++, dtype).broadcast_to(shape);
+    windows_[count_++] = rectangle_at(input.data, input.strides[0], input.strides[1]);
+  }
+  int index = 0;
+  for (const pointwise::Program::Output& described : program.outputs()) {
+    require(described.parts == 1, "an epilogue must not join its outputs");
+    const Tensor output = context.output(index++, described.dtype, shape);
+    windows_[count_++] = rectangle_at(output.data, shape[1]);
+    if (room_ == nullptr && output.dtype == DType::float32) room_ = output.as<float>();
+  }
+}
+
+void Epilogue::run(int64_t row, int64_t column, int64_t rows, int64_t columns,
+                   const Rectangle& product, int64_t row_step) const {
+  Rectangle windows[kMostWindows];
+  for (int i = 0; i < count_; ++i) {
+    windows[i] = windows_[i].from(row, column);
+    windows[i].row_stride *= row_step;
+  }
+  // The program knows an input that it will overwrite by its base address.
+  const Rectangle in_room = rectangle_at(room_, product.row_stride).from(row, column);
+  const bool is_there = room_ && in_room.start(sizeof(float)) == product.start(sizeof(float));
+  windows[product_input_] = is_there ? in_room : product;
+  program_.run(rows, columns, std::span(windows, count_));
+}
+
+}  // namespace ortbridge::kernels

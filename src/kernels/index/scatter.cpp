@@ -1,0 +1,176 @@
+// ScatterSlices (x, values, indices...) -> y and ScatterElements (x, values, index) -> y.
+//
+// y is x with `values`, broadcast to the selection, written to it. `reduction` is none, add, mul,
+// max or min. Values that meet are applied in order, so the last one wins and sums are repeatable.
+// The index `skip`, if given, selects nothing. The InPlace forms write x itself, and only after
+// every index has been checked.
+#include <cstring>
+
+#include "kernels/core/choice.h"
+#include "kernels/core/strided_copy.h"
+#include "kernels/core/walk.h"
+#include "kernels/core/wide.h"
+#include "kernels/index/addressing.h"
+
+namespace ortbridge::kernels {
+namespace {
+
+enum class Reduction { none, add, mul, max, min };
+constexpr std::string_view kReductions[] = {"none", "add", "mul", "max", "min"};
+
+// One run of a Walk over the target, the offsets and the values.
+using ApplyRun = void (*)(void* target, const int64_t* offsets, int64_t unit, const void* values,
+                          Walk::Offsets steps, int64_t length);
+
+template <Reduction kReduction, class T>
+T combine(T old, T value) {
+  if constexpr (kReduction == Reduction::add) return wrapping_add(old, value);
+  if constexpr (kReduction == Reduction::mul) return wrapping_mul(old, value);
+  if constexpr (kReduction == Reduction::max) return old < value || is_nan(value) ? value : old;
+  if constexpr (kReduction == Reduction::min) return value < old || is_nan(value) ? value : old;
+  return value;
+}
+
+// Groups of fixed size are what the compiler vectorizes at -O2.
+void add_floats(float* __restrict target, const float* __restrict values, int64_t length) {
+  constexpr int64_t kGroup = 16;
+  for (; length >= kGroup; length -= kGroup, target += kGroup, values += kGroup) {
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < kGroup; ++i) target[i] += values[i];
+  }
+  for (int64_t i = 0; i < length; ++i) target[i] += values[i];
+}
+
+template <Reduction kReduction, class T>
+void apply_run(void* target, const int64_t* offsets, int64_t unit, const void* values,
+               Walk::Offsets steps, int64_t length) {
+  T* to = static_cast<T*>(target);
+  const T* from = static_cast<const T*>(values);
+  if (steps == Walk::Offsets{1, 0, 1} && *offsets != Selection::kSkipped) {
+    if constexpr (kReduction == Reduction::none) {
+      std::memmove(to + *offsets * unit, from, length * sizeof(T));
+      return;
+    } else if constexpr (kReduction == Reduction::add && std::is_same_v<T, float>) {
+      return add_floats(to + *offsets * unit, from, length);
+    }
+  }
+  for (int64_t i = 0; i < length; ++i) {
+    const int64_t offset = offsets[i * steps[1]];
+    if (offset == Selection::kSkipped) continue;
+    T& element = to[i * steps[0] + offset * unit];
+    element = combine<kReduction>(element, from[i * steps[2]]);
+  }
+}
+
+template <class T>
+ApplyRun reducing(Reduction reduction) {
+  return reduction == Reduction::add   ? apply_run<Reduction::add, T>
+         : reduction == Reduction::mul ? apply_run<Reduction::mul, T>
+         : reduction == Reduction::max ? apply_run<Reduction::max, T>
+                                       : apply_run<Reduction::min, T>;
+}
+
+ApplyRun choose(Reduction reduction, DType dtype) {
+  if (reduction == Reduction::none) {
+    ApplyRun chosen = nullptr;
+    with_bits_of(dtype, [&]<class T>(T) { chosen = apply_run<Reduction::none, T>; });
+    return chosen;
+  }
+  switch (dtype) {
+    case DType::float32:
+      return reducing<float>(reduction);
+    case DType::float64:
+      return reducing<double>(reduction);
+    case DType::int64:
+      return reducing<int64_t>(reduction);
+    case DType::int32:
+      return reducing<int32_t>(reduction);
+    case DType::int16:
+      return reducing<int16_t>(reduction);
+    case DType::int8:
+      return reducing<int8_t>(reduction);
+    case DType::uint8:
+      return reducing<uint8_t>(reduction);
+    case DType::boolean:
+      // Any byte but 0 is true, and a sum or a product of two may wrap to 0.
+      return reducing<uint8_t>(reduction == Reduction::add || reduction == Reduction::max
+                                   ? Reduction::max
+                                   : Reduction::min);
+    default:
+      fail("there is no kernel that reduces ", dtype);
+  }
+}
+
+void scatter(Context& context, ApplyRun apply, const Tensor& values, const Selection& selection,
+             const Tensor& target) {
+  if (values.numel() == 0) return;
+  // Threads share out a dimension that no index moves along, so no two write the same element.
+  constexpr int64_t kGrain = 16384, kShortestRun = 64;
+  int split = 0;
+  int64_t parts = 1;
+  for (int d = 0; d < values.rank(); ++d) {
+    const int64_t most = values.shape[d] / (d + 1 == values.rank() ? kShortestRun : 1);
+    const int64_t here = std::min({most, values.numel() / kGrain, int64_t{context.workers()}});
+    if (selection.strides[d] != 0 && here > parts) {
+      split = d;
+      parts = here;
+    }
+  }
+  const auto width = static_cast<int64_t>(size_of(target.dtype));
+  context.parallel_for(parts, [&](int64_t part, int) {
+    Dims shape = values.shape;
+    Walk::Offsets base{};
+    if (parts > 1) {
+      const int64_t begin = shape[split] * part / parts;
+      shape[split] = shape[split] * (part + 1) / parts - begin;
+      base = {begin * selection.strides[split], begin * selection.offset_strides[split],
+              begin * values.strides[split]};
+    }
+    const Walk walk(shape, {selection.strides, selection.offset_strides, values.strides});
+    walk.runs(0, walk.count(), [&](Walk::Offsets at, int64_t, int64_t length) {
+      apply(target.as<char>() + (base[0] + at[0]) * width, selection.offsets + base[1] + at[1],
+            selection.unit, values.as<char>() + (base[2] + at[2]) * width, walk.steps(), length);
+    });
+  });
+}
+
+class Scatter : public Kernel {
+ public:
+  Scatter(Indexing indexing, bool in_place, const AttributeReader& attributes)
+      : addressing_(indexing, attributes, in_place),
+        in_place_(in_place),
+        skip_(attributes.integer("skip")),
+        reduction_(choice<Reduction>(attributes, "reduction", kReductions, "none")) {}
+
+  void run(Context& context) const override {
+    const Tensor& x = context.input(0);
+    const Tensor y = context.output(0, x.dtype, x.shape);
+    const Tensor& target = in_place_ ? x : y;
+    const Selection selection = addressing_.select(context, target, 2, skip_);
+    const Tensor values = context.input(1, x.dtype).broadcast_to(selection.shape);
+    const ApplyRun apply = choose(reduction_, x.dtype);
+    if (!in_place_) copy(context, x, y);
+    scatter(context, apply, values, selection, target);
+  }
+
+ private:
+  Addressing addressing_;
+  bool in_place_;
+  std::optional<int64_t> skip_;
+  Reduction reduction_;
+};
+
+template <Indexing kIndexing, bool kInPlace>
+struct ScatterAs : Scatter {
+  explicit ScatterAs(const AttributeReader& attributes)
+      : Scatter(kIndexing, kInPlace, attributes) {}
+};
+
+const Register<ScatterAs<Indexing::slices, false>> kSlices("ScatterSlices");
+const Register<ScatterAs<Indexing::elements, false>> kElements("ScatterElements");
+const Register<ScatterAs<Indexing::slices, true>> kSlicesInPlace("ScatterSlicesInPlace", true);
+const Register<ScatterAs<Indexing::elements, true>> kElementsInPlace("ScatterElementsInPlace",
+                                                                     true);
+
+}  // namespace
+}  // namespace ortbridge::kernels

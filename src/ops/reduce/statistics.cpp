@@ -1,0 +1,129 @@
+// Order statistics and histograms.
+#include <cmath>
+
+#include "ops/index/indexing.h"
+#include "ops/index/search.h"
+#include "ops/reduce/reduction.h"
+#include "ops/registry.h"
+
+namespace ortbridge {
+namespace {
+
+// The operand with the axis in question last.
+Value rows(Builder& b, const Call& call) {
+  const Value x = call.tensor("self");
+  if (!call.has("dim") || x.rank() == 0) return b.flatten(x);
+  return b.move_axis(x, call.axis("dim", x.rank()), x.rank() - 1);
+}
+
+// The element of each row that has the given place in ascending order, and its index.
+Values ranked(Builder& b, const Call& call, Value x, Value place) {
+  const Sorted sorted = sort(b, x, x.rank() - 1);
+  Shape shape = x.shape();
+  shape.back() = 1;
+  Values results{sorted.values, sorted.indices};
+  results.resize(call.result_count());
+  for (Value& result : results) {
+    result = gather_elements(b, result, x.rank() - 1, b.expand(place, shape));
+    result = b.reshape(result, call.result().shape);
+  }
+  return results;
+}
+
+Values kthvalue(Builder& b, const Call& call) {
+  const Value x = rows(b, call);
+  unsupported_if(x.dtype() != DType::float32 && x.dtype() != DType::float64,
+                 "a dtype with many ties, which eager breaks in its own way");
+  return ranked(b, call, x, b.tensor(call.size("k") - 1, DType::int64));
+}
+
+Values median(Builder& b, const Call& call) {
+  const Value x = rows(b, call);
+  unsupported_if(x.size(-1) == 0, "an empty tensor");
+  // NaN sorts last, so the count of numbers is also the place of the first NaN.
+  const Value numbers = sum(b, b.eq(x, x), {-1}, true);
+  const Value middle = b.max(numbers - 1, 0) / 2;
+  if (call.is("aten.nanmedian")) return ranked(b, call, x, middle);
+  return ranked(b, call, x, b.where(b.lt(numbers, x.size(-1)), numbers, middle));
+}
+
+// The weight in each bin. Elements that are not `inside` go to one more bin, which is dropped.
+Value tally(Builder& b, Value bin, Value inside, Value weights, const Size& bins) {
+  const Value totals =
+      scatter_elements(b, b.zeros({weights.dtype(), {bins + 1}}), 0, b.where(inside, bin, bins),
+                       b.expand(weights, bin.shape()), "add");
+  return b.slice(totals, 0, 0, bins);
+}
+
+struct Range {
+  Value low, high;
+};
+
+// The given range or else that of the data, widened by `margin` if it is a single point.
+Range range_of(Builder& b, Value x, const std::vector<double>& given, double margin) {
+  Range range{b.tensor(0, x.dtype()), b.tensor(margin == 1 ? 0 : 1, x.dtype())};
+  if (!given.empty()) {
+    range = {b.tensor(given.at(0), x.dtype()), b.tensor(given.at(1), x.dtype())};
+  } else if (x.numel() != 0) {
+    range = {amin(b, x, {0}), amax(b, x, {0})};
+  }
+  const std::optional<double> low = range.low.scalar(), high = range.high.scalar();
+  if (!low || !high || !std::isfinite(*high - *low) || *low > *high) {
+    b.check(b.eq(range.low * 0 + range.high * 0, 0) & b.le(range.low, range.high),
+            "the range of a histogram must be finite and in order");
+  }
+  const Value widening = b.cast(b.eq(range.low, range.high), x.dtype()) * margin;
+  return {range.low - widening, range.high + widening};
+}
+
+Value samples(Builder& b, const Call& call) {
+  const Value x = b.flatten(call.tensor("self"));
+  // Only on a GPU does eager count integers, such as the experts that tokens are sent to.
+  if (b.dialect() == Dialect::cuda && is_integer(x.dtype())) return b.cast(x, DType::float64);
+  unsupported_if(x.dtype() != DType::float32 && x.dtype() != DType::float64, "this dtype");
+  return x;
+}
+
+Values histc(Builder& b, const Call& call) {
+  const Value x = samples(b, call);
+  std::vector<double> given{call.real("min"), call.real("max")};
+  if (given[0] == given[1] && x.numel() != 0) given.clear();
+  const auto [low, high] = range_of(b, x, given, 1);
+  const int64_t bins = call.integer("bins");
+  const Value bin = b.min(b.cast((x - low) * bins / (high - low), DType::int64), bins - 1);
+  return {tally(b, bin, b.ge(x, low) & b.le(x, high), b.tensor(1, DType::int64), bins)};
+}
+
+Value even_edges(Builder& b, const Range& range, int64_t bins) {
+  const Value place = b.iota(bins + 1);
+  // Eager counts from the nearer end and rounds once.
+  const Value step = b.cast((range.high - range.low) / bins, DType::float64);
+  const Value edges = b.where(b.lt(place, (bins + 1) / 2), range.low + step * place,
+                              range.high - step * (bins - place));
+  return b.cast(edges, range.low.dtype());
+}
+
+Values histogram(Builder& b, const Call& call) {
+  const Value x = samples(b, call);
+  const Value edges =
+      call.is_tensor("bins")
+          ? call.tensor("bins")
+          : even_edges(b, range_of(b, x, call.reals("range"), 0.5), call.integer("bins"));
+  const Size bins = edges.size(0) - 1;
+  const Value inside = b.ge(x, b.select(edges, 0, 0)) & b.le(x, b.select(edges, 0, bins));
+  const Value weights =
+      call.has("weight") ? b.flatten(call.tensor("weight")) : b.tensor(1, DType::int64);
+  const Value bin = b.min(search_sorted(b, edges, x, true), bins) - 1;
+  const Value counts = b.cast(tally(b, bin, inside, weights, bins), x.dtype());
+  if (!call.flag("density")) return {counts, edges};
+  const Value widths = b.slice(edges, 0, 1, bins) - b.slice(edges, 0, 0, bins);
+  return {counts / sum(b, counts, {0}) / widths, edges};
+}
+
+const Lowering kKthValue({"aten.kthvalue"}, kthvalue);
+const Lowering kMedian({"aten.median", "aten.nanmedian"}, median);
+const Lowering kHistc({"aten.histc"}, histc);
+const Lowering kHistogram({"aten.histogram"}, histogram);
+
+}  // namespace
+}  // namespace ortbridge

@@ -1,0 +1,48 @@
+// Gives matrix products and convolutions their bfloat16 operands as they are, on a processor that
+// multiplies them faster than their float32 copies.
+#include "passes/pass.h"
+#include "passes/pattern.h"
+#include "passes/view_chain.h"
+#include "schema/depthwise.h"
+
+namespace ortbridge {
+namespace {
+
+bool processor_has_bfloat16() {
+#ifdef __x86_64__
+  return __builtin_cpu_supports("avx512bf16");
+#else
+  return false;
+#endif
+}
+
+// The kernel would copy its operands to float32.
+bool is_depthwise(const Node& node) {
+  const int64_t groups = node.integer("group", 1);
+  if (groups == 1) return false;
+  const bool forward = node.is("ortbridge.Conv");
+  const Size& outputs = forward ? node.output().size(-1) : node.input(1).size(1);
+  const Size& inputs = node.input(0).size(1);
+  return !is_constant({outputs, inputs}) ||
+         ortbridge::is_depthwise(groups, outputs.value() / groups, inputs.value() / groups);
+}
+
+Values with_narrow_operands(Builder& b, const Node& node) {
+  const bool convolves = node.is("ortbridge.Conv") || node.is("ortbridge.ConvWeightGrad");
+  if (convolves ? is_depthwise(node) : !node.is("ortbridge.Gemm")) return {};
+  Values inputs = node.inputs;
+  for (const int i : {0, 1}) {
+    inputs[i] = before_widening(b, inputs[i]);
+    if (!inputs[i]) return {};
+  }
+  return b.rebuild(node, inputs);
+}
+
+bool narrow_products(Graph& graph) {
+  return processor_has_bfloat16() && rewrite_nodes(graph, "", with_narrow_operands);
+}
+
+const Pass kNarrowProducts("narrow_products", Stage::native, narrow_products, 5);
+
+}  // namespace
+}  // namespace ortbridge
