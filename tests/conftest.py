@@ -1,6 +1,11 @@
+import os
+
 import pytest
 import torch
 from release_gaps import GAPS
+
+# Verifies each graph after each pass, and runs each compiled graph from its bytes.
+os.environ["ORTBRIDGE_VERIFY"] = "1"
 
 
 def pytest_collection_modifyitems(items):
@@ -29,7 +34,7 @@ def device(request):
 
 
 @pytest.fixture(params=["native", "standard"])
-def dialect(request, monkeypatch):
+def operator_set(request, monkeypatch):
     """Runs a test with our kernels, and again with their definitions in standard ONNX."""
-    monkeypatch.setattr("ortbridge.runtime.providers.dialect", lambda chosen: request.param)
+    monkeypatch.setattr("ortbridge.runtime.providers.operator_set", lambda chosen: request.param)
     return request.param

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from ortbridge import _core
+
 ROOT = Path(__file__).parent.parent
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 
@@ -31,3 +33,20 @@ def test_links_lead_to_files():
     for page in PAGES:
         for target in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text()):
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
+
+
+def page_of_kernels():
+    rows = [
+        " | ".join([f"| `{name}`", *map(", ".join, (ins.split(), outs.split(), rest))]) + " |\n"
+        for name, ins, outs, *rest in _core.kernel_declarations()
+    ]
+    heading, rule, _ = (ROOT / "docs" / "kernels.md").read_text().partition("|---|---|---|---|\n")
+    return heading + rule + "".join(rows)
+
+
+def test_the_page_of_kernels_is_current():
+    assert (ROOT / "docs" / "kernels.md").read_text() == page_of_kernels()
+
+
+if __name__ == "__main__":
+    (ROOT / "docs" / "kernels.md").write_text(page_of_kernels())

@@ -9,6 +9,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings/bindings.h"
+#include "plan/archive.h"
 
 namespace ortbridge::bindings {
 namespace {
@@ -17,11 +18,20 @@ using namespace nb::literals;
 using runtime::Runner;
 
 void bind_plan(nb::module_& m) {
-  nb::enum_<Dialect>(m, "Dialect")
-      .value("standard", Dialect::standard)
-      .value("contrib", Dialect::contrib)
-      .value("native", Dialect::native)
-      .value("cuda", Dialect::cuda);
+  nb::enum_<Device>(m, "Device").value("cpu", Device::cpu).value("cuda", Device::cuda);
+  nb::enum_<OperatorSet>(m, "OperatorSet")
+      .value("standard", OperatorSet::standard)
+      .value("contrib", OperatorSet::contrib)
+      .value("native", OperatorSet::native);
+  nb::class_<Target>(m, "Target", "It has the features of this processor.")
+      .def(
+          "__init__",
+          [](Target* self, Device device, OperatorSet operators) {
+            new (self) Target{device, operators, Features::of_this_processor()};
+          },
+          "device"_a, "operators"_a)
+      .def_prop_ro("has_our_kernels", &Target::has_our_kernels)
+      .def_prop_ro("has_cuda_kernels", &Target::has_cuda_kernels);
   nb::class_<plan::Partition>(m, "Partition")
       .def_ro("nodes", &plan::Partition::nodes)
       .def_ro("inputs", &plan::Partition::inputs)
@@ -34,8 +44,8 @@ void bind_plan(nb::module_& m) {
       .def_ro("steps", &plan::Plan::steps)
       .def_ro("refusals", &plan::Plan::refusals)
       .def_ro("whole", &plan::Plan::whole);
-  m.def("can_lower", &can_lower, "graph"_a, "dialect"_a);
-  m.def("partition", &plan::partition, "graph"_a, "dialect"_a);
+  m.def("can_lower", &can_lower, "graph"_a, "target"_a);
+  m.def("partition", &plan::partition, "graph"_a, "target"_a);
 
   nb::class_<plan::Model>(m, "CompiledModel")
       .def_prop_ro(
@@ -46,6 +56,14 @@ void bind_plan(nb::module_& m) {
   nb::class_<plan::Executable>(m, "Executable")
       .def_ro("prologue", &plan::Executable::prologue)
       .def_ro("main", &plan::Executable::main)
+      .def("to_bytes",
+           [](const plan::Executable& self) {
+             const std::string bytes = plan::to_bytes(self);
+             return nb::bytes(bytes.data(), bytes.size());
+           })
+      .def_static(
+          "from_bytes",
+          [](const nb::bytes& bytes) { return plan::from_bytes({bytes.c_str(), bytes.size()}); })
       .def(
           "saved_strides",
           [](const plan::Executable& self, size_t index) -> std::optional<Shape> {
@@ -58,11 +76,11 @@ void bind_plan(nb::module_& m) {
           "index"_a, "The strides of a result, if the compiler was free to choose them.");
   m.def(
       "compile",
-      [](const aten::Graph& graph, const plan::Partition& partition, Dialect dialect, bool optimize,
-         bool checks_indices) {
-        return plan::compile(graph, partition, {dialect, optimize, checks_indices});
+      [](const aten::Graph& graph, const plan::Partition& partition, const Target& target,
+         bool optimize, bool checks_indices) {
+        return plan::compile(graph, partition, {target, optimize, checks_indices});
       },
-      "graph"_a, "partition"_a, "dialect"_a, "optimize"_a, "checks_indices"_a);
+      "graph"_a, "partition"_a, "target"_a, "optimize"_a, "checks_indices"_a);
 }
 
 }  // namespace

@@ -13,7 +13,7 @@ void bind_export(nb::module_& m) {
   using namespace nb::literals;
   using plan::Export;
   using Names = std::vector<std::string>;
-  m.def("export_refusals", &plan::export_refusals, "graph"_a, "dialect"_a);
+  m.def("export_refusals", &plan::export_refusals, "graph"_a, "target"_a);
   nb::class_<Export::Weight>(m, "Weight")
       .def_ro("name", &Export::Weight::name)
       .def_ro("nbytes", &Export::Weight::bytes)
@@ -23,9 +23,9 @@ void bind_export(nb::module_& m) {
         return nb::bytes(self.recipe.data(), self.recipe.size());
       });
   nb::class_<Export>(m, "Export")
-      .def(nb::init<const aten::Graph&, Dialect, const Names&, const Names&,
+      .def(nb::init<const aten::Graph&, const Target&, const Names&, const Names&,
                     std::map<std::string, std::string>, uint64_t>(),
-           "graph"_a, "dialect"_a, "input_names"_a, "output_names"_a, "size_names"_a,
+           "graph"_a, "target"_a, "input_names"_a, "output_names"_a, "size_names"_a,
            "largest_model"_a)
       .def_prop_ro("weights", &Export::weights, nb::rv_policy::copy)
       .def(

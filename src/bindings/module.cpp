@@ -8,6 +8,7 @@ NB_MODULE(_core, m) {
   bind_engine(m);
   bind_aten_graph(m);
   bind_compiler(m);
+  bind_ir(m);
   bind_export(m);
   bind_session(m);
   bind_transport(m);

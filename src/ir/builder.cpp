@@ -8,7 +8,14 @@
 namespace ortbridge {
 namespace {
 
-constexpr std::string_view kPointwise = "pointwise.";
+OpName name_of(Primitive primitive) {
+  static constexpr OpName kNames[] = {
+#define ORTBRIDGE_ENTRY(name, operands) "pointwise." #name,
+      ORTBRIDGE_PRIMITIVES(ORTBRIDGE_ENTRY)
+#undef ORTBRIDGE_ENTRY
+  };
+  return kNames[static_cast<int>(primitive)];
+}
 
 DType common_dtype(const std::vector<Operand>& operands) {
   std::optional<DType> common;
@@ -82,24 +89,21 @@ DType promote(DType a, DType b) {
 
 Primitive primitive_of(const Node& node) {
   for (const PrimitiveInfo& info : kPrimitives) {
-    if (node.is_primitive() && std::string_view(node.op).substr(kPointwise.size()) == info.name) {
-      return info.id;
-    }
+    if (node.is(name_of(info.id))) return info.id;
   }
-  throw std::logic_error(node.op + " is not a primitive");
+  throw std::logic_error(node.name() + " is not a primitive");
 }
 
-Value Builder::onnx(const std::string& op, Values inputs, const Type& result,
-                    Attributes attributes) {
+Value Builder::onnx(OpName op, Values inputs, const Type& result, Attributes attributes) {
   return graph_.add(op, std::move(inputs), {result}, std::move(attributes)).output();
 }
 
-Values Builder::fused(const std::string& name, Values inputs, const std::vector<Type>& results,
+Values Builder::fused(FusedName name, Values inputs, const std::vector<Type>& results,
                       Attributes attributes) {
-  return graph_.add("ortbridge." + name, std::move(inputs), results, std::move(attributes)).outputs;
+  return graph_.add(name, std::move(inputs), results, std::move(attributes)).outputs;
 }
 
-Value Builder::in_place(const std::string& name, Values inputs, Attributes attributes) {
+Value Builder::in_place(FusedName name, Values inputs, Attributes attributes) {
   const Type type = inputs.at(0).type();
   const Value contents = fused(name, std::move(inputs), {type}, std::move(attributes))[0];
   graph_.mark_effect(*contents.producer());
@@ -108,9 +112,9 @@ Value Builder::in_place(const std::string& name, Values inputs, Attributes attri
 }
 
 void Builder::check(Value condition, const std::string& message, Attributes attributes) {
-  if (!has_our_kernels(dialect()) || condition.scalar() == 1.0) return;
+  if (!target().has_our_kernels() || condition.scalar() == 1.0) return;
   attributes["message"] = message;
-  if (dialect() == Dialect::cuda && condition.scalar() == 0.0 && condition.numel().at_least(1)) {
+  if (target().has_cuda_kernels() && condition.scalar() == 0.0 && condition.numel().at_least(1)) {
     attributes["fails"] = 1;
   }
   const Values token =
@@ -204,9 +208,7 @@ Value Builder::primitive(Primitive primitive, const std::vector<Operand>& operan
     shape = broadcast(shape, in.emplace_back(tensor(operand, dtype)).shape());
   }
   if (const Value same = unchanged_operand(primitive, in)) return expand(same, shape);
-  const std::string_view name = kPrimitives[static_cast<int>(primitive)].name;
-  return onnx(std::string(kPointwise) + std::string(name), in,
-              {is_comparison(primitive) ? DType::boolean : dtype, shape});
+  return onnx(name_of(primitive), in, {is_comparison(primitive) ? DType::boolean : dtype, shape});
 }
 
 Value operator+(const Operand& a, const Operand& b) { return apply(Primitive::add, a, b); }

@@ -33,18 +33,18 @@ class Builder {
  public:
   explicit Builder(Graph& graph) : graph_(graph) {}
   Graph& graph() const { return graph_; }
-  Dialect dialect() const { return graph_.dialect(); }
+  const Target& target() const { return graph_.target(); }
 
   // Any node with one output, such as a standard ONNX operator. If ONNX Runtime lacks a kernel for
   // the dtype, passes/legalize/widen_dtypes.cpp puts casts around it. For several outputs, use
   // graph().add.
-  Value onnx(const std::string& op, Values inputs, const Type& result, Attributes attributes = {});
+  Value onnx(OpName op, Values inputs, const Type& result, Attributes attributes = {});
   // The node "ortbridge.<name>". An operand may be absent, or any view. The kernel reads input i
   // as Context::input(i).
-  Values fused(const std::string& name, Values inputs, const std::vector<Type>& results,
+  Values fused(FusedName name, Values inputs, const std::vector<Type>& results,
                Attributes attributes = {});
   // A fused node that writes inputs[0]; see Node::in_place. Gives the new contents.
-  Value in_place(const std::string& name, Values inputs, Attributes attributes = {});
+  Value in_place(FusedName name, Values inputs, Attributes attributes = {});
   // Makes the call raise `message` unless all of `condition` is true. Only our own kernels
   // check: ONNX has no way to fail.
   // `attributes` are further ones of Assert.

@@ -178,6 +178,7 @@ Values Builder::rebuild(const Node& node, const Values& inputs) {
   Node& copy = graph_.add(node.op, inputs, node.output_types(), node.attributes);
   if (node.effect) graph_.mark_effect(copy);
   copy.in_place = node.in_place;
+  copy.regions = node.regions;
   return copy.outputs;
 }
 

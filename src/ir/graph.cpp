@@ -9,10 +9,10 @@ namespace ortbridge {
 namespace {
 
 template <class T>
-const T& typed(const Node& node, std::string_view name) {
+const T& typed(const Node& node, AttributeName name) {
   const T* value = std::get_if<T>(&node.attribute(name));
   if (value == nullptr) {
-    throw std::logic_error(node.op + "'s attribute " + std::string(name) + " has another type");
+    throw std::logic_error(node.name() + "'s attribute " + name.c_str() + " has another type");
   }
   return *value;
 }
@@ -31,12 +31,16 @@ std::vector<std::string> symbols_in(const std::vector<Type>& types, const Attrib
 
 }  // namespace
 
+std::string to_string(const Type& type) {
+  return std::string(name_of(type.dtype)) + to_string(type.shape);
+}
+
 Value::Data& Value::data() const {
   if (data_ == nullptr) throw std::logic_error("an absent operand was used");
   return *data_;
 }
 
-Node* Value::made_by(std::string_view op) const {
+Node* Value::made_by(OpName op) const {
   return data_ != nullptr && producer() != nullptr && producer()->is(op) ? producer() : nullptr;
 }
 
@@ -71,30 +75,28 @@ std::vector<Node*> Node::dependencies() const {
   return found;
 }
 
-const Attribute& Node::attribute(std::string_view name) const {
-  const auto found = attributes.find(name);
-  if (found == attributes.end()) {
-    throw std::logic_error(op + " has no attribute " + std::string(name));
+const Attribute& Node::attribute(AttributeName name) const {
+  const Attribute* found = attributes.find(name);
+  if (found == nullptr) {
+    throw std::logic_error(this->name() + " has no attribute " + name.c_str());
   }
-  return found->second;
+  return *found;
 }
 
-int64_t Node::integer(std::string_view name) const { return typed<int64_t>(*this, name); }
-int64_t Node::integer(std::string_view name, int64_t otherwise) const {
+int64_t Node::integer(IntegerName name) const { return typed<int64_t>(*this, name); }
+int64_t Node::integer(IntegerName name, int64_t otherwise) const {
   return has(name) ? integer(name) : otherwise;
 }
-double Node::real(std::string_view name) const { return typed<double>(*this, name); }
-double Node::real(std::string_view name, double otherwise) const {
+double Node::real(RealName name) const { return typed<double>(*this, name); }
+double Node::real(RealName name, double otherwise) const {
   return has(name) ? real(name) : otherwise;
 }
-const std::string& Node::text(std::string_view name) const {
-  return typed<std::string>(*this, name);
-}
-const Integers& Node::integers(std::string_view name) const { return typed<Integers>(*this, name); }
-const Shape& Node::sizes(std::string_view name) const { return typed<Shape>(*this, name); }
+const std::string& Node::text(TextName name) const { return typed<std::string>(*this, name); }
+const Integers& Node::integers(IntegersName name) const { return typed<Integers>(*this, name); }
+const Shape& Node::sizes(SizesName name) const { return typed<Shape>(*this, name); }
 
-Graph::Graph(Dialect dialect)
-    : dialect_(dialect), return_(&add("return", {}, {})), bound_(&add("return", {}, {})) {}
+Graph::Graph(const Target& target)
+    : target_(target), return_(&add("return", {}, {})), bound_(&add("return", {}, {})) {}
 
 Value Graph::make_value(Type type, Node* producer, int index, bool frozen) {
   values_.push_back({this, value_count(), std::move(type), producer, index, frozen, {}, {}});
@@ -112,11 +114,11 @@ void Graph::add_output(Value value) {
   use(value, *return_);
 }
 
-Node& Graph::add(std::string op, Values inputs, const std::vector<Type>& results,
+Node& Graph::add(OpName op, Values inputs, const std::vector<Type>& results,
                  Attributes attributes) {
   const std::vector<std::string> symbols = symbols_in(results, attributes);
   Node& node = nodes_.emplace_back(
-      Node{.op = std::move(op), .inputs = std::move(inputs), .attributes = std::move(attributes)});
+      Node{.op = op, .inputs = std::move(inputs), .attributes = std::move(attributes)});
   node.id = node_count() - 1;
   node.position = position_;
   bool frozen = symbols.empty();
@@ -147,7 +149,8 @@ void Graph::use(Value value, Node& user) {
     const auto [used, by] = pending.back();
     pending.pop_back();
     if (!used) continue;
-    if (&used.graph() != this) throw std::logic_error(by->op + " reads a value of another graph");
+    if (&used.graph() != this)
+      throw std::logic_error(by->name() + " reads a value of another graph");
     used.data().users.push_back(by);
     Node* producer = used.producer();
     if (producer == nullptr || !producer->removed) continue;
@@ -208,7 +211,7 @@ void Graph::replace(Value old, Value replacement) {
        old.shape() != replacement.shape())) {
     throw std::logic_error("a value of type " + to_string(old.type()) + " is replaced by " +
                            to_string(replacement.type()) + " from " +
-                           (replacement.producer() ? replacement.producer()->op : "an input"));
+                           (replacement.producer() ? replacement.producer()->name() : "an input"));
   }
   for (Node* user : std::exchange(old.data().users, {})) {
     if (user == replacement.producer()) {
@@ -258,7 +261,7 @@ std::vector<Node*> Graph::nodes() {
     state = open;
     for (Node* dependency : node->dependencies()) {
       if (states[dependency->id] == open)
-        throw std::logic_error("a cycle runs through " + node->op);
+        throw std::logic_error("a cycle runs through " + node->name());
       if (states[dependency->id] == unseen) stack.push_back(dependency);
     }
   }

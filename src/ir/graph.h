@@ -1,51 +1,32 @@
-// The graph that lowerings build and passes rewrite. A node's `op` is one of:
-//
-//   "Constant"                  attribute `bytes`; its shape is constant
-//   "sizes"                     an int64 tensor of the symbolic sizes in attribute `sizes`
-//   "view.transpose"            attribute `perm`
-//   "view.reshape", "view.expand"     to the output's shape
-//   "view.slice"                attributes `axis`, `start` (one size) and `step`
-//   "view.strided"              attributes `offset` (one size) and `strides`, over a dense input
-//   "pointwise.<primitive>"     see schema/primitives.h; for a GPU, also `uniform` and `checked`
-//   "ortbridge.<Name>"          a fused operator, with a kernel and a definition
-//   "com.microsoft.<Name>"      a contrib operator
-//   "<Name>"                    a standard ONNX operator
+// The graph that lowerings build and passes rewrite. src/schema declares what a node may be.
 //
 // Values have no strides and are never overwritten, but by an `in_place` node.
 #pragma once
 
 #include <deque>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
-#include <variant>
 #include <vector>
 
+#include "ir/attributes.h"
 #include "ir/size.h"
 #include "schema/dtype.h"
+#include "schema/target.h"
 
 namespace ortbridge {
 
 class Graph;
 struct Node;
-
-// Which operators a finished graph may hold besides standard ONNX: none, ONNX Runtime's
-// com.microsoft operators, or also our kernels. A graph for `cuda` holds our CUDA operators alone.
-enum class Dialect { standard, contrib, native, cuda };
-
-// Whether our own operators do the work, which read views in place and may write an input.
-constexpr bool has_our_kernels(Dialect dialect) {
-  return dialect == Dialect::native || dialect == Dialect::cuda;
-}
+struct Region;
 
 struct Type {
   DType dtype = DType::unsupported;
   Shape shape;
   bool operator==(const Type&) const = default;
 };
-
-using Integers = std::vector<int64_t>;
 
 // A handle. It is null for an optional operand that is absent.
 class Value {
@@ -71,7 +52,7 @@ class Value {
   // Null for a graph input.
   Node* producer() const { return data().producer; }
   // The producer if its op is `op`, or else null.
-  Node* made_by(std::string_view op) const;
+  Node* made_by(OpName op) const;
   // Which of the producer's outputs this is.
   int index() const { return data().index; }
   // One entry for each use. Being a graph output is a use, by a node whose op is "return".
@@ -104,16 +85,14 @@ class Value {
 
 using Values = std::vector<Value>;
 
-// A double is written to ONNX as a float. Sizes are for views and never reach ONNX.
-using Attribute = std::variant<int64_t, double, std::string, Integers, Shape>;
-using Attributes = std::map<std::string, Attribute, std::less<>>;
-
 // Change `inputs` and `after` only through Graph, which keeps the lists of users right.
 struct Node {
-  std::string op;
+  OpName op;
   Values inputs;
   Values outputs;
   Attributes attributes;
+  // Graphs that the node runs, such as the body of a loop. They read only their own inputs.
+  std::vector<std::shared_ptr<Region>> regions;
   // Values that must be computed first, though the node does not read them.
   Values after;
   // The place in the traced program that the node stands for.
@@ -128,10 +107,11 @@ struct Node {
   int id = 0;
   bool removed = false;
 
-  bool is(std::string_view name) const { return op == name; }
-  bool is_view() const { return op.starts_with("view."); }
-  bool is_primitive() const { return op.starts_with("pointwise."); }
-  bool is_fused() const { return op.starts_with("ortbridge."); }
+  std::string name() const { return std::string(op->name); }
+  bool is(OpName other) const { return op == other; }
+  bool is_view() const { return op->name.starts_with("view."); }
+  bool is_primitive() const { return op->name.starts_with("pointwise."); }
+  bool is_fused() const { return op->name.starts_with("ortbridge."); }
   // Null if the node has no such input.
   Value input(size_t i) const { return i < inputs.size() ? inputs[i] : Value(); }
   Value output(size_t i = 0) const { return outputs.at(i); }
@@ -139,24 +119,24 @@ struct Node {
   // The producers of `inputs` and `after`.
   std::vector<Node*> dependencies() const;
 
-  bool has(std::string_view name) const { return attributes.contains(name); }
-  const Attribute& attribute(std::string_view name) const;
-  int64_t integer(std::string_view name) const;
-  int64_t integer(std::string_view name, int64_t otherwise) const;
-  double real(std::string_view name) const;
-  double real(std::string_view name, double otherwise) const;
-  const std::string& text(std::string_view name) const;
-  const Integers& integers(std::string_view name) const;
-  const Shape& sizes(std::string_view name) const;
+  bool has(AttributeName name) const { return attributes.find(name) != nullptr; }
+  const Attribute& attribute(AttributeName name) const;
+  int64_t integer(IntegerName name) const;
+  int64_t integer(IntegerName name, int64_t otherwise) const;
+  double real(RealName name) const;
+  double real(RealName name, double otherwise) const;
+  const std::string& text(TextName name) const;
+  const Integers& integers(IntegersName name) const;
+  const Shape& sizes(SizesName name) const;
 };
 
 class Graph {
  public:
-  explicit Graph(Dialect dialect);
+  explicit Graph(const Target& target);
   Graph(const Graph&) = delete;
   Graph& operator=(const Graph&) = delete;
 
-  Dialect dialect() const { return dialect_; }
+  const Target& target() const { return target_; }
 
   Value add_input(std::string name, Type type, bool frozen = false);
   const Values& inputs() const { return inputs_; }
@@ -168,8 +148,7 @@ class Graph {
 
   // A new node takes the position that was last set. There is no insertion point: the order of
   // nodes follows from their inputs.
-  Node& add(std::string op, Values inputs, const std::vector<Type>& results,
-            Attributes attributes = {});
+  Node& add(OpName op, Values inputs, const std::vector<Type>& results, Attributes attributes = {});
   void set_position(int position) { position_ = position; }
   void mark_effect(Node& node);
 
@@ -193,6 +172,7 @@ class Graph {
   void bind(const std::string& symbol, Value value);
   // Null if the symbol is not bound.
   Value binding(const std::string& symbol) const;
+  const std::vector<std::string>& bound_symbols() const { return bound_symbols_; }
   // Lets go of the bound values, once no node has a symbolic attribute.
   void clear_bindings();
 
@@ -202,7 +182,7 @@ class Graph {
   void release(Value value, Node& user);
   void remove_if_unused(Node* node);
 
-  Dialect dialect_;
+  Target target_;
   std::deque<Node> nodes_;
   std::deque<Value::Data> values_;
   Values inputs_;
@@ -212,8 +192,13 @@ class Graph {
   Node* bound_;
 };
 
+struct Region {
+  explicit Region(const Target& target) : graph(target) {}
+  Graph graph;
+  // Empty until the graph is finished. Then, its nodes in the order in which they are written.
+  std::vector<Node*> order;
+};
+
 std::string to_string(const Type& type);
-// One line a node.
-std::string to_string(Graph& graph);
 
 }  // namespace ortbridge

@@ -7,10 +7,12 @@
 
 namespace ortbridge {
 
-// Visits each node named `op`, from the inputs towards the outputs. `replacement` gives one value
-// for each output, or none to decline. An empty `op` stands for all nodes. Gives whether anything
+// Gives one value for each of the node's outputs, or none to decline.
+using Replacement = std::function<Values(Builder&, Node&)>;
+
+// Visits each node, or each named `op`, from the inputs towards the outputs. Gives whether anything
 // changed.
-bool rewrite_nodes(Graph& graph, std::string_view op,
-                   const std::function<Values(Builder&, Node&)>& replacement);
+bool rewrite_nodes(Graph& graph, const Replacement& replacement);
+bool rewrite_nodes(Graph& graph, OpName op, const Replacement& replacement);
 
 }  // namespace ortbridge

@@ -7,6 +7,7 @@
 #include <stdexcept>
 
 #include "onnx/protobuf.h"
+#include "schema/cuda_nodes.h"
 #include "schema/view_table.h"
 
 namespace ortbridge::onnx {
@@ -73,12 +74,15 @@ void put(Message& out, const Shape& sizes) {
   out.integer(20, 7);
 }
 
-Message node_message(const Node& node, std::set<std::string>& domains) {
-  if (node.is_view() || node.is_primitive() || node.is("sizes")) {
-    throw std::logic_error(node.op + " is still in a finished graph");
+Message graph_message(const Graph& graph, const std::vector<Node*>& order,
+                      const WriterSettings& settings, const std::vector<StoredTensor>& stored,
+                      std::set<std::string>& domains);
+
+Message node_message(const Node& node, bool on_gpu, std::set<std::string>& domains) {
+  if (node.op->home == schema::compiler) {
+    throw std::logic_error(node.name() + " is still in a finished graph");
   }
-  const size_t dot = node.op.rfind('.');
-  const std::string type = node.op.substr(dot + 1);
+  const std::string type(node.op->type());
   Message out;
   size_t given = node.inputs.size();
   while (given > 0 && !node.inputs[given - 1]) --given;
@@ -93,14 +97,16 @@ Message node_message(const Node& node, std::set<std::string>& domains) {
     if (name == "label") continue;
     Message entry;
     entry.text(1, name);
-    if (node.is("Loop")) {
-      entry.text(6, std::get<std::string>(attribute)).integer(20, 5);
-    } else {
-      std::visit([&](const auto& value) { put(entry, value); }, attribute);
-    }
+    std::visit([&](const auto& value) { put(entry, value); }, attribute);
     out.message(5, entry);
   }
-  if (dot != std::string::npos) out.text(7, *domains.insert(node.op.substr(0, dot)).first);
+  for (const auto& region : node.regions) {
+    const Message body = graph_message(region->graph, region->order, {}, {}, domains);
+    out.message(5, Message().text(1, "body").message(6, body).integer(20, 5));
+  }
+  if (const size_t dot = node.op->name.rfind('.'); dot != std::string::npos) {
+    out.text(7, *domains.insert(on_gpu ? kCudaDomain : node.name().substr(0, dot)).first);
+  }
   return out;
 }
 
@@ -119,7 +125,7 @@ Message graph_message(const Graph& graph, const std::vector<Node*>& order,
       body.message(5, tensor_heading(node->output()).text(9, node->text("bytes")));
       continue;
     }
-    body.message(1, node_message(*node, domains));
+    body.message(1, node_message(*node, graph.target().has_cuda_kernels(), domains));
     for (Value output : node->outputs) {
       if (is_output[output.id()]) continue;
       body.message(13, value_info(output, settings.inner_shapes, settings));
@@ -141,11 +147,6 @@ std::string name_in_model(Value value) {
 }
 
 uint64_t byte_count(const Type& type) { return product(type.shape).value() * size_of(type.dtype); }
-
-std::string write_graph(const Graph& graph, const std::vector<Node*>& order) {
-  std::set<std::string> domains;
-  return graph_message(graph, order, {}, {}, domains).bytes();
-}
 
 std::string write_model(const Graph& graph, const std::vector<Node*>& order,
                         const WriterSettings& settings) {

@@ -18,9 +18,6 @@ struct WriterSettings {
 std::string write_model(const Graph& graph, const std::vector<Node*>& order,
                         const WriterSettings& settings);
 
-// The same as a GraphProto, which is what the attribute `body` of a Loop holds.
-std::string write_graph(const Graph& graph, const std::vector<Node*>& order);
-
 // A graph input that the model holds, as an initializer.
 struct StoredTensor {
   Value value;

@@ -14,16 +14,16 @@ std::map<std::string, Definition>& definitions() {
 
 // Nothing if a kernel runs the node.
 Values defined(Builder& b, const Node& node) {
-  const auto found = definitions().find(node.op);
+  const auto found = definitions().find(node.name());
   const Definition* definition = found != definitions().end() ? &found->second : nullptr;
-  if (b.dialect() == Dialect::cuda) {
+  if (b.target().has_cuda_kernels()) {
     if (has_cuda_kernel(node)) return {};
     return define_for_cuda(b, node, definition != nullptr ? definition->standard : nullptr);
   }
-  const bool native = b.dialect() == Dialect::native;
+  const bool native = b.target().has_cpu_kernels();
   if (native && (definition == nullptr || definition->has_kernel(node))) return {};
   unsupported_if(definition == nullptr, "a target without our kernels");
-  if (b.dialect() == Dialect::contrib && definition->contrib) {
+  if (b.target().operators == OperatorSet::contrib && definition->contrib) {
     if (Values values = definition->contrib(b, node); !values.empty()) return values;
   }
   unsupported_if(!definition->standard, native ? "this dtype" : "a target without our kernels");
@@ -39,9 +39,9 @@ bool expand(Graph& graph, Node& node) {
   values.resize(node.outputs.size());
   for (size_t i = 0; i < values.size(); ++i) {
     if (values[i]) {
-      values[i] = conform(b, values[i], node.output(i).type(), node.op);
+      values[i] = conform(b, values[i], node.output(i).type(), node.name());
     } else if (!node.output(i).users().empty()) {
-      throw std::logic_error("the definition of " + node.op + " lacks an output that is used");
+      throw std::logic_error("the definition of " + node.name() + " lacks an output that is used");
     }
   }
   graph.replace(node, values);
@@ -57,8 +57,8 @@ bool floats_are_float32(const Node& node) {
   return std::ranges::all_of(node.inputs, fits) && std::ranges::all_of(node.outputs, fits);
 }
 
-Define::Define(const char* name, Definition definition) {
-  definitions()[std::string("ortbridge.") + name] = std::move(definition);
+Define::Define(FusedName name, Definition definition) {
+  definitions()[std::string(name->name)] = std::move(definition);
 }
 
 Value conform(Builder& b, Value value, const Type& type, const std::string& op) {

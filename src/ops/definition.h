@@ -24,7 +24,7 @@ inline bool always(const Node& /*node*/) { return true; }
 inline bool never(const Node& /*node*/) { return false; }
 
 struct Definition {
-  // May be absent only if the operator appears only in the native dialect.
+  // May be absent only if the operator appears only on the CPU.
   Expansion standard;
   // Optional: with com.microsoft operators. It gives no values where `standard` should serve.
   Expansion contrib;
@@ -33,13 +33,13 @@ struct Definition {
 };
 
 struct Define {
-  Define(const char* name, Definition definition);
+  Define(FusedName name, Definition definition);
 };
 
 // Casts and broadcasts `value` to `type`. Throws, blaming `op`, if the shapes cannot agree.
 Value conform(Builder& b, Value value, const Type& type, const std::string& op);
 
-// Replaces each fused operator that has no kernel in the graph's dialect by its definition.
+// Replaces each fused operator that has no kernel in the graph's target by its definition.
 void expand_definitions(Graph& graph);
 // Replaces each primitive by ONNX operators that give PyTorch's answer.
 void expand_primitives(Graph& graph);

@@ -91,13 +91,13 @@ std::vector<std::string> symbols_of(const aten::Graph& graph, const aten::Node& 
   return names;
 }
 
-bool can_lower(const aten::Graph& graph, Dialect dialect) {
+bool can_lower(const aten::Graph& graph, const Target& target) {
   // Symbols that appear only in the results are not this node's own.
   aten::Graph given = graph;
   for (const std::string& symbol : symbols_of(graph, graph.nodes.at(0))) {
     given.values.push_back({.kind = Kind::integer, .integer = Size::symbol(symbol)});
   }
-  return graph.nodes[0].refusal.empty() && Lowerer(given).refusal(0, dialect).empty();
+  return graph.nodes[0].refusal.empty() && Lowerer(given).refusal(0, target).empty();
 }
 
 Lowerer::Lowerer(const aten::Graph& source) : source_(source), trial_values_(source.values.size()) {
@@ -151,7 +151,7 @@ void Lowerer::bind_symbols(Builder& b, int result, Value lowered) const {
 void Lowerer::lower(Builder& b, int index, Values& values) const {
   if (source_.nodes[index].kind == aten::Node::Kind::size) return;
   const bool is_ours =
-      b.dialect() != Dialect::cuda || try_lowering(index, Dialect::cuda, By::us).empty();
+      !b.target().has_cuda_kernels() || try_lowering(index, b.target(), By::us).empty();
   lower(b, index, values, is_ours ? By::us : By::torch);
 }
 
@@ -178,9 +178,9 @@ void Lowerer::lower(Builder& b, int index, Values& values, By by) const {
   }
 }
 
-std::string Lowerer::try_lowering(int index, Dialect dialect, By by) const {
+std::string Lowerer::try_lowering(int index, const Target& target, By by) const {
   const aten::Node& node = source_.nodes[index];
-  Graph trial(dialect);
+  Graph trial(target);
   Builder b(trial);
   for (const int id : tensor_arguments(node)) {
     trial_values_[id] = trial.add_input("x", source_.values[id].type);
@@ -191,8 +191,8 @@ std::string Lowerer::try_lowering(int index, Dialect dialect, By by) const {
       if (id >= 0 && source_.values[id].kind == Kind::tensor) trial.add_output(trial_values_[id]);
     }
     expand_definitions(trial);
-    if (!has_our_kernels(dialect)) expand_primitives(trial);
-    if (dialect == Dialect::cuda) require_cuda_kernels(trial, node.op);
+    if (!target.has_our_kernels()) expand_primitives(trial);
+    if (target.has_cuda_kernels()) require_cuda_kernels(trial, node.op);
   } catch (const Unsupported& what) {
     return std::string("has no lowering for ") + what.what();
   } catch (const std::exception& error) {
@@ -202,7 +202,7 @@ std::string Lowerer::try_lowering(int index, Dialect dialect, By by) const {
   return "";
 }
 
-std::string Lowerer::refusal(int index, Dialect dialect) const {
+std::string Lowerer::refusal(int index, const Target& target) const {
   const aten::Node& node = source_.nodes[index];
   if (!node.refusal.empty()) return node.refusal;
   for (const std::vector<int>& ids : {tensor_arguments(node), node.results}) {
@@ -220,9 +220,9 @@ std::string Lowerer::refusal(int index, Dialect dialect) const {
       !(all_results_empty(source_, node) && !defines_symbol(index))) {
     return "has no lowering";
   }
-  const std::string reason = try_lowering(index, dialect, By::us);
-  const bool torch_may = dialect == Dialect::cuda && !reason.empty();
-  return torch_may && try_lowering(index, dialect, By::torch).empty() ? "" : reason;
+  const std::string reason = try_lowering(index, target, By::us);
+  const bool torch_may = target.has_cuda_kernels() && !reason.empty();
+  return torch_may && try_lowering(index, target, By::torch).empty() ? "" : reason;
 }
 
 }  // namespace ortbridge

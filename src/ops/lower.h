@@ -30,7 +30,7 @@ std::vector<int> tensor_arguments(const aten::Node& node);
 std::vector<std::string> symbols_of(const aten::Graph& graph, const aten::Node& node);
 
 // Whether the one node of `graph` has a lowering, if its symbols are given.
-bool can_lower(const aten::Graph& graph, Dialect dialect);
+bool can_lower(const aten::Graph& graph, const Target& target);
 
 class Lowerer {
  public:
@@ -45,13 +45,13 @@ class Lowerer {
   // and gains the node's results.
   void lower(Builder& b, int index, Values& values) const;
   // Why the node cannot be lowered, as the rest of the sentence "aten.x ...". Empty if it can be.
-  std::string refusal(int index, Dialect dialect) const;
+  std::string refusal(int index, const Target& target) const;
 
  private:
   // Whether the work is ours, or that of PyTorch's kernel in a node of a graph on a GPU.
   enum class By { us, torch };
   void lower(Builder& b, int index, Values& values, By by) const;
-  std::string try_lowering(int index, Dialect dialect, By by) const;
+  std::string try_lowering(int index, const Target& target, By by) const;
   void bind_symbols(Builder& b, int result, Value lowered) const;
 
   const aten::Graph& source_;

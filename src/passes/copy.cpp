@@ -21,6 +21,12 @@ bool is_copy(const Node& node) {
   return node.is(kPointwiseOp) && node.text("program") == copy_program(node.output().dtype());
 }
 
+std::optional<FusedName> scatter_in_place(const Node& node) {
+  if (node.is("ortbridge.ScatterSlices")) return FusedName("ScatterSlicesInPlace");
+  if (node.is("ortbridge.ScatterElements")) return FusedName("ScatterElementsInPlace");
+  return std::nullopt;
+}
+
 void allow_any_strides(Graph& graph, size_t first) {
   if (first >= graph.outputs().size()) return;
   for (Node* user : graph.outputs()[first].users()) {

@@ -4,7 +4,7 @@
 
 namespace ortbridge {
 
-// A buffer of its own with the elements of `x`, which may be any view. For a dialect with our
+// A buffer of its own with the elements of `x`, which may be any view. For a target with our
 // kernels.
 Value dense_copy(Builder& b, Value x);
 // Whether dense_copy made the node.
@@ -15,5 +15,8 @@ void allow_any_strides(Graph& graph, size_t first);
 // Whether `reader` needs `view` copied unless it is dense. Only our own kernels take strides, and
 // those of PyTorch's that multiply matrices.
 bool needs_dense(const Node& reader, Value view);
+
+// If the node is a scatter, the operator that does the same to its first operand's own memory.
+std::optional<FusedName> scatter_in_place(const Node& node);
 
 }  // namespace ortbridge

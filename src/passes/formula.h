@@ -6,7 +6,7 @@
 
 namespace ortbridge {
 
-inline constexpr std::string_view kPointwiseOp = "ortbridge.Pointwise";
+inline constexpr OpName kPointwiseOp = "ortbridge.Pointwise";
 
 struct Formula {
   // Well inside the kernel's limits, which leaves room for seeds and constants.

@@ -10,7 +10,7 @@ namespace ortbridge {
 // All parts that are present must hold.
 struct Pattern::Rule {
   std::function<bool(Value)> test;
-  std::string op;
+  std::optional<OpName> op;
   std::vector<Pattern> inputs;
   std::vector<Pattern> alternatives;
 };
@@ -24,7 +24,7 @@ class Matcher {
     if (!value) return false;
     if (const Value earlier = found[pattern]) return earlier == value && then();
     const Pattern::Rule& rule = pattern.rule();
-    if (!rule.op.empty() && (value.made_by(rule.op) == nullptr || value.index() != 0)) {
+    if (rule.op && (value.made_by(*rule.op) == nullptr || value.index() != 0)) {
       return false;
     }
     found.bound_.emplace_back(&rule, value);
@@ -60,8 +60,7 @@ class Matcher {
   static bool commutes(const Node& node) {
     constexpr std::string_view kNames[] = {"add", "mul",     "eq",     "ne",     "max",
                                            "min", "bit_and", "bit_or", "bit_xor"};
-    return node.is_primitive() &&
-           std::ranges::count(kNames, std::string_view(node.op).substr(node.op.find('.') + 1)) != 0;
+    return node.is_primitive() && std::ranges::count(kNames, node.op->type()) != 0;
   }
 };
 
@@ -84,8 +83,8 @@ Pattern Pattern::used_once() const {
   return where([](Value value) { return value.only_user() != nullptr; });
 }
 
-Pattern op(std::string name, std::vector<Pattern> inputs) {
-  return Pattern({.op = std::move(name), .inputs = std::move(inputs)});
+Pattern op(OpName name, std::vector<Pattern> inputs) {
+  return Pattern({.op = name, .inputs = std::move(inputs)});
 }
 
 Pattern any_number() {

@@ -34,7 +34,7 @@ class Pattern {
 
 // The first output of a node whose first inputs match `inputs`. The operands of a commutative
 // primitive match in either order.
-Pattern op(std::string name, std::vector<Pattern> inputs = {});
+Pattern op(OpName name, std::vector<Pattern> inputs = {});
 // Any constant whose elements are all one number. Read it with Match::number.
 Pattern any_number();
 // The first that matches.

@@ -34,12 +34,12 @@ class Compiler {
         partition_(partition),
         settings_(settings),
         lowerer_(source),
-        graph_(settings.dialect),
+        graph_(settings.target),
         b_(graph_),
         values_(source.values.size()) {}
 
   Executable run() {
-    result_.dialect = settings_.dialect;
+    result_.target = settings_.target;
     result_.argument_count = partition_.inputs.size();
     read_symbols();
     for (int i = 0; i < partition_.inputs.size(); ++i) add_argument(i);
@@ -49,9 +49,7 @@ class Compiler {
     optimize_whole(graph_, settings_.optimize);
     const size_t prepared_from = graph_.inputs().size();
     if (const auto prologue = wants_prologue() ? split_prologue(graph_) : nullptr) {
-      optimize_part(*prologue, true);
-      settle_outputs(*prologue, prologue->outputs().size());
-      result_.prologue = write(*prologue, prologue->inputs().size());
+      for (Recipe& recipe : separate_recipes(*prologue)) add_recipe(recipe);
     }
     allow_any_strides(graph_, first_free_);
     optimize_part(graph_, settings_.optimize);
@@ -63,12 +61,23 @@ class Compiler {
   }
 
  private:
-  bool on_gpu() const { return settings_.dialect == Dialect::cuda; }
+  bool on_gpu() const { return settings_.target.has_cuda_kernels(); }
 
   // A GPU works out masks and positions faster than it reads them.
   bool wants_prologue() const {
     return settings_.optimize &&
            (!on_gpu() || std::ranges::any_of(graph_.inputs(), &Value::frozen));
+  }
+
+  void add_recipe(Recipe& recipe) {
+    Graph& graph = *recipe.graph;
+    for (size_t i = 0; i < recipe.sources.size(); ++i) {
+      parameters_[graph.inputs()[i].name()] = parameters_.at(recipe.sources[i]);
+    }
+    optimize_part(graph, true);
+    settle_outputs(graph, graph.outputs().size());
+    Model& model = result_.prologue.emplace_back(write(graph, graph.inputs().size()));
+    for (size_t i = 0; i < recipe.places.size(); ++i) model.fetches.at(i).place = recipe.places[i];
   }
 
   bool is_read_from_arguments(const std::string& symbol) const {
@@ -98,13 +107,13 @@ class Compiler {
     const auto& [dtype, sizes] = traced.type;
     Layout layout{sizes, traced.strides, 0};
     std::optional<Integers> order = dense_order(sizes, layout.strides);
-    if (!order && !has_our_kernels(settings_.dialect)) {
+    if (!order && !settings_.target.has_our_kernels()) {
       layout.strides = dense_strides(sizes);
       order = dense_order(sizes, layout.strides);
     }
     const Shape shape = order ? permuted(sizes, *order) : Shape{span_of(layout)};
     // Any byte but 0 is true, and ONNX Runtime's own kernels take a true bool to be 1.
-    const bool as_bytes = dtype == DType::boolean && !has_our_kernels(settings_.dialect);
+    const bool as_bytes = dtype == DType::boolean && !settings_.target.has_our_kernels();
     Value input =
         graph_.add_input(traced.name, {as_bytes ? DType::uint8 : dtype, shape}, traced.frozen);
     if (as_bytes) input = b_.ne(input, 0);
@@ -274,16 +283,12 @@ class Compiler {
     }
     for (const Node* node : order) {
       if (!node->is("Constant"))
-        ++model.node_counts[node->is(kTorchOp) ? node->text("name") : node->op];
-      for (const char* name : {"program", "epilogue"}) {
-        if (node->has(name)) model.programs.emplace_back(node->op, node->text(name));
+        ++model.node_counts[node->is(kTorchOp) ? node->text("name") : node->name()];
+      for (const TextName name : {TextName("program"), TextName("epilogue")}) {
+        if (node->has(name)) model.programs.emplace_back(node->name(), node->text(name));
       }
     }
-    for (Node* node : order) {
-      if (on_gpu() && node->is_fused())
-        node->op = kCudaDomain + node->op.substr(node->op.find('.'));
-    }
-    model.bytes = onnx::write_model(graph, order, {!has_our_kernels(settings_.dialect)});
+    model.bytes = onnx::write_model(graph, order, {!settings_.target.has_our_kernels()});
     return model;
   }
 

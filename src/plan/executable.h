@@ -44,6 +44,8 @@ struct Fetch {
   // Only our backward graph reads it.
   bool saved = false;
   bool is_handle = false;
+  // In the prologue: the index by which a feed of the main model names it.
+  int place = 0;
 };
 
 struct Model {
@@ -73,20 +75,21 @@ struct Result {
 };
 
 struct Executable {
-  Dialect dialect = Dialect::native;
+  Target target;
   size_t argument_count = 0;
   // Each `value` is the place of an argument.
   std::vector<SymbolSource> symbols;
   // Symbols that depend on the data, with the fetch that holds each.
   std::vector<std::pair<std::string, int>> fetched_symbols;
-  // Runs once for each set of frozen weights.
-  Model prologue;
+  // These run once for each set of frozen weights. Each prepares one weight, or a few that share
+  // work, and has the same bytes in every graph that does the same to them.
+  std::vector<Model> prologue;
   Model main;
   std::vector<Result> results;
 };
 
 struct Settings {
-  Dialect dialect = Dialect::native;
+  Target target;
   bool optimize = true;
   // For a provider whose own kernels do not.
   bool checks_indices = false;

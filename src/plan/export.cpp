@@ -84,7 +84,7 @@ Value extract(Builder& b, Value value, std::map<int, Value>& copies) {
 }
 
 Export::Weight prepared_weight(Value value) {
-  Graph graph(value.graph().dialect());
+  Graph graph(value.graph().target());
   Builder b(graph);
   std::map<int, Value> copies;
   graph.add_output(extract(b, value, copies));
@@ -97,29 +97,29 @@ Export::Weight prepared_weight(Value value) {
 
 }  // namespace
 
-std::vector<Refusal> export_refusals(const aten::Graph& graph, Dialect dialect) {
+std::vector<Refusal> export_refusals(const aten::Graph& graph, const Target& target) {
   const Lowerer lowerer(graph);
   std::vector<Refusal> refusals;
   for (int node = 0; node < graph.nodes.size(); ++node) {
     std::string reason = graph.nodes[node].kind == aten::Node::Kind::python
                              ? "needs Python"
-                             : lowerer.refusal(node, dialect);
+                             : lowerer.refusal(node, target);
     if (!reason.empty()) refusals.push_back({node, std::move(reason)});
   }
   return refusals;
 }
 
-Export::Export(const aten::Graph& source, Dialect dialect,
+Export::Export(const aten::Graph& source, const Target& target,
                const std::vector<std::string>& input_names,
                const std::vector<std::string>& output_names,
                std::map<std::string, std::string> size_names, uint64_t largest_model)
-    : graph_(std::make_unique<Graph>(dialect)),
-      settings_{dialect != Dialect::native, std::move(size_names)} {
+    : graph_(std::make_unique<Graph>(target)),
+      settings_{!target.has_cpu_kernels(), std::move(size_names)} {
   const std::vector<IntegerInput> integers = lower_all(source, input_names, *graph_);
   optimize_whole(*graph_, true);
   const size_t prepared_from = graph_->inputs().size();
   std::unique_ptr<Graph> prologue;
-  if (dialect == Dialect::native) {
+  if (target.has_cpu_kernels()) {
     prologue = split_prologue(*graph_);
     optimize_part(*graph_, true);
   } else {

@@ -9,7 +9,7 @@
 namespace ortbridge::plan {
 
 // The nodes that keep the graph from being exported.
-std::vector<Refusal> export_refusals(const aten::Graph& graph, Dialect dialect);
+std::vector<Refusal> export_refusals(const aten::Graph& graph, const Target& target);
 
 class Export {
  public:
@@ -28,8 +28,8 @@ class Export {
 
   // The model's inputs are those of `source` that are not frozen. All tensors are taken as dense.
   // A model of more than `largest_model` bytes gets an external file for its weights.
-  Export(const aten::Graph& source, Dialect dialect, const std::vector<std::string>& input_names,
-         const std::vector<std::string>& output_names,
+  Export(const aten::Graph& source, const Target& target,
+         const std::vector<std::string>& input_names, const std::vector<std::string>& output_names,
          std::map<std::string, std::string> size_names, uint64_t largest_model);
 
   const std::vector<Weight>& weights() const { return weights_; }

@@ -18,8 +18,8 @@ enum class Home { torch, runtime, anywhere };
 
 class Partitioner {
  public:
-  Partitioner(const aten::Graph& graph, Dialect dialect) : graph_(graph), lowerer_(graph) {
-    for (int i = 0; i < graph.nodes.size(); ++i) homes_.push_back(home_of(i, dialect));
+  Partitioner(const aten::Graph& graph, const Target& target) : graph_(graph), lowerer_(graph) {
+    for (int i = 0; i < graph.nodes.size(); ++i) homes_.push_back(home_of(i, target));
     for (const int view : views_placed_by_torch()) homes_[view] = Home::torch;
     leave_aliased_writes_to_torch();
   }
@@ -128,14 +128,14 @@ class Partitioner {
     return needs_host ? "needs a value on the host" : nullptr;
   }
 
-  Home home_of(int index, Dialect dialect) {
+  Home home_of(int index, const Target& target) {
     const Kind kind = graph_.nodes[index].kind;
     if (kind == Kind::python || waits_for_torch(graph_.nodes[index])) return Home::torch;
-    if (const char* why = dialect == Dialect::cuda ? why_between_gpu_graphs(index) : nullptr) {
+    if (const char* why = target.has_cuda_kernels() ? why_between_gpu_graphs(index) : nullptr) {
       plan_.refusals.push_back({index, why, false});
       return Home::torch;
     }
-    const std::string reason = lowerer_.refusal(index, dialect);
+    const std::string reason = lowerer_.refusal(index, target);
     if (kind == Kind::size) {
       return reason.empty() && !lowerer_.defines_symbol(index) ? Home::anywhere : Home::torch;
     }
@@ -222,8 +222,8 @@ class Partitioner {
 
 }  // namespace
 
-Plan partition(const aten::Graph& graph, Dialect dialect) {
-  return Partitioner(graph, dialect).run();
+Plan partition(const aten::Graph& graph, const Target& target) {
+  return Partitioner(graph, target).run();
 }
 
 }  // namespace ortbridge::plan

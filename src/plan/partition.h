@@ -29,6 +29,6 @@ struct Plan {
   bool whole = false;
 };
 
-Plan partition(const aten::Graph& graph, Dialect dialect);
+Plan partition(const aten::Graph& graph, const Target& target);
 
 }  // namespace ortbridge::plan

@@ -5,58 +5,79 @@
 #include "ops/cuda/definitions.h"
 #include "passes/copy.h"
 #include "passes/legalize/widen_dtypes.h"
-#include "passes/pass.h"
+#include "passes/passes.h"
 #include "passes/pattern.h"
 #include "plan/reuse.h"
 #include "plan/schedule.h"
+#include "plan/standalone.h"
 
 namespace ortbridge::plan {
 namespace {
 
-bool has_our_kernels(const Graph& graph) { return has_our_kernels(graph.dialect()); }
-bool is_for_cuda(const Graph& graph) { return graph.dialect() == Dialect::cuda; }
+using passes::Stage;
 
 bool is_computed(Value value) {
   const Node* node = value.producer();
   return node != nullptr && !node->is("Constant") && !node->is("sizes") && !node->in_place &&
-         !node->is_view() && !(is_for_cuda(value.graph()) && is_positions(value));
+         !node->is_view() && !(value.graph().target().has_cuda_kernels() && is_positions(value));
+}
+
+// A region goes through all stages by itself. Copies of its node share it.
+void finish_region(Region& region) {
+  if (!region.order.empty()) return;
+  Graph& body = region.graph;
+  optimize_whole(body, true);
+  optimize_part(body, true);
+  std::vector<std::string> names(body.outputs().size());
+  for (size_t i = 0; i < names.size(); ++i) names[i] = "loop_result_" + std::to_string(i);
+  region.order = finish_standalone(body, names);
+  // ONNX forbids a name that the outer graph has too.
+  for (const Node* node : region.order) {
+    for (Value value : node->outputs) {
+      if (value.name().empty()) body.set_name(value, "loop_" + std::to_string(value.id()));
+    }
+  }
 }
 
 }  // namespace
 
 void optimize_whole(Graph& graph, bool optimize) {
-  debug_print(graph, "lowered");
-  if (optimize) {
-    run_passes(graph, Stage::simplify);
-    run_passes(graph, Stage::fuse);
-  }
+  passes::inspect(graph, "lowering");
+  passes::run(graph, Stage::simplify, optimize);
+  passes::run(graph, Stage::fuse, optimize);
   expand_definitions(graph);
-  if (!optimize) return;
-  run_passes(graph, Stage::simplify);
-  run_passes(graph, is_for_cuda(graph)       ? Stage::cuda
-                    : has_our_kernels(graph) ? Stage::native
-                                             : Stage::portable);
+  passes::inspect(graph, "definitions");
+  passes::run(graph, Stage::simplify, optimize);
+  const Target& target = graph.target();
+  passes::run(graph,
+              target.has_cuda_kernels()  ? Stage::cuda
+              : target.has_cpu_kernels() ? Stage::cpu
+                                         : Stage::portable,
+              optimize);
   expand_definitions(graph);
 }
 
 void optimize_part(Graph& graph, bool optimize) {
-  if (has_our_kernels(graph)) {
-    run_passes(graph, is_for_cuda(graph) ? Stage::cuda_kernels : Stage::pointwise);
+  if (const Target& target = graph.target(); target.has_our_kernels()) {
+    passes::inspect(graph, "splitting");
+    passes::run(graph, target.has_cuda_kernels() ? Stage::cuda_kernels : Stage::cpu_kernels,
+                optimize);
     return;
   }
   expand_primitives(graph);
   expand_views(graph);
   expand_primitives(graph);
   expand_views(graph);
-  if (optimize) run_passes(graph, Stage::simplify);
+  passes::inspect(graph, "onnx");
+  passes::run(graph, Stage::simplify, optimize);
 }
 
 std::vector<Window> settle_outputs(Graph& graph, size_t first_free) {
   Builder b(graph);
   const auto copy = [&](Value value) {
     if (value.producer() != nullptr) graph.set_position(value.producer()->position);
-    return has_our_kernels(graph) ? dense_copy(b, value)
-                                  : b.onnx("Identity", {value}, value.type());
+    return graph.target().has_our_kernels() ? dense_copy(b, value)
+                                            : b.onnx("Identity", {value}, value.type());
   };
   // A reshape that strides cannot express is a copy anyway, and that copy can be the output.
   for (size_t i = 0; i < graph.outputs().size(); ++i) {
@@ -94,16 +115,21 @@ std::vector<Window> settle_outputs(Graph& graph, size_t first_free) {
 }
 
 std::vector<Node*> finish(Graph& graph, const SymbolReader& read) {
-  if (has_our_kernels(graph)) {
+  if (graph.target().has_our_kernels()) {
     reuse_assigned_buffers(graph);
+    passes::inspect(graph, "reuse");
     fold_views(graph);
   }
-  if (!is_for_cuda(graph)) {
+  if (!graph.target().has_cuda_kernels()) {
     expand_sizes(graph, read);
     widen_dtypes(graph);
   }
-  debug_print(graph, "finished");
-  return schedule(graph);
+  passes::print(graph, "finishing");
+  std::vector<Node*> order = schedule(graph);
+  for (const Node* node : order) {
+    for (const auto& region : node->regions) finish_region(*region);
+  }
+  return order;
 }
 
 }  // namespace ortbridge::plan

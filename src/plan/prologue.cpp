@@ -1,6 +1,7 @@
 #include "plan/prologue.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "ir/builder.h"
 
@@ -44,13 +45,84 @@ bool is_read_at_each_call(Value value, const std::vector<Origin>& origins) {
   });
 }
 
+// Each recipe makes its own constants and views, as they cost nothing.
+bool is_computed(Value value) {
+  return value && value.base().producer() != nullptr && !value.base().made_by("Constant");
+}
+
+class RecipeWriter {
+ public:
+  explicit RecipeWriter(const Target& target) : recipe_{std::make_unique<Graph>(target)} {}
+
+  void add(const Node& node) {
+    Values inputs;
+    for (Value input : node.inputs) inputs.push_back(twin_of(input));
+    recipe_.graph->set_position(recipe_.graph->node_count());
+    const Values outputs = Builder(*recipe_.graph).rebuild(node, inputs);
+    for (Value output : node.outputs) twins_[output.id()] = outputs[output.index()];
+  }
+
+  void add_output(Value value, int place) {
+    recipe_.graph->add_output(twin_of(value));
+    recipe_.places.push_back(place);
+  }
+
+  Recipe take() { return std::move(recipe_); }
+
+ private:
+  Value twin_of(Value value) {
+    if (!value) return value;
+    if (twins_.contains(value.id())) return twins_[value.id()];
+    if (value.producer() != nullptr) {
+      add(*value.producer());
+      return twins_[value.id()];
+    }
+    const std::string name = "weight_" + std::to_string(recipe_.sources.size());
+    recipe_.sources.push_back(value.name());
+    return twins_[value.id()] = recipe_.graph->add_input(name, value.type(), true);
+  }
+
+  Recipe recipe_;
+  std::map<int, Value> twins_;
+};
+
 }  // namespace
+
+std::vector<Recipe> separate_recipes(Graph& prologue) {
+  const std::vector<Node*> nodes = prologue.nodes();
+  std::vector<int> leaders(prologue.node_count());
+  std::iota(leaders.begin(), leaders.end(), 0);
+  const auto leader_of = [&](const Node* node) {
+    int id = node->id;
+    while (leaders[id] != id) id = leaders[id] = leaders[leaders[id]];
+    return id;
+  };
+  for (const Node* node : nodes) {
+    for (Value input : node->inputs) {
+      if (is_computed(input)) leaders[leader_of(input.producer())] = leader_of(node);
+    }
+  }
+  std::map<int, RecipeWriter> writers;
+  const auto writer_for = [&](const Node* node) -> RecipeWriter& {
+    return writers.try_emplace(leader_of(node), prologue.target()).first->second;
+  };
+  for (const Node* node : nodes) {
+    if (is_computed(node->output())) writer_for(node).add(*node);
+  }
+  for (int place = 0; Value output : prologue.outputs()) {
+    writer_for(output.producer()).add_output(output, place++);
+  }
+  std::vector<Recipe> recipes;
+  recipes.reserve(writers.size());
+  for (auto& [leader, writer] : writers) recipes.push_back(writer.take());
+  return recipes;
+}
 
 std::unique_ptr<Graph> split_prologue(Graph& graph,
                                       const std::function<bool(const Node&)>& may_move) {
   const std::vector<Node*> nodes = graph.nodes();
   std::vector<Origin> origins(graph.value_count(), Origin::varying);
-  auto prologue = std::make_unique<Graph>(graph.dialect());
+  auto prologue = std::make_unique<Graph>(graph.target());
   Builder b(*prologue);
   Values twins(graph.value_count());
   for (Value input : graph.inputs()) {

@@ -14,4 +14,15 @@ namespace ortbridge::plan {
 std::unique_ptr<Graph> split_prologue(Graph& graph,
                                       const std::function<bool(const Node&)>& may_move = {});
 
+// A part of a prologue that shares no computed value with the rest.
+struct Recipe {
+  // Nothing in it tells which graph it came from.
+  std::unique_ptr<Graph> graph;
+  // The prologue's name for each input, and its place for each output.
+  std::vector<std::string> sources;
+  std::vector<int> places;
+};
+
+std::vector<Recipe> separate_recipes(Graph& prologue);
+
 }  // namespace ortbridge::plan

@@ -10,15 +10,11 @@
 namespace ortbridge::plan {
 namespace {
 
-bool is_scatter(const Node& node) {
-  return node.is("ortbridge.ScatterSlices") || node.is("ortbridge.ScatterElements");
-}
-
 // An operator that writes its first operand, which is a view of `buffer`. It has no operands if
 // nothing changes, as in the second half of out[i] += x.
 struct Write {
   Value buffer;
-  std::string op;
+  FusedName op = "CopyInto";
   Values inputs;
   Attributes attributes;
 };
@@ -54,15 +50,15 @@ std::optional<Write> as_write_of_part(Builder& b, const Node& concat) {
 
 std::optional<Write> as_write(Builder& b, const Node& node) {
   if (node.is("ortbridge.Concat")) return as_write_of_part(b, node);
-  if (!is_scatter(node)) return std::nullopt;
+  const std::optional<FusedName> op = scatter_in_place(node);
+  if (!op) return std::nullopt;
   const Window target = window_of(node.input(0));
   const auto overlaps = [&](Value operand) { return operand && operand.base() == target.buffer; };
   if (!target.is_whole() || !is_assigned(target.buffer) ||
       std::any_of(node.inputs.begin() + 1, node.inputs.end(), overlaps)) {
     return std::nullopt;
   }
-  return Write{target.buffer, node.op.substr(node.op.find('.') + 1) + "InPlace", node.inputs,
-               node.attributes};
+  return Write{target.buffer, *op, node.inputs, node.attributes};
 }
 
 // Walks the graph in an order that it could run in. All readers of a buffer must come before its
@@ -159,7 +155,7 @@ class Reuser {
 bool is_assigned(Value buffer) {
   const Node* node = buffer.producer();
   return node != nullptr && !node->effect &&
-         (node->in_place || node->is("ortbridge.Concat") || is_scatter(*node));
+         (node->in_place || node->is("ortbridge.Concat") || scatter_in_place(*node));
 }
 
 void reuse_assigned_buffers(Graph& graph) { Reuser(graph).run(); }

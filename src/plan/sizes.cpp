@@ -38,7 +38,7 @@ class SizeWriter {
     return known_[key] = value;
   }
 
-  Value op(const char* name, const Values& inputs, DType dtype = DType::int64) {
+  Value op(OpName name, const Values& inputs, DType dtype = DType::int64) {
     return b_.onnx(name, inputs, {dtype, {1}});
   }
 
@@ -73,7 +73,9 @@ class SizeWriter {
         return op("Div", {is_plain ? x : op("Sub", {x, op("Mod", {x, y})}), y});
       }
       // ONNX Runtime's Max and Min are wrong for integers past 2^31.
-      return op("Where", {op(atom.kind == min ? "Less" : "Greater", {x, y}, DType::boolean), x, y});
+      return op("Where",
+                {op(atom.kind == min ? OpName("Less") : OpName("Greater"), {x, y}, DType::boolean),
+                 x, y});
     });
   }
 

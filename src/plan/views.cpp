@@ -90,7 +90,7 @@ class Folder {
 
  private:
   bool is_worked_out(Value buffer) const {
-    return graph_.dialect() == Dialect::cuda && is_positions(buffer);
+    return graph_.target().has_cuda_kernels() && is_positions(buffer);
   }
 
   bool is_written(Value value) const { return written_.contains(window_of(value).buffer.id()); }
@@ -142,7 +142,7 @@ class Folder {
       table.insert(table.end(), window.sizes.begin(), window.sizes.end());
       table.insert(table.end(), window.strides.begin(), window.strides.end());
     }
-    if (graph_.dialect() == Dialect::cuda) add_for_cuda(node, table);
+    if (graph_.target().has_cuda_kernels()) add_for_cuda(node, table);
     Value& shared = tables_[to_string(table)];
     if (!shared) shared = b_.sizes(table);
     buffers[0] = shared;
@@ -166,7 +166,7 @@ class Folder {
     const Window window = window_of(node.input(0));
     const Node* source = buffers[1].producer();
     if (node.effect && source != nullptr && !source->in_place) {
-      throw std::logic_error(node.op + " would write a tensor that is not an input");
+      throw std::logic_error(node.name() + " would write a tensor that is not an input");
     }
     std::vector<Type> types = node.output_types();
     types[0] = buffers[1].type();
@@ -195,7 +195,7 @@ void fold_views(Graph& graph) { Folder(graph).run(); }
 void expand_views(Graph& graph) {
   rewrite_nodes(graph, "view.strided",
                 [](Builder& b, Node& view) { return Values{onnx_strided(b, view)}; });
-  rewrite_nodes(graph, "", onnx_view);
+  rewrite_nodes(graph, onnx_view);
 }
 
 }  // namespace ortbridge::plan

@@ -10,7 +10,7 @@ namespace ortbridge::plan {
 // With our kernels: gives each fused node its view table, and each other node dense operands. No
 // graph output may be a view.
 void fold_views(Graph& graph);
-// Other dialects: replaces each view by ONNX operators. That may add primitives.
+// Other targets: replaces each view by ONNX operators. That may add primitives.
 void expand_views(Graph& graph);
 
 // Gives an int64 vector of one element that holds a symbol's value.

@@ -31,7 +31,7 @@ def parse_arguments():
     add("--seed", type=int, default=0, help="picks the samples")
     add("--dynamic", action="store_true", help="compile with symbolic sizes")
     add(
-        "--dialect",
+        "--target",
         choices=["standard", "contrib", "cuda"],
         help="other providers' graphs, on the CPU",
     )
@@ -42,7 +42,7 @@ def parse_arguments():
     add("--resume", action="store_true", help="skip what --results already has")
     add("--table", type=pathlib.Path, help="page to rewrite; docs/operators.md after a full run")
     arguments = parser.parse_args()
-    narrowed = ("names", "slice", "checks", "dtypes", "dynamic", "dialect", "device", "again")
+    narrowed = ("names", "slice", "checks", "dtypes", "dynamic", "target", "device", "again")
     if all(getattr(arguments, name) in (parser.get_default(name), []) for name in narrowed):
         arguments.table = arguments.table or PAGE
     if arguments.device == "cuda":
@@ -78,10 +78,10 @@ def main():
     settings = judge.Settings(
         arguments.samples, arguments.seed, dynamic=arguments.dynamic, device=arguments.device
     )
-    if arguments.dialect == "cuda":
+    if arguments.target == "cuda":
         stand_in.install()
-    elif arguments.dialect:
-        providers.dialect = lambda chosen: arguments.dialect
+    elif arguments.target:
+        providers.operator_set = lambda chosen: arguments.target
     if arguments.dtypes:
         dtypes = tuple(getattr(torch, name) for name in arguments.dtypes.split(","))
         settings = dataclasses.replace(settings, dtypes=dtypes)
@@ -98,7 +98,7 @@ def main():
     for (name, check), outcome in run_isolated(one_job, jobs, arguments.processes, start_method):
         if isinstance(outcome, Death):
             outcome = verdicts.Outcome(verdicts.CRASH, outcome.cause)
-        usual = settings == judge.Settings() and not arguments.dialect
+        usual = settings == judge.Settings() and not arguments.target
         outcome = expectations.held_to(name, check, outcome, usual)
         results[name][check] = dataclasses.asdict(outcome)
         counts[outcome.verdict] += 1

@@ -153,7 +153,7 @@ def shards_move_between_axes(rank, count):
 
 
 def the_graphs_for_cuda_are_right_on_the_cpu(rank, count):
-    with mock.patch.object(providers, "dialect", return_value="contrib"):
+    with mock.patch.object(providers, "operator_set", return_value="contrib"):
         for scenario in values_and_gradients_are_eagers, order_is_the_programs, every_dtype_moves:
             torch.compiler.reset()
             scenario(rank, count)

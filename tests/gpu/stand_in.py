@@ -48,11 +48,13 @@ def driver():
 
 def install(set_attribute=setattr):
     """From now on, each graph is compiled for a GPU."""
+    from ortbridge import _core
     from ortbridge.runtime import gpu, providers
 
     driver()
     set_attribute(gpu, "libraries", lambda: (str(_LIBRARY),) * 3)
-    set_attribute(providers, "dialect", lambda chosen: "cuda")
+    gpu_target = _core.Target(_core.Device.cuda, _core.OperatorSet.native)
+    set_attribute(providers, "target_on", lambda device, chosen: gpu_target)
 
 
 def launches():

@@ -133,7 +133,7 @@ def test_cross_entropy(gpu, classes):
     target = torch.tensor([3, -100, classes - 1, 0], device=gpu)
     logits = torch.randn(4, classes, device=gpu)
     logits[0, 5] = -math.inf
-    check(F.cross_entropy, logits, target, grad=True)
+    check(lambda *a: F.cross_entropy(*a), logits, target, grad=True)
 
 
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])

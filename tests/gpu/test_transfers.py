@@ -19,7 +19,9 @@ def left_to_pytorch(function, *host_tensors):
         arguments = [torch.empty(4, 3, device=CUDA), *map(mode.from_tensor, host_tensors)]
         module = make_fx(lambda *given: [function(*given)], tracing_mode="fake")(*arguments)
     imported = FxImport(transfers.with_operands_sent(module, CUDA, has_lowering), device=CUDA)
-    plan = _core.partition(imported.graph, _core.Dialect.contrib)
+    plan = _core.partition(
+        imported.graph, _core.Target(_core.Device.cpu, _core.OperatorSet.contrib)
+    )
     steps = [name_of(imported.nodes[step]) for step in plan.steps if isinstance(step, int)]
     return steps, [name_of(imported.nodes[refusal.node]) for refusal in plan.refusals]
 

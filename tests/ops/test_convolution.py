@@ -45,8 +45,8 @@ def test_float64_keeps_its_precision():
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-@pytest.mark.parametrize("dialect", ["standard"], indirect=True)
-def test_definitions(dtype, dialect):
+@pytest.mark.parametrize("operator_set", ["standard"], indirect=True)
+def test_definitions(dtype, operator_set):
     record = check(*random_convolutions(4, dtype), grad=True, **CLOSE)
     assert "ConvWeightGrad" not in record.backward_nodes
 
@@ -207,8 +207,8 @@ def test_network_of_changing_sizes(training):
     assert len(record.graphs) == 2
 
 
-@pytest.mark.parametrize("dialect", ["standard"], indirect=True)
-def test_network_by_definitions(dialect):
+@pytest.mark.parametrize("operator_set", ["standard"], indirect=True)
+def test_network_by_definitions(operator_set):
     first, second = torch.randn(2, 3, 14, 18), torch.randn(5, 3, 22, 10)
     check(Block(), first, then=[(second,)], dynamic=True, grad=True, **CLOSE)
 
@@ -249,7 +249,7 @@ def test_norms_update_their_statistics(dtype):
 
 
 @pytest.mark.parametrize("groups", [1, 4])
-def test_padding_by_hand_is_never_stored_in_training(dialect, groups):
+def test_padding_by_hand_is_never_stored_in_training(operator_set, groups):
     def function(x, weight):
         return F.conv2d(F.pad(x.sin(), (0, 1, 2, 1)), weight, stride=2, groups=groups)
 

@@ -75,8 +75,8 @@ def test_float64_keeps_its_precision(family):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize("dialect", ["standard"], indirect=True)
-def test_definitions(family, dialect):
+@pytest.mark.parametrize("operator_set", ["standard"], indirect=True)
+def test_definitions(family, operator_set):
     check(family, torch.randn(2, 5, 7, 9), grad=True, **CLOSE)
 
 
@@ -100,8 +100,8 @@ def test_max_pooling_of_nan_infinity_and_ties():
     check(pools, special_values().double())
 
 
-@pytest.mark.parametrize("dialect", ["standard"], indirect=True)
-def test_definition_of_max_pooling_on_nan_infinity_and_ties(dialect):
+@pytest.mark.parametrize("operator_set", ["standard"], indirect=True)
+def test_definition_of_max_pooling_on_nan_infinity_and_ties(operator_set):
     check(pools, special_values())
 
 
@@ -162,8 +162,8 @@ def test_grid_sampling(dtype, tolerance):
     check(samples, x, theta, grad=True, rtol=tolerance, atol=tolerance)
 
 
-@pytest.mark.parametrize("dialect", ["standard"], indirect=True)
-def test_definition_of_grid_sampling(dialect):
+@pytest.mark.parametrize("operator_set", ["standard"], indirect=True)
+def test_definition_of_grid_sampling(operator_set):
     check(
         samples, torch.randn(2, 3, 3, 6, 7), torch.randn(2, 3, 4), grad=True, rtol=2e-4, atol=2e-4
     )

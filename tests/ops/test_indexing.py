@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from agreement import check
 
 
-def test_reading_and_its_gradients(dialect):
+def test_reading_and_its_gradients(operator_set):
     def read(x, i):
         return (
             [F.embedding(i, x[0]), F.embedding(i, x[1].T, padding_idx=2, scale_grad_by_freq=True)],
@@ -19,7 +19,7 @@ def test_reading_and_its_gradients(dialect):
     check(read, torch.randn(3, 4, 5), torch.tensor([[0, 2, 2], [1, 0, 2]]), grad=True)
 
 
-def test_writing_and_its_gradients(dialect):
+def test_writing_and_its_gradients(operator_set):
     def write(x, v, i, unique):
         spread = i[:, None].expand(4, 3)
         return (
@@ -38,7 +38,7 @@ def test_writing_and_its_gradients(dialect):
 
 
 @pytest.mark.parametrize("dtype", [torch.int64, torch.int8, torch.bool, torch.float16])
-def test_other_dtypes(dialect, dtype):
+def test_other_dtypes(operator_set, dtype):
     def both(x, i):
         reduced = [x.scatter_reduce(0, i, x, how, include_self=False) for how in ("prod", "amin")]
         return x.gather(0, i), x[i], x.index_add(0, i[0], x), reduced
@@ -46,14 +46,14 @@ def test_other_dtypes(dialect, dtype):
     check(both, torch.randint(-3, 4, (3, 3)).to(dtype), torch.randint(3, (3, 3)))
 
 
-def test_indices_that_meet(dialect):
+def test_indices_that_meet(operator_set):
     def meet(x, i, v):
         return x.index_put((i,), v[:1], accumulate=True), x.scatter_reduce(0, i[:3], v, "amax")
 
     check(meet, torch.zeros(2), torch.zeros(40000).long(), torch.tensor([1, math.nan, 2]))
 
 
-def test_masks(dialect):
+def test_masks(operator_set):
     def masked(x, v, mask, repeats):
         filled, rows = x.clone(), x.clone()
         filled[mask] = 3.0
@@ -67,7 +67,7 @@ def test_masks(dialect):
     check(masked, torch.randn(2, 3), torch.randn(2, 4), mask, torch.tensor([2, 0, 3]))
 
 
-def test_sizes_that_depend_on_the_data(dialect):
+def test_sizes_that_depend_on_the_data(operator_set):
     def select(x, repeats):
         return (
             (x > 0).nonzero(),
@@ -91,7 +91,7 @@ def test_sizes_that_depend_on_the_data(dialect):
         (lambda x, i: F.cross_entropy(x[:1], i), 3),
     ],
 )
-def test_an_index_out_of_range_raises(dialect, function, bad):
+def test_an_index_out_of_range_raises(operator_set, function, bad):
     compiled = torch.compile(function, backend="ortbridge", options={"strict": True})
     x, good = torch.randn(3, 3), torch.tensor([1])
     with pytest.raises((IndexError, RuntimeError), match=r"(?i)out of"):
@@ -139,7 +139,7 @@ def test_a_cache_whose_old_contents_are_still_read():
     check(step, *(torch.randn(4, 4) for _ in range(3)), torch.tensor([2]), strides=False)
 
 
-def test_embedding_bags(dialect):
+def test_embedding_bags(operator_set):
     def bags(table, weights, indices, offsets):
         return (
             F.embedding_bag(indices, table, offsets, mode="sum", per_sample_weights=weights),

@@ -13,7 +13,7 @@ def llama_norm(x, weight):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-def test_norms_and_their_gradients(dialect, dtype):
+def test_norms_and_their_gradients(operator_set, dtype):
     def norms(x, weight, bias):
         image = x.unsqueeze(2).contiguous(memory_format=torch.channels_last)
         return (
@@ -29,7 +29,7 @@ def test_norms_and_their_gradients(dialect, dtype):
     check(norms, *arguments, grad=True, **tolerance)
 
 
-def test_a_large_mean_does_not_cancel(dialect):
+def test_a_large_mean_does_not_cancel(operator_set):
     x = torch.arange(10000.0, 10004.0).expand(1, 2, 4)
     check(lambda x: (F.layer_norm(x, (4,)), F.group_norm(x, 1)), x, atol=2e-3)
 
@@ -88,12 +88,12 @@ def test_dropout_and_the_residual_sum_join_the_norm(rate):
         assert "Pointwise" not in fused.backward_nodes
 
 
-def test_the_contrib_dialect_takes_the_sum_into_rms_norm(monkeypatch):
+def test_the_contrib_operator_set_takes_the_sum_into_rms_norm(monkeypatch):
     def block(x, residual, weight):
         total = x + residual
         return llama_norm(total, weight), total
 
-    monkeypatch.setattr("ortbridge.runtime.providers.dialect", lambda chosen: "contrib")
+    monkeypatch.setattr("ortbridge.runtime.providers.operator_set", lambda chosen: "contrib")
     record = check(block, torch.randn(2, 3, 8), torch.randn(2, 3, 8), torch.randn(8))
     assert record.nodes["SkipSimplifiedLayerNormalization"] == 1
 

@@ -42,7 +42,7 @@ def test_draws_follow_the_seed_and_are_independent():
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
-def test_draws_are_the_reference_bits_in_any_layout(dynamic, dialect):
+def test_draws_are_the_reference_bits_in_any_layout(dynamic, operator_set):
     def function(x, y, seed):
         dropout, uniform = torch.ops.ortbridge.dropout, torch.ops.ortbridge.uniform
         return (

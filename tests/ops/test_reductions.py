@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from agreement import check
 
-pytestmark = pytest.mark.usefixtures("dialect")
+pytestmark = pytest.mark.usefixtures("operator_set")
 NAN, INF = math.nan, math.inf
 
 
@@ -121,14 +121,14 @@ def test_cross_entropy_and_nll_loss():
     check(losses, torch.randn(2, 3, 21) * 5, target, grad=True)
 
 
-def test_bfloat16_is_read_without_a_copy(dialect):
+def test_bfloat16_is_read_without_a_copy(operator_set):
     def loss(logits, target):
         return F.cross_entropy(logits.float().view(-1, 37), target, reduction="none")
 
     logits, target = torch.randn(2, 3, 37).bfloat16(), torch.tensor([0, 36, -100, 5, 5, 9])
     record = check(loss, logits, target, grad=True)
     sums = check(lambda x: (x.sum((0, 1)), x.sum(-1, dtype=torch.float32)), logits)
-    if dialect == "native":
+    if operator_set == "native":
         assert (record.nodes, record.backward_nodes) == (
             {"CrossEntropy": 1},
             {"CrossEntropyGrad": 1},
@@ -136,9 +136,9 @@ def test_bfloat16_is_read_without_a_copy(dialect):
         assert sums.nodes == {"Reduce": 2, "Pointwise": 1}
 
 
-def test_cross_entropy_is_one_node_each_way(dialect):
+def test_cross_entropy_is_one_node_each_way(operator_set):
     x, target = torch.randn(4, 33) + 1000, torch.tensor([0, 32, -100, 5])
     record = check(lambda x, y: F.cross_entropy(x, y), x, target, grad=True, dynamic=True)
-    if dialect == "native":
+    if operator_set == "native":
         assert record.nodes["CrossEntropy"] == record.backward_nodes["CrossEntropyGrad"] == 1
         assert "LogSoftmax" not in record.nodes

@@ -17,7 +17,7 @@ def everything_of(a, b, x, i):
     return sums, casts, logic, extremes, moves, writes, a.sort(dim=1, stable=True), attended
 
 
-def test_any_byte_but_zero_is_true(dialect):
+def test_any_byte_but_zero_is_true(operator_set):
     flags, x, i = torch.rand(2, 6, 70) < 0.5, torch.randn(6, 70), torch.randint(6, (6, 70))
     odd = (flags * 2 ** torch.randint(8, flags.shape)).to(torch.uint8).view(torch.bool)
     ours, eagers = compiled(everything_of)(*odd, x, i), everything_of(*flags, x, i)

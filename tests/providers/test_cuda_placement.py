@@ -85,8 +85,8 @@ def host_copies(path):
 @pytest.mark.parametrize("training", [False, True])
 @pytest.mark.parametrize("name", small_models.NAMES)
 def test_no_tensor_goes_to_the_host(name, training, tmp_path, monkeypatch):
-    dialect = providers.dialect([(providers.CUDA, {})])
-    monkeypatch.setattr(providers, "dialect", lambda chosen: dialect)
+    operator_set = providers.operator_set([(providers.CUDA, {})])
+    monkeypatch.setattr(providers, "operator_set", lambda chosen: operator_set)
     paths = graphs_for_cuda(name, tmp_path, training)
     assert len(paths) >= 1 + training
     assert {path.name: host_copies(path) for path in paths} == {path.name: [] for path in paths}

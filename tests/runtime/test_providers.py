@@ -13,19 +13,19 @@ without_cuda = pytest.mark.skipif(providers.CUDA in providers.available(), reaso
 
 
 @pytest.mark.parametrize(
-    ("name", "dialect"),
+    ("name", "operator_set"),
     [
         ("llama", "contrib"),
         *(
-            pytest.param(name, dialect, marks=pytest.mark.slow)
+            pytest.param(name, operator_set, marks=pytest.mark.slow)
             for name in small_models.NAMES
-            for dialect in ("standard", "contrib")
-            if (name, dialect) != ("llama", "contrib")
+            for operator_set in ("standard", "contrib")
+            if (name, operator_set) != ("llama", "contrib")
         ),
     ],
 )
-def test_graphs_for_other_providers_are_right(name, dialect, monkeypatch):
-    monkeypatch.setattr(providers, "dialect", lambda chosen: dialect)
+def test_graphs_for_other_providers_are_right(name, operator_set, monkeypatch):
+    monkeypatch.setattr(providers, "operator_set", lambda chosen: operator_set)
     record = check(*small_models.build(name), grad=True, rtol=1e-4, atol=1e-4)
     ops = {op for graph in record.graphs for part in graph.partitions for op in part.node_counts}
     assert not [op for op in ops if op.startswith("ortbridge.")]

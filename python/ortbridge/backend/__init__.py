@@ -42,12 +42,11 @@ def backend(
     device = next((d for d in devices if d.type != "cpu"), torch.device("cpu"))
     # Where all stays in PyTorch, it had better keep PyTorch's own operators.
     stays = providers.refusal(device, parsed.providers) is not None
-    dialect = (
-        "native"
-        if stays
-        else providers.dialect_on(device, providers.choose(parsed.providers, device))
-    )
-    on_gpu = dialect == "cuda"
+    if stays:
+        target = providers.host_target("native")
+    else:
+        target = providers.target_on(device, providers.choose(parsed.providers, device))
+    on_gpu = target.has_cuda_kernels
     if not stays and not parsed.torch_ops:
         activations.recognize_gelu(module)
     if on_gpu and drop_fixed_masks(module.graph):
@@ -61,9 +60,9 @@ def backend(
         fw_compiler=stages.forward,
         bw_compiler=stages.backward,
         partition_fn=stages.split,
-        decompositions={} if stays else decompositions(parsed, _core.Dialect[dialect]),
+        decompositions={} if stays else decompositions(parsed, target),
         # Only our own kernels can write an input.
-        keep_inference_input_mutations=dialect in ("native", "cuda") and not stays,
+        keep_inference_input_mutations=target.has_our_kernels and not stays,
     )
 
     def is_substituted(op: Any) -> bool:

@@ -21,7 +21,7 @@ from ortbridge.torch_internals import (
     ignored_logger_methods,
     is_error_of_traced_operator,
     is_traced,
-    tracing_lock,
+    wait_for_other_tracers,
 )
 from ortbridge.torch_internals.lapses import Lapse, compile_watched
 
@@ -92,10 +92,7 @@ class CompiledForward:
     def __call__(self, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         if is_traced():
             return forward(*args, **kwargs)
-        if torch.compiler.is_exporting():
-            # Dynamo would run the model eagerly until the other thread's export has ended.
-            with tracing_lock():
-                pass
+        wait_for_other_tracers()
         failure = None
         try:
             result = self._compiled(forward, args, kwargs, global_module_hooks())

@@ -1,6 +1,7 @@
 """Compiles one ATen graph into programs, and leaves the rest to PyTorch."""
 
 import itertools
+import os
 from collections import Counter
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -36,8 +37,8 @@ class GraphCompiler:
         )
         place = torch.device("cpu") if self._refusal else self.device
         self._providers = providers.choose(options.providers, place)
-        self._dialect = _core.Dialect[providers.dialect_on(place, self._providers)]
-        self.on_gpu = self._dialect == _core.Dialect.cuda
+        self._target = providers.target_on(place, self._providers)
+        self.on_gpu = self._target.has_cuda_kernels
         self._partitions: list[observers.CompiledPartition] = []
         self.is_one_program = False
         # By the name of the node, the strides that `compile` chose for saved activations.
@@ -57,10 +58,10 @@ class GraphCompiler:
         imported = self._import(module, frozen, input_strides or {})
         if first_saved_output is not None:
             imported.graph.first_saved_output = first_saved_output
-        plan = _core.partition(imported.graph, self._dialect)
+        plan = _core.partition(imported.graph, self._target)
         if imported.restrided and not plan.whole:
             imported = self._import(module, frozen, {})
-            plan = _core.partition(imported.graph, self._dialect)
+            plan = _core.partition(imported.graph, self._target)
         leftovers = self._report(imported, plan)
 
         self.is_one_program = plan.whole
@@ -122,9 +123,10 @@ class GraphCompiler:
         self, imported: FxImport, part: Any, first_saved_output: int | None = None
     ) -> BoxedCall:
         optimize = all(observer.optimize for observer in self._observers)
-        in_onnx = self._dialect.name in ("standard", "contrib")
-        unchecked = in_onnx and providers.uses_cuda(self._providers)
-        executable = _core.compile(imported.graph, part, self._dialect, optimize, unchecked)
+        unchecked = not self._target.has_our_kernels and providers.uses_cuda(self._providers)
+        executable = _core.compile(imported.graph, part, self._target, optimize, unchecked)
+        if os.environ.get("ORTBRIDGE_VERIFY") == "1":
+            executable = _core.Executable.from_bytes(executable.to_bytes())
         if first_saved_output is not None:
             for index in range(first_saved_output, len(imported.outputs)):
                 output, strides = imported.outputs[index], executable.saved_strides(index)
@@ -157,7 +159,7 @@ class GraphCompiler:
                 runner,
                 [imported.nodes[index] for index in part.nodes],
                 Counter(executable.main.node_counts),
-                Counter(executable.prologue.node_counts),
+                sum((Counter(recipe.node_counts) for recipe in executable.prologue), Counter()),
                 executable.main.programs,
             )
         )
@@ -173,11 +175,12 @@ def _device_of(graph: torch.fx.Graph) -> torch.device:
 def _dump(folder: Path, kind: str, executable: _core.Executable) -> None:
     """Takes the first free number, so that several processes may share the folder."""
     folder.mkdir(parents=True, exist_ok=True)
-    for name, model in ((kind, executable.main), ("prologue", executable.prologue)):
-        for number in itertools.count() if model.bytes else ():
+    recipes = dict.fromkeys(("prologue", recipe.bytes) for recipe in executable.prologue)
+    for name, model in ((kind, executable.main.bytes), *recipes):
+        for number in itertools.count() if model else ():
             try:
                 with open(folder / f"{name}_{number}.onnx", "xb") as file:
-                    file.write(model.bytes)
+                    file.write(model)
                 break
             except FileExistsError:
                 continue

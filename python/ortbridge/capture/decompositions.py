@@ -106,12 +106,12 @@ _OURS: Table = {
 _OURS |= {op: _guarding_empty(op) for op in _GRADIENTS_OF_MEANS}
 
 
-def decompositions(options: Options, dialect: _core.Dialect) -> Table:
+def decompositions(options: Options, target: _core.Target) -> Table:
     """A fresh table, which later changes to PyTorch's own do not reach."""
     table = torch_internals.core_decompositions()
     table |= {op: torch_internals.decomposition_of(op) for op in _ALSO}
     table = {
-        op: _unless_lowered(op, decompose, dialect) if has_lowering(op) else decompose
+        op: _unless_lowered(op, decompose, target) if has_lowering(op) else decompose
         for op, decompose in (table | _OURS).items()
     }
     table |= {op: layouts.in_eagers_order(op, table.get(op)) for op in layouts.RULES}
@@ -126,10 +126,10 @@ def decompositions(options: Options, dialect: _core.Dialect) -> Table:
     }
 
 
-def _unless_lowered(op: Any, decompose: Callable[..., Any], dialect: _core.Dialect) -> Any:
+def _unless_lowered(op: Any, decompose: Callable[..., Any], target: _core.Target) -> Any:
     def decompose_if_declined(*args: Any, **kwargs: Any) -> Any:
         with torch_internals.untraced():
-            declined = lowers(op, args, kwargs, op(*args, **kwargs), dialect) is False
+            declined = lowers(op, args, kwargs, op(*args, **kwargs), target) is False
         return decompose(*args, **kwargs) if declined else NotImplemented
 
     return decompose_if_declined

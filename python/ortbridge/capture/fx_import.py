@@ -360,7 +360,7 @@ def base_of(node: Any) -> torch.fx.Node:
     return node
 
 
-def lowers(op: Any, args: Any, kwargs: Any, results: Any, dialect: _core.Dialect) -> bool | None:
+def lowers(op: Any, args: Any, kwargs: Any, results: Any, target: _core.Target) -> bool | None:
     """Whether this one call has a lowering. None if its tensors could not cross in any form."""
     traced = results if isinstance(results, list | tuple) else [results]
     tensors = [x for x in torch_internals.pytree.tree_leaves((traced, args)) if torch.is_tensor(x)]
@@ -373,6 +373,6 @@ def lowers(op: Any, args: Any, kwargs: Any, results: Any, dialect: _core.Dialect
     values = [-1 if x is None else writer.add_value(x, "y") for x in traced]
     kind = _core.NodeKind.operation
     writer.graph.add_node(kind, str(op), arguments, [], values, "", refusal, False)
-    if dialect == _core.Dialect.cuda:
+    if target.has_cuda_kernels:
         writer.graph.set_schema(*torch_internals.schema_of(op), False)
-    return _core.can_lower(writer.graph, dialect)
+    return _core.can_lower(writer.graph, target)

@@ -12,6 +12,7 @@ from ortbridge import _core, observers
 from ortbridge.capture.fx_import import location_of, name_of
 from ortbridge.exporter import files, tracing
 from ortbridge.exporter.fx_import import ExportImport
+from ortbridge.runtime.providers import host_target
 from ortbridge.torch_internals.releases import warn_if_untested
 
 # Protocol Buffers' limit is 2 GiB, and its parsers need a little of that.
@@ -41,26 +42,26 @@ def export(
     if ops not in ("standard", "contrib", "native"):
         raise ValueError(f'ortbridge: ops must be "standard", "contrib" or "native", not {ops!r}.')
     warn_if_untested()
-    target = files.checked_target(Path(path))
-    dialect = _core.Dialect[ops]
+    file = files.checked_target(Path(path))
+    target = host_target(ops)
     args = (args,) if isinstance(args, torch.Tensor) else args
     if not isinstance(args, tuple | list):
         raise TypeError(
             f"ortbridge: args must be a tuple of the model's arguments, not a "
             f"{type(args).__name__}. Pass named arguments as kwargs=."
         )
-    traced = tracing.trace(model, tuple(args), dict(kwargs or {}), dynamic_shapes, dialect)
+    traced = tracing.trace(model, tuple(args), dict(kwargs or {}), dynamic_shapes, target)
     imported = ExportImport(traced)
-    _require_lowerings(imported, dialect)
+    _require_lowerings(imported, target)
     compiled = _core.Export(
         imported.graph,
-        dialect,
+        target,
         traced.input_names,
         traced.output_names,
         traced.size_names,
         LARGEST_MODEL,
     )
-    files.write(compiled, traced.weights, target)
+    files.write(compiled, traced.weights, file)
     _warn_of_bfloat16(traced)
 
 
@@ -81,8 +82,8 @@ def _warn_of_bfloat16(traced: tracing.Traced) -> None:
         )
 
 
-def _require_lowerings(imported: ExportImport, dialect: _core.Dialect) -> None:
-    refusals = _core.export_refusals(imported.graph, dialect)
+def _require_lowerings(imported: ExportImport, target: _core.Target) -> None:
+    refusals = _core.export_refusals(imported.graph, target)
     if not refusals:
         return
     nodes = [imported.nodes[refusal.node] for refusal in refusals]
@@ -91,8 +92,7 @@ def _require_lowerings(imported: ExportImport, dialect: _core.Dialect) -> None:
         for node, refusal in zip(nodes, refusals, strict=True)
     )
     advice = "Rewrite them with other operators, or leave them outside the exported model."
-    native = _core.Dialect.native
-    if dialect != native and not _core.export_refusals(imported.graph, native):
+    if not _core.export_refusals(imported.graph, host_target("native")):
         advice = 'With ops="native", all of them can be exported.'
     raise NotImplementedError(
         "\n".join(["ortbridge: these operators cannot be exported:", *lines, advice])

@@ -51,7 +51,7 @@ class _Function(torch.nn.Module):
 
 
 def trace(
-    model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], shapes: Any, dialect: _core.Dialect
+    model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], shapes: Any, target: _core.Target
 ) -> Traced:
     # With oneDNN on, an LSTM becomes an operator of that library's.
     no_onednn = torch.backends.mkldnn.flags(enabled=False, allow_tf32=None, fp32_precision=None)
@@ -72,7 +72,7 @@ def trace(
         specs = zip(placeholders, program.graph_signature.input_specs, strict=True)
         inputs = [node for node, spec in specs if spec.kind == InputKind.USER_INPUT]
         size_names = _size_names(inputs, given)
-        traced = _retraced(program, dialect)
+        traced = _retraced(program, target)
         conditions = size_conditions.branches(program, size_names, watcher.lines)
         size_conditions.warn_of(conditions)
     traced.size_names, traced.conditions = size_names, conditions
@@ -122,7 +122,7 @@ def _exported(
 ) -> torch.export.ExportedProgram:
     def attempt(loosened: bool, by_dynamo: bool = False) -> torch.export.ExportedProgram:
         sizes = names.without_names(shapes, also_dims=loosened)
-        with contextlib.nullcontext() if by_dynamo else watcher:
+        with exporting.leaving_no_hooks(), contextlib.nullcontext() if by_dynamo else watcher:
             return torch.export.export(module, args, kwargs, dynamic_shapes=sizes, strict=by_dynamo)
 
     # A Dim with no bounds claims every size, and few models take all, such as any length.
@@ -158,7 +158,7 @@ def _size_names(inputs: list[torch.fx.Node], given: list[dict[int, str]]) -> dic
     return fallback | chosen
 
 
-def _retraced(program: torch.export.ExportedProgram, dialect: _core.Dialect) -> Traced:
+def _retraced(program: torch.export.ExportedProgram, target: _core.Target) -> Traced:
     """`run_decompositions` would do much the same, in five times as long."""
     state = program.state_dict | program.constants
     examples, targets, weights = {}, [], {}
@@ -191,7 +191,7 @@ def _retraced(program: torch.export.ExportedProgram, dialect: _core.Dialect) -> 
             program.graph_module,
             arguments_for,
             list(examples.values()),
-            decompositions(Options(), dialect),
+            decompositions(Options(), target),
         )
     for node, label, is_written in zip(examples, labels, written, strict=True):
         if is_written:

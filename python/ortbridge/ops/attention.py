@@ -1,6 +1,6 @@
 """Attention as one operator with a gradient, so that no matrix of scores is ever saved.
 
-The operators take [batch, heads, length, width], and are lowered in src/ops/attention/attention.cpp.
+The operators take [batch, heads, length, width], and are lowered in ops/attention/attention.cpp.
 Their implementations here serve where PyTorch has to run them.
 """
 

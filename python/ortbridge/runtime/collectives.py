@@ -1,6 +1,6 @@
 """Carries out a running graph's collectives on torch.distributed.
 
-The operators in src/collectives check the shapes. What arrives here is two flat tensors over
+The operators in ort_ops/collectives check the shapes. What arrives here is two flat tensors over
 ONNX Runtime's own buffers, which must not be kept. The process group is called directly: the
 functions of `torch.distributed` would put the work off inside a coalescing block.
 

@@ -92,14 +92,20 @@ def _defaults(name: str, device: torch.device) -> dict[str, str]:
     return options
 
 
-def dialect(chosen: Sequence[Provider]) -> str:
-    """Which operators a graph for these providers is written in."""
+def operator_set(chosen: Sequence[Provider]) -> str:
+    """Which operators a graph for these providers is written in, if its tensors lie on the host."""
     return {CPU: "native", CUDA: "contrib"}.get(chosen[0][0], "standard")
 
 
-def dialect_on(device: torch.device, chosen: Sequence[Provider]) -> str:
+def target_on(device: torch.device, chosen: Sequence[Provider]) -> _core.Target:
     """Our CUDA operators work on PyTorch's own CUDA tensors, and on no copy of the provider's."""
-    return "cuda" if device.type == "cuda" and dialect(chosen) == "contrib" else dialect(chosen)
+    if device.type == "cuda" and chosen[0][0] == CUDA:
+        return _core.Target(_core.Device.cuda, _core.OperatorSet.native)
+    return host_target(operator_set(chosen))
+
+
+def host_target(operators: str) -> _core.Target:
+    return _core.Target(_core.Device.cpu, _core.OperatorSet[operators])
 
 
 def optimizer_level(chosen: Sequence[Provider]) -> int:
@@ -108,7 +114,9 @@ def optimizer_level(chosen: Sequence[Provider]) -> int:
     A native graph is already as we want it. OpenVINO has its own optimizer, and cannot read a graph
     in which ONNX Runtime's has turned an output into a constant.
     """
-    return 0 if dialect(chosen) == "native" or chosen[0][0] == "OpenVINOExecutionProvider" else 99
+    return (
+        0 if operator_set(chosen) == "native" or chosen[0][0] == "OpenVINOExecutionProvider" else 99
+    )
 
 
 def in_stream_order(run: Callable[..., Result], device: torch.device) -> Callable[..., Result]:

@@ -3,6 +3,9 @@
 import contextlib
 import functools
 import os
+import sys
+import threading
+import traceback
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -43,9 +46,17 @@ def is_traced() -> bool:
     if torch.compiler.is_dynamo_compiling() or torch._C._is_tracing():
         return True
     if is_fx_symbolic_tracing():
-        return True
+        frames = traceback.walk_stack(sys._getframe())
+        return any(frame.f_code is torch.fx.Tracer.trace.__code__ for frame, _ in frames)
     fake = torch._C._TorchDispatchModeKey.FAKE
     return torch.compiler.is_compiling() and torch._C._get_dispatch_mode(fake) is not None
+
+
+def wait_for_other_tracers() -> None:
+    """While another thread exports or traces, Dynamo would run a model eagerly, or raise."""
+    if torch.compiler.is_exporting() or is_fx_symbolic_tracing():
+        with tracing_lock():
+            pass
 
 
 def is_error_of_traced_operator(error: Exception) -> bool:
@@ -278,22 +289,29 @@ def composite_surrounded(
 
 @contextlib.contextmanager
 def _composite_through(op: Any, kernel: Callable[..., Any]) -> Iterator[None]:
+    """The table is the process's, so the change holds under the lock, and for this thread alone."""
     rely_on(op, "py_kernels", "_dispatch_cache", "_op_dk")
     composite = torch._C.DispatchKey.CompositeImplicitAutograd
-    before = dict(op.py_kernels)
+    owner = threading.get_ident()
 
-    def kernel_for(key: Any) -> Callable[..., Any]:
-        return functools.partial(kernel, before.get(key) or functools.partial(op._op_dk, composite))
+    def through(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        if threading.get_ident() != owner:
+            return original(*args, **kwargs)
+        return kernel(original, *args, **kwargs)
 
-    keys = {composite} | (before.keys() & {torch._C.DispatchKey.Autograd})
-    op.py_kernels.update({key: kernel_for(key) for key in keys})
-    op._dispatch_cache.clear()
-    try:
-        yield
-    finally:
-        op.py_kernels.clear()
-        op.py_kernels.update(before)
+    with tracing_lock():
+        before = dict(op.py_kernels)
+        for key in {composite} | (before.keys() & {torch._C.DispatchKey.Autograd}):
+            original = before.get(key) or functools.partial(op._op_dk, composite)
+            op.py_kernels[key] = functools.partial(through, original)
         op._dispatch_cache.clear()
+        try:
+            yield
+        finally:
+            for key in op.py_kernels.keys() - before.keys():
+                del op.py_kernels[key]
+            op.py_kernels.update(before)
+            op._dispatch_cache.clear()
 
 
 @contextlib.contextmanager

@@ -20,6 +20,19 @@ def sizes_of_one_stay_dynamic() -> contextlib.AbstractContextManager[Any]:
     return _config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
 
 
+@contextlib.contextmanager
+def leaving_no_hooks() -> Iterator[None]:
+    """When an export fails, torch 2.10 leaves a hook on all modules that Dynamo cannot trace."""
+    hooks = torch.nn.modules.module._global_buffer_registration_hooks
+    before = set(hooks)
+    try:
+        yield
+    finally:
+        for key in hooks.keys() - before:
+            if hooks[key].__module__.startswith("torch._functorch"):
+                del hooks[key]
+
+
 def is_about_dynamic_sizes(error: BaseException | None) -> bool:
     """Whether torch.export found that the model does not take all the sizes that were claimed."""
     from torch._dynamo.exc import UserError, UserErrorType

@@ -7,6 +7,7 @@
 #include "ir/window.h"
 #include "ort_ops/cuda/memory.h"
 #include "runtime/arena.h"
+#include "runtime/weight_store.h"
 
 namespace ortbridge::runtime {
 
@@ -63,10 +64,10 @@ bool same_strides(const TensorView& view, std::span<const int64_t> strides) {
   return true;
 }
 
-std::unique_ptr<Session> open(std::string& bytes, const SessionSettings& settings) {
+std::unique_ptr<Session> open(const std::string& bytes, const SessionSettings& settings) {
   if (bytes.empty()) return nullptr;
   const ReleasedGil released;
-  return std::make_unique<Session>(std::exchange(bytes, {}), settings);
+  return std::make_unique<Session>(bytes, settings);
 }
 
 }  // namespace
@@ -81,10 +82,30 @@ class Runner::Call {
     }
   }
 
-  std::vector<Buffer> run(const plan::Model& model, const Session& session, OrtValues& inputs,
-                          const std::vector<Buffer>* prepared) {
-    feed(model, inputs, prepared);
-    if (executable_.dialect == Dialect::cuda) return run_cuda_operators(model, session, inputs);
+  void feed(const plan::Model& model, OrtValues& inputs, const std::vector<Buffer>* prepared) {
+    size_t count = 0;
+    for (const Feed& feed : model.feeds) {
+      if (feed.from == Feed::From::sizes) count += feed.type.shape.size();
+    }
+    sizes_.reserve(count);
+    for (size_t i = 0; i < model.feeds.size(); ++i) {
+      const Feed& feed = model.feeds[i];
+      const ElementType type = element_type_of(feed.type.dtype);
+      if (feed.from == Feed::From::sizes) {
+        const int64_t length[] = {std::ssize(feed.type.shape)};
+        for (const Size& size : feed.type.shape) sizes_.push_back(size.evaluate(bindings_));
+        inputs.set(i, {sizes_.data() + sizes_.size() - length[0], type, length});
+        continue;
+      }
+      void* data = feed.from == Feed::From::prologue ? (*prepared)[feed.index].data
+                                                     : memory_of(model.parameters[feed.index]);
+      inputs.set(i, {data, type, Numbers(feed.type.shape, bindings_), {}, runner_.place_});
+    }
+  }
+
+  std::vector<Buffer> run(const plan::Model& model, const Session& session,
+                          const OrtValues& inputs) {
+    if (executable_.target.has_cuda_kernels()) return run_cuda_operators(model, session, inputs);
     OrtValues outputs(model.fetches.size());
     std::vector<Buffer> buffers(model.fetches.size());
     for (size_t i = 0; i < buffers.size(); ++i) {
@@ -127,27 +148,6 @@ class Runner::Call {
  private:
   DLDevice device() const { return runner_.settings_.device; }
   bool on_host() const { return device().device_type == kDLCPU; }
-
-  void feed(const plan::Model& model, OrtValues& inputs, const std::vector<Buffer>* prepared) {
-    size_t count = 0;
-    for (const Feed& feed : model.feeds) {
-      if (feed.from == Feed::From::sizes) count += feed.type.shape.size();
-    }
-    sizes_.reserve(count);
-    for (size_t i = 0; i < model.feeds.size(); ++i) {
-      const Feed& feed = model.feeds[i];
-      const ElementType type = element_type_of(feed.type.dtype);
-      if (feed.from == Feed::From::sizes) {
-        const int64_t length[] = {std::ssize(feed.type.shape)};
-        for (const Size& size : feed.type.shape) sizes_.push_back(size.evaluate(bindings_));
-        inputs.set(i, {sizes_.data() + sizes_.size() - length[0], type, length});
-        continue;
-      }
-      void* data = feed.from == Feed::From::prologue ? (*prepared)[feed.index].data
-                                                     : memory_of(model.parameters[feed.index]);
-      inputs.set(i, {data, type, Numbers(feed.type.shape, bindings_), {}, runner_.place_});
-    }
-  }
 
   std::vector<Spent> spent_arguments(const plan::Model& model) const {
     std::vector<Spent> spent;
@@ -263,7 +263,7 @@ class Runner::Call {
     if (!buffer.tensor && fetch.saved) {
       return wrap_tensor(buffer.owner, {buffer.data, type, sizes, strides, device()}, offset);
     }
-    const bool is_flat = fetch.saved && executable_.dialect != Dialect::cuda;
+    const bool is_flat = fetch.saved && !executable_.target.has_cuda_kernels();
     const int place = is_flat ? -1 : runner_.base_results_[result.index];
     const Result* base = place < 0 ? nullptr : &executable_.results[place];
     if (!buffer.tensor) {
@@ -292,7 +292,7 @@ Runner::Runner(plan::Executable executable, const RunnerSettings& settings)
       place_(settings.device),
       is_returned_(executable_.argument_count),
       base_results_(executable_.main.fetches.size(), -1) {
-  settings_.session.cuda_operators = executable_.dialect == Dialect::cuda;
+  settings_.session.cuda_operators = executable_.target.has_cuda_kernels();
   if (settings_.session.cuda_operators &&
       settings.session.providers.at(0).first == "CUDAExecutionProvider") {
     // Over a stand-in for the driver, PyTorch's tensors lie on the host.
@@ -300,10 +300,12 @@ Runner::Runner(plan::Executable executable, const RunnerSettings& settings)
     const bool on_card = settings.device.device_type == kDLCUDA;
     share_torch_memory(place_.device_id, on_card ? place_.device_id : cuda::torch::kHost);
   }
-  SessionSettings unprofiled = settings_.session;
-  unprofiled.profile_prefix.clear();
-  prologue_ = open(executable_.prologue.bytes, unprofiled);
-  main_ = open(executable_.main.bytes, settings_.session);
+  main_ = open(std::exchange(executable_.main.bytes, {}), settings_.session);
+  for (const plan::Model& recipe : executable_.prologue) {
+    for (const plan::Parameter& weight : recipe.parameters) weights_.push_back(weight.argument);
+  }
+  std::ranges::sort(weights_);
+  weights_.erase(std::unique(weights_.begin(), weights_.end()), weights_.end());
 
   std::vector<int> views(base_results_.size());
   for (int i = 0; i < executable_.results.size(); ++i) {
@@ -322,14 +324,53 @@ Runner::Runner(plan::Executable executable, const RunnerSettings& settings)
   }
 }
 
+std::vector<Runner::Buffer> Runner::prepare(std::span<PyObject*> arguments) const {
+  SessionSettings unprofiled = settings_.session;
+  unprofiled.profile_prefix.clear();
+  // Layers that are alike have the same recipe.
+  std::map<std::string_view, std::unique_ptr<Session>> sessions;
+  std::vector<Buffer> all;
+  for (const plan::Model& recipe : executable_.prologue) {
+    Call call(*this, arguments);
+    OrtValues inputs(recipe.feeds.size());
+    call.feed(recipe, inputs, nullptr);
+    const auto run = [&] {
+      std::unique_ptr<Session>& session = sessions[recipe.bytes];
+      if (!session) session = open(recipe.bytes, unprofiled);
+      return call.run(recipe, *session, inputs);
+    };
+    std::vector<Buffer> made;
+    if (executable_.target.has_cpu_kernels()) {
+      std::vector<std::string_view> sources;
+      for (size_t i = 0; i < inputs.size(); ++i) {
+        const TensorView view = inputs.view(i);
+        sources.emplace_back(static_cast<const char*>(view.data), view.bytes());
+      }
+      const auto shared = prepared_weights(recipe.bytes, sources, [&] {
+        PreparedWeights weights;
+        for (Buffer& buffer : run()) weights.push_back(std::move(buffer.owner));
+        return weights;
+      });
+      for (const auto& weight : *shared) made.push_back({weight.get(), {shared, weight.get()}});
+    } else {
+      made = run();
+    }
+    for (size_t i = 0; i < made.size(); ++i) {
+      const size_t place = recipe.fetches[i].place;
+      all.resize(std::max(all.size(), place + 1));
+      all[place] = std::move(made[i]);
+    }
+  }
+  return all;
+}
+
 std::shared_ptr<const std::vector<Runner::Buffer>> Runner::prepared_for(
     std::span<PyObject*> arguments) {
-  if (!prologue_) return nullptr;
-  const std::vector<plan::Parameter>& weights = executable_.prologue.parameters;
+  if (executable_.prologue.empty()) return nullptr;
   std::vector<Prepared::Weight> given;
-  given.reserve(weights.size());
-  for (const plan::Parameter& weight : weights) {
-    PyObject* tensor = arguments[weight.argument];
+  given.reserve(weights_.size());
+  for (const int weight : weights_) {
+    PyObject* tensor = arguments[weight];
     // Another graph of the same model may have written a buffer that this one only reads.
     given.push_back({tensor, view_tensor(tensor).data, version_of(tensor)});
   }
@@ -343,17 +384,14 @@ std::shared_ptr<const std::vector<Runner::Buffer>> Runner::prepared_for(
   }
   const auto prepared = std::make_shared<Prepared>();
   prepared->weights = std::move(given);
-  OrtValues inputs(executable_.prologue.feeds.size());
-  prepared->buffers = std::make_shared<const std::vector<Buffer>>(
-      Call(*this, arguments).run(executable_.prologue, *prologue_, inputs, nullptr));
+  prepared->buffers = std::make_shared<const std::vector<Buffer>>(prepare(arguments));
   // Later calls may come on any stream.
   if (settings_.session.cuda_operators) wait_for_gpu(settings_.device);
   const PyRef forget = callback([known = std::weak_ptr(prepared)] {
     if (const auto stale = known.lock()) stale->buffers.reset();
   });
-  for (const plan::Parameter& weight : weights) {
-    const PyRef storage =
-        owned(PyObject_CallMethod(arguments[weight.argument], "untyped_storage", nullptr));
+  for (const int weight : weights_) {
+    const PyRef storage = owned(PyObject_CallMethod(arguments[weight], "untyped_storage", nullptr));
     prepared->storages.push_back(owned(PyWeakref_NewRef(storage.get(), forget.get())));
   }
   std::erase_if(prepared_, [](const auto& other) { return !other->buffers; });
@@ -371,7 +409,8 @@ PyRef Runner::call(std::span<PyObject*> arguments) {
   if (!main_) return call.results({});
   auto inputs = std::move(last_inputs_);
   if (!inputs) inputs = std::make_unique<OrtValues>(executable_.main.feeds.size());
-  std::vector<Buffer> buffers = call.run(executable_.main, *main_, *inputs, prepared.get());
+  call.feed(executable_.main, *inputs, prepared.get());
+  std::vector<Buffer> buffers = call.run(executable_.main, *main_, *inputs);
   last_inputs_ = std::move(inputs);
   return call.results(std::move(buffers));
 }

@@ -31,6 +31,7 @@ class Runner {
   class Call;
 
   std::shared_ptr<const std::vector<Buffer>> prepared_for(std::span<PyObject*> arguments);
+  std::vector<Buffer> prepare(std::span<PyObject*> arguments) const;
 
   plan::Executable executable_;
   RunnerSettings settings_;
@@ -38,7 +39,8 @@ class Runner {
   DLDevice place_;
   // By argument: whether a result is made from it.
   std::vector<bool> is_returned_;
-  std::unique_ptr<Session> prologue_;
+  // The arguments that the prologue reads.
+  std::vector<int> weights_;
   std::unique_ptr<Session> main_;
   // Null while a call has them. They own no memory, and a call uses one again only if its own
   // argument lies at that address, as a weight's mostly does.

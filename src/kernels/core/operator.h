@@ -1,4 +1,4 @@
-// What a custom operator is. Nothing here knows ONNX Runtime: src/library adapts it.
+// What a custom operator is. Nothing here knows ONNX Runtime: src/ort_ops adapts it.
 #pragma once
 
 #include <functional>
@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "kernels/core/tensor.h"
+#include "schema/names.h"
 
 namespace ortbridge::kernels {
 
@@ -51,10 +52,10 @@ struct BadMatrix : std::invalid_argument {
 class AttributeReader {
  public:
   virtual ~AttributeReader() = default;
-  virtual std::optional<int64_t> integer(const char* name) const = 0;
-  virtual std::optional<float> real(const char* name) const = 0;
-  virtual std::optional<std::string> text(const char* name) const = 0;
-  virtual std::optional<std::vector<int64_t>> integers(const char* name) const = 0;
+  virtual std::optional<int64_t> integer(IntegerName name) const = 0;
+  virtual std::optional<float> real(RealName name) const = 0;
+  virtual std::optional<std::string> text(TextName name) const = 0;
+  virtual std::optional<std::vector<int64_t>> integers(IntegersName name) const = 0;
 };
 
 // One call of one kernel.
@@ -118,11 +119,11 @@ std::vector<Operator>& operators();
 // `const Register<Softmax> kSoftmax("Softmax");` adds an operator.
 template <class K>
 struct Register {
-  explicit Register(const char* name, bool in_place = false) {
+  explicit Register(FusedName name) {
     auto create = [](const AttributeReader& attributes) -> std::unique_ptr<Kernel> {
       return std::make_unique<K>(attributes);
     };
-    operators().push_back({name, create, in_place});
+    operators().push_back({name.c_str(), create, name->home == schema::cpu_in_place});
   }
 };
 

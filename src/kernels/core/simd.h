@@ -2,7 +2,7 @@
 //
 //   #include "kernels/core/simd.h"
 //   #undef HWY_TARGET_INCLUDE
-//   #define HWY_TARGET_INCLUDE "kernels/softmax.cpp"
+//   #define HWY_TARGET_INCLUDE "kernels/norm/softmax_rows.cpp"
 //   #include <hwy/foreach_target.h>
 //   #include <hwy/highway.h>
 //

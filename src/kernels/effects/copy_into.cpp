@@ -28,7 +28,7 @@ class CopyInto : public Kernel {
   }
 };
 
-const Register<CopyInto> kCopyInto("CopyInto", true);
+const Register<CopyInto> kCopyInto("CopyInto");
 
 }  // namespace
 }  // namespace ortbridge::kernels

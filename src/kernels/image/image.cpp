@@ -60,13 +60,14 @@ Axes input_sizes(Context& context, int index, int axes) {
   return result;
 }
 
-std::vector<int64_t> window_attribute(const AttributeReader& attributes, const char* name,
+std::vector<int64_t> window_attribute(const AttributeReader& attributes, IntegersName name,
                                       int count, int64_t least) {
   auto values = attributes.integers(name).value_or(std::vector<int64_t>(count, least));
-  require(values.size() == count, name, " must have ", count, " values, not ", values.size());
+  require(values.size() == count, name.c_str(), " must have ", count, " values, not ",
+          values.size());
   for (int64_t value : values) {
-    require(value >= least && value <= kLargestExtent, name, " must be from ", least, " to ",
-            kLargestExtent, ", not ", value);
+    require(value >= least && value <= kLargestExtent, name.c_str(), " must be from ", least,
+            " to ", kLargestExtent, ", not ", value);
   }
   return values;
 }

@@ -86,7 +86,7 @@ struct Sliding {
 };
 
 // `count` integers of the attribute `name`, each at least `least` and small enough to multiply.
-std::vector<int64_t> window_attribute(const AttributeReader& attributes, const char* name,
+std::vector<int64_t> window_attribute(const AttributeReader& attributes, IntegersName name,
                                       int count, int64_t least);
 
 }  // namespace ortbridge::kernels

@@ -168,9 +168,8 @@ struct ScatterAs : Scatter {
 
 const Register<ScatterAs<Indexing::slices, false>> kSlices("ScatterSlices");
 const Register<ScatterAs<Indexing::elements, false>> kElements("ScatterElements");
-const Register<ScatterAs<Indexing::slices, true>> kSlicesInPlace("ScatterSlicesInPlace", true);
-const Register<ScatterAs<Indexing::elements, true>> kElementsInPlace("ScatterElementsInPlace",
-                                                                     true);
+const Register<ScatterAs<Indexing::slices, true>> kSlicesInPlace("ScatterSlicesInPlace");
+const Register<ScatterAs<Indexing::elements, true>> kElementsInPlace("ScatterElementsInPlace");
 
 }  // namespace
 }  // namespace ortbridge::kernels

@@ -75,7 +75,7 @@ Values backward(Builder& b, const Call& call) {
 
 // PyTorch's own fused operator appears where a tensor subclass keeps ours from being substituted.
 Values flash(Builder& b, const Call& call) {
-  unsupported_if(b.dialect() == Dialect::cuda, "a GPU");
+  unsupported_if(b.target().has_cuda_kernels(), "a GPU");
   unsupported_if(call.real("dropout_p") != 0, "dropout");
   const AttentionOperands x = operands_of(b, call, "attn_mask");
   Attributes attributes{{"causal", int64_t{call.flag("is_causal")}}};

@@ -120,7 +120,7 @@ Values slices_as_elements(Builder& b, const Node& node) {
                            node.text("reduction"))};
 }
 
-std::string name_of(const Node& node) { return node.op.substr(node.op.find('.') + 1); }
+std::string name_of(const Node& node) { return std::string(node.op->type()); }
 
 }  // namespace
 

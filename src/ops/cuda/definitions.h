@@ -8,10 +8,10 @@ namespace ortbridge {
 
 // Total(x) {axes, kinds} has an output for each of the reductions that `kinds` names, as
 // ort_ops/cuda/codegen/program.h does.
-inline constexpr std::string_view kTotalOp = "ortbridge.Total";
+inline constexpr OpName kTotalOp = "ortbridge.Total";
 // Product(left, right, bias) multiplies matrices, or equally many of them, in their own dtype. The
 // result may be float32 instead.
-inline constexpr std::string_view kProductOp = "ortbridge.Product";
+inline constexpr OpName kProductOp = "ortbridge.Product";
 
 bool has_cuda_kernel(const Node& node);
 // Throws Unsupported if PyTorch's own kernel should do the work.

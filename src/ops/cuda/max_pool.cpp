@@ -8,7 +8,7 @@ Values max_pool_on_gpu(Builder& b, const Call& call) {
   constexpr int64_t kMostTaps = 25;
   const bool is_gradient = call.is("aten.max_pool2d_with_indices_backward");
   const auto& [dtype, shape] = call.result();
-  if (b.dialect() != Dialect::cuda || !is_half(dtype) || shape.size() != 4 ||
+  if (!b.target().has_cuda_kernels() || !is_half(dtype) || shape.size() != 4 ||
       !(is_gradient || call.is("aten.max_pool2d_with_indices"))) {
     return {};
   }

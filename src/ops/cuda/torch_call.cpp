@@ -104,7 +104,7 @@ Values TorchCall::emit(bool draws_numbers) {
       {"numbers", numbers},
       {"needs_order", int64_t{needs_order_}}};
   if (op_.substr(last + 1) != "default") attributes["overload"] = op_.substr(last + 1);
-  Node& node = b_.graph().add(std::string(kTorchOp), inputs_, types_, attributes);
+  Node& node = b_.graph().add(kTorchOp, inputs_, types_, attributes);
   if (draws_numbers) b_.graph().mark_effect(node);
   Values results;
   size_t next = 0;

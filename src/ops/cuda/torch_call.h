@@ -7,7 +7,7 @@
 
 namespace ortbridge {
 
-inline constexpr std::string_view kTorchOp = "ortbridge.Torch";
+inline constexpr OpName kTorchOp = "ortbridge.Torch";
 
 // Takes the arguments and then the results, each in the order of the operator's schema.
 class TorchCall {

@@ -7,26 +7,27 @@ namespace {
 
 const Type kToken{DType::int64, {0}};
 
-Value collective(Builder& b, const Call& call, const char* name, const Values& inputs,
+Value collective(Builder& b, const Call& call, FusedName name, const Values& inputs,
                  const Type& result, Attributes attributes = {}) {
-  if (b.dialect() == Dialect::standard) {
+  if (b.target().operators == OperatorSet::standard) {
     throw Unsupported("providers other than the CPU and CUDA");
   }
   attributes["group"] = call.text("group_name");
   if (call.has("group_size")) attributes["group_size"] = call.integer("group_size");
   if (call.has("reduce_op")) attributes["reduce_op"] = call.text("reduce_op");
   if (call.has("src")) attributes["root"] = call.integer("src");
-  const std::string prefix =
-      std::string_view(name) == "AllReduce" ? "com.microsoft.Ordered" : "com.microsoft.";
-  Node& node = b.dialect() == Dialect::native
+  const schema::Operator* contrib =
+      schema::find((name == FusedName("AllReduce") ? "com.microsoft.Ordered" : "com.microsoft.") +
+                   std::string(name.c_str()));
+  Node& node = b.target().has_cpu_kernels()
                    ? *b.fused(name, inputs, {result}, attributes)[0].producer()
-                   : b.graph().add(prefix + name, inputs, {result, kToken}, attributes);
+                   : b.graph().add(*contrib, inputs, {result, kToken}, attributes);
   b.graph().mark_effect(node);
   return node.output();
 }
 
 // Serves an operator and its coalesced form, which takes a list.
-Lower each_tensor(const char* name) {
+Lower each_tensor(FusedName name) {
   return [name](Builder& b, const Call& call) {
     Values results = call.has("inputs") ? call.tensors("inputs") : Values{call.tensor("input")};
     for (size_t i = 0; i < results.size(); ++i) {

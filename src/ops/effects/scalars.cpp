@@ -36,7 +36,7 @@ const Lowering kCopy({"aten.copy.default"},
 
 // AOTAutograd leaves one of these at the end of a graph for each input that changes.
 Values copy_into(Builder& b, const Call& call) {
-  unsupported_if(!has_our_kernels(b.dialect()), "a target without our kernels");
+  unsupported_if(!b.target().has_our_kernels(), "a target without our kernels");
   const Value target = call.tensor("self");
   const Value values = b.expand(b.cast(call.tensor("src"), target.dtype()), target.shape());
   if (target.numel() == 0) return {target};

@@ -25,7 +25,7 @@ class Grid {
 
   // The 8-bit type that holds the levels, if ONNX's operators should do the work.
   std::optional<DType> stored_type(DType real) const {
-    if (has_our_kernels(b_.dialect()) || real != DType::float32 || !scale_.frozen() ||
+    if (b_.target().has_our_kernels() || real != DType::float32 || !scale_.frozen() ||
         !zero_.frozen()) {
       return std::nullopt;
     }
@@ -58,7 +58,7 @@ class Grid {
     return b_.cast(b_.reshape(values, shape), DType::float32);
   }
 
-  Value onnx(const char* op, Value x, DType levels, DType result) const {
+  Value onnx(OpName op, Value x, DType levels, DType result) const {
     Attributes attributes;
     if (axis_) attributes["axis"] = *axis_;
     return b_.onnx(op, {x, scale_, b_.cast(zero_, levels)}, {result, x.shape()}, attributes);

@@ -11,9 +11,13 @@ namespace ortbridge {
 namespace {
 
 // The operator that means just what the primitive does, and that ONNX Runtime has for the dtype.
-const char* counterpart(Primitive primitive, DType dtype) {
+std::optional<OpName> counterpart(Primitive primitive, DType dtype) {
   using enum Primitive;
-  using Names = std::map<Primitive, const char*>;
+  struct Pair {
+    Primitive primitive;
+    OpName op;
+  };
+  using Names = std::vector<Pair>;
   static const Names kAny{{where, "Where"},    {eq, "Equal"}, {lt, "Less"},
                           {le, "LessOrEqual"}, {neg, "Neg"},  {abs, "Abs"},
                           {add, "Add"},        {sub, "Sub"},  {mul, "Mul"}};
@@ -33,17 +37,18 @@ const char* counterpart(Primitive primitive, DType dtype) {
                                        {&kInteger, is_integer(dtype)},
                                        {&kFloat, is_float(dtype)},
                                        {&kFloat32, dtype == DType::float32}}) {
-    if (applies && names->contains(primitive)) return names->at(primitive);
+    const auto found = std::ranges::find(*names, primitive, &Pair::primitive);
+    if (applies && found != names->end()) return found->op;
   }
-  return nullptr;
+  return std::nullopt;
 }
 
 // Both are a value of x's dtype and shape, from an ONNX operator.
-Value unary(Builder& b, const char* op, Value x, Attributes attributes = {}) {
+Value unary(Builder& b, OpName op, Value x, Attributes attributes = {}) {
   return b.onnx(op, {x}, x.type(), std::move(attributes));
 }
 
-Value binary(Builder& b, const char* op, Value x, Value y, Attributes attributes = {}) {
+Value binary(Builder& b, OpName op, Value x, Value y, Attributes attributes = {}) {
   return b.onnx(op, {x, y}, {x.dtype(), broadcast(x.shape(), y.shape())}, std::move(attributes));
 }
 
@@ -161,8 +166,8 @@ bool is_gate(const Node& sigmoid) {
 }
 
 Value gelu(Builder& b, Value x, bool by_tanh) {
-  if (b.dialect() == Dialect::contrib) {
-    return unary(b, by_tanh ? "com.microsoft.FastGelu" : "com.microsoft.Gelu", x);
+  if (b.target().operators == OperatorSet::contrib) {
+    return unary(b, by_tanh ? OpName("com.microsoft.FastGelu") : OpName("com.microsoft.Gelu"), x);
   }
   return by_tanh ? unary(b, "Gelu", x, {{"approximate", "tanh"}}) : unary(b, "Gelu", x);
 }
@@ -232,8 +237,8 @@ Value in_onnx(Builder& b, const Node& node) {
     return (x & y) | (~x & node.input(2));
   }
   if (const Value activation = as_activation(b, node)) return activation;
-  if (const char* op = counterpart(primitive, dtype)) {
-    return b.onnx(op, node.inputs, node.output().type());
+  if (const std::optional<OpName> op = counterpart(primitive, dtype)) {
+    return b.onnx(*op, node.inputs, node.output().type());
   }
   return is_float(dtype) ? on_floats(b, node) : on_integers(b, primitive, x, y);
 }
@@ -250,7 +255,7 @@ void expand_primitives(Graph& graph) {
     for (Node* node : nodes) {
       if (!node->is_primitive() || node->removed) continue;
       graph.set_position(node->position);
-      graph.replace(*node, {conform(b, in_onnx(b, *node), node->output().type(), node->op)});
+      graph.replace(*node, {conform(b, in_onnx(b, *node), node->output().type(), node->name())});
       changed = true;
     }
   }

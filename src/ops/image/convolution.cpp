@@ -30,13 +30,13 @@ struct Geometry {
 };
 
 // Other providers have kernels of their own for the 16-bit floats.
-Value for_dialect(Builder& b, Value x) { return b.dialect() == Dialect::native ? b.widen(x) : x; }
+Value for_target(Builder& b, Value x) { return b.target().has_cpu_kernels() ? b.widen(x) : x; }
 
 // `shape` is the result's, channels first.
 Value convolve(Builder& b, Value x, Value weight, Value bias, const Geometry& geometry,
                const Shape& shape) {
   Attributes attributes = geometry.attributes();
-  x = for_dialect(b, x);
+  x = for_target(b, x);
   const Shape sizes = last_sizes(shape, geometry.sliding.axes());
   if (geometry.transposed) attributes["transposed"] = 1;
   const Values operands{x, b.cast(weight, x.dtype()), bias ? b.cast(bias, x.dtype()) : Value(),
@@ -59,7 +59,7 @@ Values convolution(Builder& b, const Call& call) {
 }
 
 Values convolution_backward(Builder& b, const Call& call) {
-  const Value dy = for_dialect(b, call.tensor("grad_output"));
+  const Value dy = for_target(b, call.tensor("grad_output"));
   const Value x = b.cast(call.tensor("input"), dy.dtype());
   const Value weight = call.tensor("weight");
   const Geometry forward = Geometry::of(call);
@@ -83,7 +83,7 @@ Values convolution_backward(Builder& b, const Call& call) {
   }
   if (call.has_result(1)) {
     // Our kernel writes whichever order PyTorch gives the gradient.
-    const bool last = b.dialect() == Dialect::native && dy.dtype() == DType::float32 &&
+    const bool last = b.target().has_cpu_kernels() && dy.dtype() == DType::float32 &&
                       call.traced_result(1).strides[1] == 1;
     Attributes attributes = forward.attributes();
     attributes["channels_last"] = last;
@@ -180,7 +180,7 @@ Values conv_in_onnx(Builder& b, const Node& node) {
             : channels_first(b, conv_by_patches(b, x, weight, geometry, node.output()));
     if (bias) y = y + per_channel(b, bias, x.rank());
   }
-  // Only the native dialect fuses an epilogue, and only where the kernel runs.
+  // Only the CPU fuses an epilogue, and only where the kernel runs.
   return {channels_last(b, y)};
 }
 

@@ -89,7 +89,7 @@ Values edge_padding(Builder& b, const Call& call) {
     return {b.onnx("Pad", {call.tensor("self"), b.sizes(pads)}, call.result(),
                    {{"mode", reflects ? "reflect" : "edge"}})};
   }
-  for (int a = 0; a < axes && b.dialect() != Dialect::cuda; ++a) {
+  for (int a = 0; a < axes && !b.target().has_cuda_kernels(); ++a) {
     if (outgrows_tensors(call, a)) return {pad_by_slices(b, call, axes, reflects)};
   }
   return {resample(b, call, axes, [&](int a, const Size& size, const Size& padded) -> Taps {

@@ -63,7 +63,7 @@ class Sampler {
   }
 
   Value onnx_forward(const Call& call) const {
-    const bool contrib = b_.dialect() == Dialect::contrib && axes_ == 2;
+    const bool contrib = b_.target().operators == OperatorSet::contrib && axes_ == 2;
     const std::string mode = std::array{"linear", "nearest", "cubic"}.at(static_cast<int>(mode_));
     Value grid = b_.widen(call.tensor("grid"));
     if (padding_ != Padding::reflection) {
@@ -72,7 +72,7 @@ class Sampler {
       grid = b_.onnx("Clip", {grid, b_.tensor(-kFar, grid.dtype()), b_.tensor(kFar, grid.dtype())},
                      grid.type());
     }
-    return b_.onnx(contrib ? "com.microsoft.GridSample" : "GridSample", {x_, grid},
+    return b_.onnx(contrib ? OpName("com.microsoft.GridSample") : OpName("GridSample"), {x_, grid},
                    {x_.dtype(), call.result().shape},
                    {{"mode", contrib && mode_ != Mode::nearest ? "bi" + mode : mode},
                     {"padding_mode",
@@ -177,7 +177,7 @@ class Sampler {
 
 Values grid_sample(Builder& b, const Call& call) {
   const Sampler sampler(b, call);
-  if (b.dialect() != Dialect::native && sampler.onnx_agrees()) return {sampler.onnx_forward(call)};
+  if (!b.target().has_cpu_kernels() && sampler.onnx_agrees()) return {sampler.onnx_forward(call)};
   return {sampler.forward(call.result().shape)};
 }
 

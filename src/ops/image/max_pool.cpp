@@ -20,7 +20,7 @@ Value as_result(Builder& b, const Call& call, Value image) {
 }
 
 // Gives the maxima and their indices, channels first.
-Values pool(Builder& b, const std::string& op, const Values& operands, const Shape& sizes,
+Values pool(Builder& b, FusedName op, const Values& operands, const Shape& sizes,
             const Attributes& attributes) {
   const Value x = operands[0];
   const Type type = channels_last_type(x.dtype(), x.size(0), sizes, x.size(1));
@@ -115,7 +115,7 @@ bool is_rectified(Value x) {
 // For x >= 0: NaN for each window that holds one, and else 0. ONNX Runtime runs this as one node in
 // its blocked layout, where a test of each element would cost a sixth of a ResNet.
 Value nans_in_windows(Builder& b, Value x, const Type& type, Attributes attributes) {
-  Shape filter = shape_of(std::get<Integers>(attributes.at("kernel_shape")));
+  Shape filter = shape_of(std::get<Integers>(*attributes.find("kernel_shape")));
   filter.insert(filter.begin(), {x.size(1), 1});
   attributes.erase("ceil_mode");
   attributes["group"] = x.size(1).value();

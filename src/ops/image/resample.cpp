@@ -90,7 +90,7 @@ bool outgrows_tensors(const Call& call, int axis_from_end) {
 }
 
 std::optional<int> long_line(const Builder& b, const Call& call, int axes) {
-  if (b.dialect() != Dialect::native || widened(call.result().dtype) != DType::float32) return {};
+  if (!b.target().has_cpu_kernels() || widened(call.result().dtype) != DType::float32) return {};
   const Shape made = last_sizes(call.result().shape, axes);
   const Shape given = last_sizes(source_of(call).shape(), axes);
   for (int a = 0; a < axes; ++a) {
@@ -113,7 +113,7 @@ Value resample_line(Builder& b, const Call& call, int axes, Attributes attribute
 }
 
 bool prefers_onnx_operator(const Builder& b, const Call& call, int axes) {
-  return b.dialect() != Dialect::native && !call.has("grad_output") &&
+  return !b.target().has_cpu_kernels() && !call.has("grad_output") &&
          widened(call.result().dtype) == DType::float32 && call.result().shape.size() == axes + 2;
 }
 

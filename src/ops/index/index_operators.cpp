@@ -28,7 +28,7 @@ Values operands(Builder& b, Values first, const Values& indices) {
   return first;
 }
 
-Value scatter(Builder& b, const char* name, Value x, Value values, const Values& indices,
+Value scatter(Builder& b, FusedName name, Value x, Value values, const Values& indices,
               const std::string& reduction, Attributes attributes) {
   values = b.cast(values, x.dtype());
   if (reduction != "none") x = b.widen(x);

@@ -15,7 +15,7 @@ Value at_least_1d(Builder& b, Value x) { return x.rank() == 0 ? b.flatten(x) : x
 
 // On a GPU, a scatter adds in another order at each run. Eager's kernel for these sorts the
 // indices.
-void leave_sorting_to_torch(Builder& b) { unsupported_if(b.dialect() == Dialect::cuda, "a GPU"); }
+void leave_sorting_to_torch(Builder& b) { unsupported_if(b.target().has_cuda_kernels(), "a GPU"); }
 
 Values embedding(Builder& b, const Call& call) {
   return {gather_slices(b, call.tensor("weight"), 0, {call.tensor("indices")})};
@@ -206,7 +206,7 @@ Values index_write(Builder& b, const Call& call) {
     b.check(b.tensor(0, DType::boolean), call.op() + " needs a source of shape " +
                                              to_string(shape) + ", not " +
                                              to_string(source.shape()));
-    unsupported_if(!has_our_kernels(b.dialect()), "a source of another shape");
+    unsupported_if(!b.target().has_our_kernels(), "a source of another shape");
     return {x};
   }
   const Write write = [&](Value into, Value values, const std::string& reduction) {

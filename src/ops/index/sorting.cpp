@@ -19,7 +19,7 @@ Sorted order(Builder& b, Value x, int axis, const std::optional<Size>& count,
     shape.back() = *count;
     inputs.push_back(b.tensor(*count, DType::int64));
   }
-  const Values results = b.fused(count ? "TopK" : "Sort", inputs,
+  const Values results = b.fused(count ? FusedName("TopK") : FusedName("Sort"), inputs,
                                  {{x.dtype(), shape}, {DType::int64, shape}}, attributes);
   return {b.move_axis(results[0], -1, axis), b.move_axis(results[1], -1, axis)};
 }

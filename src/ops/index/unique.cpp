@@ -28,6 +28,8 @@ Values wanted(Builder& b, const Call& call, Values results) {
   results.resize(call.result_count());
   for (size_t i = 1; i < results.size(); ++i) {
     const Type& type = call.result(i);
+    unsupported_if(type.dtype != DType::int64 && product(type.shape) != 0,
+                   "indices that PyTorch traces as floats");
     results[i] = product(type.shape) == 0 ? b.zeros(type) : b.reshape(results[i], type.shape);
   }
   return results;

@@ -49,7 +49,7 @@ Size steps(Value a) { return min(a.size(-2), a.size(-1)); }
 Type diagonal_type(Value a, DType dtype) { return {dtype, joined(batch_of(a), {steps(a)})}; }
 
 // A kernel whose result has the shape of its operand `like`.
-Value transform(Builder& b, const char* name, Values inputs, Value like, Attributes attributes) {
+Value transform(Builder& b, FusedName name, Values inputs, Value like, Attributes attributes) {
   return transposed(b,
                     b.fused(name, std::move(inputs), {by_columns(like)}, std::move(attributes))[0]);
 }

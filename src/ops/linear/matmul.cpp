@@ -147,7 +147,7 @@ Value matmul(Builder& b, Value left, Value right, Value addend, double scale) {
   if (left.size(-1) == 0 || product(type.shape) == 0) {
     return addend ? b.expand(addend, type.shape) : b.zeros(type);
   }
-  if (b.dialect() == Dialect::cuda) return product_on_gpu(b, left, right, addend, scale);
+  if (b.target().has_cuda_kernels()) return product_on_gpu(b, left, right, addend, scale);
   Values inputs{b.cast(left, type.dtype), b.cast(right, type.dtype)};
   if (addend) inputs.push_back(addend);
   Attributes attributes;

@@ -49,7 +49,7 @@ Values norm_in_onnx(Builder& b, const Node& node) {
   if (centre) x = x - centre;
   Value y, rstd;
   // Some providers, such as OpenVINO, refuse that operator's other outputs.
-  const bool is_whole = !is_read(old.rstd) || b.dialect() == Dialect::contrib;
+  const bool is_whole = !is_read(old.rstd) || b.target().operators == OperatorSet::contrib;
   if (centre && x.dtype() == DType::float32 && is_whole) {
     std::vector<Type> types{x.type()};
     if (is_read(old.rstd)) types.resize(3, statistic_of(x));
@@ -131,12 +131,12 @@ Norm::Results Norm::build(Builder& b, bool with_statistics, bool with_sum) const
   std::vector<Type> types{x.type()};
   if (with_statistics) types.resize(centered ? 3 : 2, statistic_of(x));
   if (with_sum) types.push_back(x.type());
-  const Values outputs =
-      b.fused(centered ? "LayerNorm" : "RMSNorm", {x, weight, bias, residual, seed}, types,
-              {{"epsilon", epsilon},
-               {"dropout", dropout},
-               {"statistics", int64_t{with_statistics}},
-               {"sum", int64_t{with_sum}}});
+  const Values outputs = b.fused(centered ? FusedName("LayerNorm") : FusedName("RMSNorm"),
+                                 {x, weight, bias, residual, seed}, types,
+                                 {{"epsilon", epsilon},
+                                  {"dropout", dropout},
+                                  {"statistics", int64_t{with_statistics}},
+                                  {"sum", int64_t{with_sum}}});
   return results_of(*outputs[0].producer());
 }
 
@@ -183,7 +183,7 @@ NormGrad::Results NormGrad::build(Builder& b) const {
   std::vector<Type> types{x.type()};
   types.resize(1 + weight_grad + bias_grad, {x.dtype(), {x.size(-1)}});
   if (seed) types.push_back(x.type());
-  const Values outputs = b.fused(mean ? "LayerNormGrad" : "RMSNormGrad",
+  const Values outputs = b.fused(mean ? FusedName("LayerNormGrad") : FusedName("RMSNormGrad"),
                                  {dy, x, mean, rstd, weight, addend, seed}, types,
                                  {{"dropout", dropout},
                                   {"weight_grad", int64_t{weight_grad}},

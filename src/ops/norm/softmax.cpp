@@ -10,7 +10,7 @@ namespace ortbridge {
 namespace {
 
 // The fused operator `name`, which works along the last axis, along `axis`.
-Value along(Builder& b, int axis, const char* name, Values operands, Attributes attributes = {}) {
+Value along(Builder& b, int axis, FusedName name, Values operands, Attributes attributes = {}) {
   const bool is_scalar = operands.back().rank() == 0;
   const DType dtype = widened(operands.back().dtype());
   unsupported_if(!is_float(dtype), "integers");
@@ -30,7 +30,7 @@ Value in_steps(Builder& b, Value x, int axis, bool is_log) {
 Value onnx_softmax(Builder& b, Value x, bool is_log) {
   // ONNX Runtime's float64 kernels lose NaN.
   if (x.dtype() == DType::float64 && x.size(-1).at_least(1)) return in_steps(b, x, -1, is_log);
-  return b.onnx(is_log ? "LogSoftmax" : "Softmax", {x}, x.type());
+  return b.onnx(is_log ? OpName("LogSoftmax") : OpName("Softmax"), {x}, x.type());
 }
 
 Values softmax_in_onnx(Builder& b, const Node& node) {
@@ -60,7 +60,7 @@ Expansion gradient_in_onnx(bool is_log) {
 // Along the channels of an image, say, the kernels would have to transpose it there and back.
 bool is_across_rows(Builder& b, const Call& call, const char* name, int axis) {
   const aten::Variable& x = call.traced(name);
-  return has_our_kernels(b.dialect()) && axis + 1 < std::ssize(x.strides) && x.strides[axis] != 1;
+  return b.target().has_our_kernels() && axis + 1 < std::ssize(x.strides) && x.strides[axis] != 1;
 }
 
 Values forward(Builder& b, const Call& call) {
@@ -79,7 +79,7 @@ Values backward(Builder& b, const Call& call) {
   const int axis = call.axis("dim", y.rank());
   const bool is_log = call.is("aten._log_softmax_backward_data");
   if (is_across_rows(b, call, "output", axis)) return {gradient_in_steps(b, dy, y, axis, is_log)};
-  return {along(b, axis, is_log ? "LogSoftmaxGrad" : "SoftmaxGrad", {dy, y})};
+  return {along(b, axis, is_log ? FusedName("LogSoftmaxGrad") : FusedName("SoftmaxGrad"), {dy, y})};
 }
 
 const Define kSoftmax("Softmax", {.standard = softmax_in_onnx});

@@ -46,7 +46,7 @@ Values reduce(Builder& b, const std::string& kind, Value x, const Integers& give
 DType accumulator(Value x) { return is_float(x.dtype()) ? widened(x.dtype()) : DType::int64; }
 
 // One of ONNX's reductions, which would take an empty list of axes for all of them.
-Value onnx_reduce(Builder& b, const std::string& op, Value x, const Integers& axes) {
+Value onnx_reduce(Builder& b, OpName op, Value x, const Integers& axes) {
   if (axes.empty()) return x;
   return b.onnx(op, {x, b.integers(axes)}, {x.dtype(), reduced_shape(x, axes, true)});
 }
@@ -111,11 +111,11 @@ Value has_nan(Builder& b, Value x, const Integers& axes) {
 }
 
 Value onnx_index(Builder& b, Value x, int axis, bool largest) {
-  const auto search = [&](const char* op, Value values) {
+  const auto search = [&](OpName op, Value values) {
     return b.onnx(op, {comparable(b, values)}, {DType::int64, reduced_shape(x, {axis}, true)},
                   {{"axis", axis}});
   };
-  const Value index = search(largest ? "ArgMax" : "ArgMin", x);
+  const Value index = search(largest ? OpName("ArgMax") : OpName("ArgMin"), x);
   if (!is_float(x.dtype())) return index;
   return b.where(has_nan(b, x, {axis}), search("ArgMax", b.isnan(x)), index);
 }
@@ -129,7 +129,8 @@ Value onnx_extreme(Builder& b, Value x, const Integers& axes, bool largest) {
     const Value best = gather_elements(b, lines, last, onnx_index(b, lines, last, largest));
     return b.reshape(best, reduced_shape(x, axes, true));
   }
-  const Value best = onnx_reduce(b, largest ? "ReduceMax" : "ReduceMin", comparable(b, x), axes);
+  const Value best =
+      onnx_reduce(b, largest ? OpName("ReduceMax") : OpName("ReduceMin"), comparable(b, x), axes);
   if (!is_float(x.dtype())) return best;
   return b.where(has_nan(b, x, axes), std::numeric_limits<double>::quiet_NaN(), best);
 }

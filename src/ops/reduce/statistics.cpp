@@ -79,7 +79,7 @@ Range range_of(Builder& b, Value x, const std::vector<double>& given, double mar
 Value samples(Builder& b, const Call& call) {
   const Value x = b.flatten(call.tensor("self"));
   // Only on a GPU does eager count integers, such as the experts that tokens are sent to.
-  if (b.dialect() == Dialect::cuda && is_integer(x.dtype())) return b.cast(x, DType::float64);
+  if (b.target().has_cuda_kernels() && is_integer(x.dtype())) return b.cast(x, DType::float64);
   unsupported_if(x.dtype() != DType::float32 && x.dtype() != DType::float64, "this dtype");
   return x;
 }

@@ -26,7 +26,7 @@ Values cat(Builder& b, const Call& call) {
     if (part.shape() != Shape{0}) parts.push_back(b.cast(part, type.dtype));
   }
   constexpr size_t kMostLaunches = 8;
-  unsupported_if(b.dialect() == Dialect::cuda && parts.size() > kMostLaunches,
+  unsupported_if(b.target().has_cuda_kernels() && parts.size() > kMostLaunches,
                  "so many parts, which PyTorch joins in one launch");
   return {b.concat(parts, axis)};
 }
@@ -157,10 +157,10 @@ Values triangle_by_mask(Builder& b, const Node& node) {
   return {b.where(upper ? b.ge(above, node.input(1)) : b.le(above, node.input(1)), x, 0)};
 }
 
-Expansion triangle_by(const char* op) {
+Expansion triangle_by(OpName op) {
   return [op](Builder& b, const Node& node) -> Values {
     const DType dtype = node.output().dtype();
-    if (has_our_kernels(b.dialect()) ||
+    if (b.target().has_our_kernels() ||
         (dtype != DType::float32 && dtype != DType::float64 && dtype != DType::int64)) {
       return triangle_by_mask(b, node);
     }
@@ -205,7 +205,7 @@ Value flip(Builder& b, Value x, const Integers& axes) {
       moving.push_back(normal_axis(axis, x.rank()));
   }
   if (moving.empty() || x.numel() == 0) return x;
-  if (b.dialect() == Dialect::cuda) {
+  if (b.target().has_cuda_kernels()) {
     // There a range of integers takes no memory.
     for (const int64_t axis : moving) {
       const Size& size = x.size(static_cast<int>(axis));
@@ -213,7 +213,7 @@ Value flip(Builder& b, Value x, const Integers& axes) {
     }
     return x;
   }
-  if (b.dialect() != Dialect::native) {
+  if (!b.target().has_cpu_kernels()) {
     const Value back = b.integers(Integers(moving.size(), -1));
     const Value beyond = b.integers(Integers(moving.size(), std::numeric_limits<int64_t>::min()));
     return b.onnx("Slice", {x, back, beyond, b.integers(moving), back}, x.type());

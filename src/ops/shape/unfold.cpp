@@ -41,7 +41,7 @@ Values unfold(Builder& b, const Call& call) {
   if (x.rank() == 0) return {b.reshape(x, shape)};
   const int axis = call.axis(call.name_at(1), x.rank());
   const Size step = call.size(call.name_at(3));
-  if (has_our_kernels(b.dialect()) || !step.is_constant() || !shape.back().is_constant()) {
+  if (b.target().has_our_kernels() || !step.is_constant() || !shape.back().is_constant()) {
     return {as_view(b, x, axis, step, shape)};
   }
   return b.fused("UnfoldTensor", {x}, {call.result()},

@@ -74,34 +74,35 @@ bool NodeAttributes::found(OrtStatus* status) const {
   return status == nullptr;
 }
 
-std::optional<int64_t> NodeAttributes::integer(const char* name) const {
+std::optional<int64_t> NodeAttributes::integer(IntegerName name) const {
   int64_t value = 0;
-  if (!found(api_.KernelInfoGetAttribute_int64(info_, name, &value))) return std::nullopt;
+  if (!found(api_.KernelInfoGetAttribute_int64(info_, name.c_str(), &value))) return std::nullopt;
   return value;
 }
 
-std::optional<float> NodeAttributes::real(const char* name) const {
+std::optional<float> NodeAttributes::real(RealName name) const {
   float value = 0;
-  if (!found(api_.KernelInfoGetAttribute_float(info_, name, &value))) return std::nullopt;
+  if (!found(api_.KernelInfoGetAttribute_float(info_, name.c_str(), &value))) return std::nullopt;
   return value;
 }
 
-std::optional<std::string> NodeAttributes::text(const char* name) const {
+std::optional<std::string> NodeAttributes::text(TextName name) const {
   size_t size = 0;
-  if (!found(api_.KernelInfoGetAttribute_string(info_, name, nullptr, &size))) return std::nullopt;
+  if (!found(api_.KernelInfoGetAttribute_string(info_, name.c_str(), nullptr, &size)))
+    return std::nullopt;
   std::string value(size, '\0');
-  check(api_, api_.KernelInfoGetAttribute_string(info_, name, value.data(), &size));
+  check(api_, api_.KernelInfoGetAttribute_string(info_, name.c_str(), value.data(), &size));
   value.pop_back();  // The size counts the terminator.
   return value;
 }
 
-std::optional<std::vector<int64_t>> NodeAttributes::integers(const char* name) const {
+std::optional<std::vector<int64_t>> NodeAttributes::integers(IntegersName name) const {
   size_t size = 0;
-  if (!found(api_.KernelInfoGetAttributeArray_int64(info_, name, nullptr, &size))) {
+  if (!found(api_.KernelInfoGetAttributeArray_int64(info_, name.c_str(), nullptr, &size))) {
     return std::nullopt;
   }
   std::vector<int64_t> values(size);
-  check(api_, api_.KernelInfoGetAttributeArray_int64(info_, name, values.data(), &size));
+  check(api_, api_.KernelInfoGetAttributeArray_int64(info_, name.c_str(), values.data(), &size));
   return values;
 }
 

@@ -15,10 +15,10 @@ kernels::Tensor describe(const OrtApi& api, const OrtValue* value);
 class NodeAttributes : public kernels::AttributeReader {
  public:
   NodeAttributes(const OrtApi& api, const OrtKernelInfo* info) : api_(api), info_(info) {}
-  std::optional<int64_t> integer(const char* name) const override;
-  std::optional<float> real(const char* name) const override;
-  std::optional<std::string> text(const char* name) const override;
-  std::optional<std::vector<int64_t>> integers(const char* name) const override;
+  std::optional<int64_t> integer(IntegerName name) const override;
+  std::optional<float> real(RealName name) const override;
+  std::optional<std::string> text(TextName name) const override;
+  std::optional<std::vector<int64_t>> integers(IntegersName name) const override;
 
  private:
   bool found(OrtStatus* status) const;

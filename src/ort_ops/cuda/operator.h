@@ -66,11 +66,11 @@ std::vector<Operator>& operators();
 // `const Register<Concat> kConcat("Concat");` adds an operator.
 template <class K>
 struct Register {
-  explicit Register(const char* name, bool in_place = false) {
+  explicit Register(FusedName name) {
     auto create = [](const AttributeReader& attributes) -> std::unique_ptr<Kernel> {
       return std::make_unique<K>(attributes);
     };
-    operators().push_back({name, create, in_place});
+    operators().push_back({name.c_str(), create, name->home == schema::cpu_in_place});
   }
 };
 

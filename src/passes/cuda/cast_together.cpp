@@ -4,7 +4,7 @@
 #include "ir/window.h"
 #include "ops/cuda/torch_call.h"
 #include "passes/copy.h"
-#include "passes/pass.h"
+#include "passes/passes.h"
 #include "passes/view_chain.h"
 
 namespace ortbridge {
@@ -32,7 +32,9 @@ struct Group {
   int64_t elements = 0;
 };
 
-bool cast_together(Graph& graph) {
+}  // namespace
+
+bool passes::cast_together(Graph& graph) {
   std::map<std::pair<DType, DType>, std::vector<Group>> by_dtypes;
   for (Node* node : graph.nodes()) {
     if (!node->is("pointwise.cast") || !stands_alone(*node)) continue;
@@ -65,7 +67,4 @@ bool cast_together(Graph& graph) {
   return changed;
 }
 
-const Pass kCastTogether("cast_together", Stage::cuda_kernels, cast_together, -5);
-
-}  // namespace
 }  // namespace ortbridge

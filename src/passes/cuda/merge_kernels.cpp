@@ -6,7 +6,7 @@
 
 #include "ops/cuda/definitions.h"
 #include "passes/cuda/common_space.h"
-#include "passes/pass.h"
+#include "passes/passes.h"
 #include "passes/view_chain.h"
 #include "schema/cuda_nodes.h"
 
@@ -223,7 +223,9 @@ class Merger {
   std::vector<Node*> sums_;
 };
 
-bool merge_kernels(Graph& graph) {
+}  // namespace
+
+bool passes::merge_kernels(Graph& graph) {
   bool changed = false;
   for (const Phase phase : {Phase::operands, Phase::rows, Phase::columns_into_rows, Phase::rest}) {
     changed |= Merger(graph, phase).run();
@@ -231,7 +233,4 @@ bool merge_kernels(Graph& graph) {
   return changed;
 }
 
-const Pass kMergeKernels("merge_kernels", Stage::cuda_kernels, merge_kernels, 40);
-
-}  // namespace
 }  // namespace ortbridge

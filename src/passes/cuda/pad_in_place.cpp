@@ -5,7 +5,7 @@
 
 #include "ir/window.h"
 #include "passes/formula.h"
-#include "passes/pass.h"
+#include "passes/passes.h"
 #include "passes/pattern.h"
 #include "passes/view_chain.h"
 
@@ -44,9 +44,11 @@ Values pad_in_place(Builder& b, const Node& concat) {
 }
 
 // Last, as it ties the program to its shape.
-const Pass kPadInPlace(
-    "pad_in_place", Stage::cuda_kernels,
-    [](Graph& graph) { return rewrite_nodes(graph, "ortbridge.Concat", pad_in_place); }, 100);
 
 }  // namespace
+
+bool passes::pad_in_place(Graph& graph) {
+  return rewrite_nodes(graph, "ortbridge.Concat", ortbridge::pad_in_place);
+}
+
 }  // namespace ortbridge

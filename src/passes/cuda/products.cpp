@@ -4,7 +4,7 @@
 #include "ir/window.h"
 #include "ops/cuda/definitions.h"
 #include "ops/cuda/torch_call.h"
-#include "passes/pass.h"
+#include "passes/passes.h"
 #include "passes/pattern.h"
 #include "passes/view_chain.h"
 
@@ -89,15 +89,13 @@ Values call(Builder& b, const Node& node) {
   return product.result(type).emit();
 }
 
-bool shape_products(Graph& graph) {
+}  // namespace
+
+bool passes::shape_products(Graph& graph) {
   const bool widened = rewrite_nodes(graph, "pointwise.cast", write_wide);
   return rewrite_nodes(graph, kProductOp, pad_rows) || widened;
 }
 
-const Pass kShapeProducts("shape_products", Stage::cuda, shape_products);
-const Pass kCallProducts(
-    "call_products", Stage::cuda_kernels,
-    [](Graph& graph) { return rewrite_nodes(graph, kProductOp, call); }, -10);
+bool passes::call_products(Graph& graph) { return rewrite_nodes(graph, kProductOp, call); }
 
-}  // namespace
 }  // namespace ortbridge

@@ -3,7 +3,7 @@
 
 #include "ops/cuda/definitions.h"
 #include "passes/formula.h"
-#include "passes/pass.h"
+#include "passes/passes.h"
 #include "passes/pattern.h"
 
 namespace ortbridge {
@@ -28,9 +28,8 @@ Values as_program(Builder& b, const Node& total) {
   return replacements;
 }
 
-const Pass kTotalsAsPrograms(
-    "totals_as_programs", Stage::cuda_kernels,
-    [](Graph& graph) { return rewrite_nodes(graph, kTotalOp, as_program); }, 5);
-
 }  // namespace
+
+bool passes::totals_as_programs(Graph& graph) { return rewrite_nodes(graph, kTotalOp, as_program); }
+
 }  // namespace ortbridge

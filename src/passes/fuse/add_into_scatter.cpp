@@ -1,12 +1,11 @@
 // y + scatter_add(zeros, ...) is scatter_add(y, ...), which spares two passes over a large table
 // where an embedding shares its weight with the output layer.
-#include "passes/pass.h"
+#include "passes/passes.h"
 #include "passes/pattern.h"
 
 namespace ortbridge {
-namespace {
 
-bool add_into_scatter(Graph& graph) {
+bool passes::add_into_scatter(Graph& graph) {
   const Pattern y;
   const Pattern sums =
       (op("ortbridge.ScatterSlices", {0.0}) | op("ortbridge.ScatterElements", {0.0})).used_once();
@@ -23,7 +22,4 @@ bool add_into_scatter(Graph& graph) {
   });
 }
 
-const Pass kAddIntoScatter("add_into_scatter", Stage::fuse, add_into_scatter);
-
-}  // namespace
 }  // namespace ortbridge

@@ -1,7 +1,7 @@
 // Takes from attention a mask that hides nothing. A traced model cannot see that it was given no
 // mask, and builds one such as `arange(length) >= 0`.
 #include "ir/constant.h"
-#include "passes/pass.h"
+#include "passes/passes.h"
 #include "passes/pattern.h"
 
 namespace ortbridge {
@@ -35,7 +35,9 @@ bool is_all_true(Value mask, int depth = 0) {
   return mask.scalar() == 1.0;
 }
 
-bool drop_open_masks(Graph& graph) {
+}  // namespace
+
+bool passes::drop_open_masks(Graph& graph) {
   constexpr int kMask = 3;
   return rewrite_nodes(graph, "ortbridge.Attention", [](Builder& b, Node& node) {
     if (!node.input(kMask) || !is_all_true(node.input(kMask))) return Values{};
@@ -45,7 +47,4 @@ bool drop_open_masks(Graph& graph) {
   });
 }
 
-const Pass kDropOpenMasks("drop_open_masks", Stage::fuse, drop_open_masks, 90);
-
-}  // namespace
 }  // namespace ortbridge

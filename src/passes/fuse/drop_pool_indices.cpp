@@ -1,5 +1,5 @@
 // PyTorch's graph asks for the indices of max pooling even in inference.
-#include "passes/pass.h"
+#include "passes/passes.h"
 #include "passes/pattern.h"
 
 namespace ortbridge {
@@ -10,12 +10,11 @@ Values without_indices(Builder& b, Node& node) {
   return {b.onnx(node.op, node.inputs, node.output().type(), node.attributes), Value()};
 }
 
-bool drop_pool_indices(Graph& graph) {
+}  // namespace
+
+bool passes::drop_pool_indices(Graph& graph) {
   const bool changed = rewrite_nodes(graph, "ortbridge.MaxPool", without_indices);
   return rewrite_nodes(graph, "ortbridge.AdaptiveMaxPool", without_indices) || changed;
 }
 
-const Pass kDropPoolIndices("drop_pool_indices", Stage::native, drop_pool_indices);
-
-}  // namespace
 }  // namespace ortbridge

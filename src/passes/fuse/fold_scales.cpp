@@ -1,13 +1,13 @@
 // Moves a constant factor of an operand of Gemm or Attention into the node's own scale.
 #include "passes/fuse/factor.h"
-#include "passes/pass.h"
+#include "passes/passes.h"
 #include "passes/pattern.h"
 #include "passes/view_chain.h"
 
 namespace ortbridge {
 namespace {
 
-Values with_scales_folded(Builder& b, const Node& node, const char* attribute, double scale) {
+Values with_scales_folded(Builder& b, const Node& node, RealName attribute, double scale) {
   if (node.output().dtype() != DType::float32) return {};
   Values inputs = node.inputs;
   for (const int i : {0, 1}) {
@@ -23,8 +23,10 @@ Values with_scales_folded(Builder& b, const Node& node, const char* attribute, d
   return b.graph().add(node.op, inputs, node.output_types(), attributes).outputs;
 }
 
-bool fold_scales(Graph& graph) {
-  return rewrite_nodes(graph, "", [](Builder& b, const Node& node) -> Values {
+}  // namespace
+
+bool passes::fold_scales(Graph& graph) {
+  return rewrite_nodes(graph, [](Builder& b, const Node& node) -> Values {
     if (node.is("ortbridge.Gemm"))
       return with_scales_folded(b, node, "alpha", node.real("alpha", 1));
     if (!node.is("ortbridge.Attention") || !node.has("scale")) return {};
@@ -32,7 +34,4 @@ bool fold_scales(Graph& graph) {
   });
 }
 
-const Pass kFoldScales("fold_scales", Stage::native, fold_scales);
-
-}  // namespace
 }  // namespace ortbridge

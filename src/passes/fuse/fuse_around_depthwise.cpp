@@ -5,7 +5,7 @@
 #include "ir/window.h"
 #include "ops/image/convolution.h"
 #include "ops/image/windows.h"
-#include "passes/pass.h"
+#include "passes/passes.h"
 #include "passes/pattern.h"
 #include "passes/view_chain.h"
 #include "schema/depthwise.h"
@@ -54,11 +54,8 @@ bool is_only_reader(Builder& b, const Node& first, const Node& second) {
          window.is_whole() && readers_of(first.output()).size() == 1;
 }
 
-void copy_attributes(const Node& from, std::initializer_list<const char*> names,
-                     const std::string& prefix, Attributes& to) {
-  for (const char* name : names) {
-    if (from.has(name)) to[prefix + name] = from.attributes.at(name);
-  }
+void copy_attribute(const Node& from, AttributeName name, Attributes& to, AttributeName new_name) {
+  if (from.has(name)) to[new_name] = from.attribute(name);
 }
 
 Values fuse_widening(Builder& b, Node& node) {
@@ -75,7 +72,9 @@ Values fuse_widening(Builder& b, Node& node) {
   inputs[conv::kWideningWeight] = first->input(conv::kWeight);
   inputs[conv::kWideningBias] = first->input(conv::kBias);
   Attributes attributes = node.attributes;
-  copy_attributes(*first, {"low", "high", "epilogue"}, "widening_", attributes);
+  copy_attribute(*first, "low", attributes, "widening_low");
+  copy_attribute(*first, "high", attributes, "widening_high");
+  copy_attribute(*first, "epilogue", attributes, "widening_epilogue");
   return b.fused("Conv", inputs, node.output_types(), attributes);
 }
 
@@ -94,16 +93,19 @@ Values fuse_narrowing(Builder& b, Node& node) {
   inputs[conv::kNarrowingBias] = node.input(conv::kBias);
   Attributes attributes = first->attributes;
   attributes["narrowing_channels"] = node.integer("packed_channels");
-  copy_attributes(node, {"low", "high"}, "narrowing_", attributes);
+  copy_attribute(node, "low", attributes, "narrowing_low");
+  copy_attribute(node, "high", attributes, "narrowing_high");
   return b.fused("Conv", inputs, node.output_types(), attributes);
 }
 
-const Pass kFuseWidening(
-    "fuse_widening", Stage::pointwise,
-    [](Graph& graph) { return rewrite_nodes(graph, "ortbridge.Conv", fuse_widening); }, 60);
-const Pass kFuseNarrowing(
-    "fuse_narrowing", Stage::pointwise,
-    [](Graph& graph) { return rewrite_nodes(graph, "ortbridge.Conv", fuse_narrowing); }, 61);
-
 }  // namespace
+
+bool passes::fuse_widening(Graph& graph) {
+  return rewrite_nodes(graph, "ortbridge.Conv", ortbridge::fuse_widening);
+}
+
+bool passes::fuse_narrowing(Graph& graph) {
+  return rewrite_nodes(graph, "ortbridge.Conv", ortbridge::fuse_narrowing);
+}
+
 }  // namespace ortbridge

@@ -6,7 +6,7 @@
 
 #include "ops/attention/attention.h"
 #include "passes/fuse/factor.h"
-#include "passes/pass.h"
+#include "passes/passes.h"
 #include "passes/pattern.h"
 
 namespace ortbridge {
@@ -137,11 +137,10 @@ Values as_attention(Builder& b, const Node& summing) {
   return {b.reshape(output, result)};
 }
 
-bool fuse_attention(Graph& graph) {
-  return graph.dialect() == Dialect::native && rewrite_nodes(graph, "ortbridge.Gemm", as_attention);
+}  // namespace
+
+bool passes::fuse_attention(Graph& graph) {
+  return graph.target().has_cpu_kernels() && rewrite_nodes(graph, "ortbridge.Gemm", as_attention);
 }
 
-const Pass kFuseAttention("fuse_attention", Stage::fuse, fuse_attention);
-
-}  // namespace
 }  // namespace ortbridge

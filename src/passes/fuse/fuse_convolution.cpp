@@ -5,7 +5,7 @@
 
 #include "ops/image/convolution.h"
 #include "ops/image/windows.h"
-#include "passes/pass.h"
+#include "passes/passes.h"
 #include "passes/pattern.h"
 
 namespace ortbridge {
@@ -132,14 +132,14 @@ bool absorb_epilogue(Builder& b, const Node& node, const Follower& next, Draft& 
   if (gates || (next.node->is("pointwise.add") && conv::is_linear(node))) {
     if (next.other.shape() != node.output().shape()) return false;
     if (gates) draft.inputs.resize(conv::kGate + 1);
-    draft.attributes.insert(next.limits.begin(), next.limits.end());
+    draft.attributes.insert(next.limits);
     Value& operand = draft.inputs[gates ? conv::kGate : kResidual];
     operand = channels_first(b, next.other);
     // The kernel would copy an operand of another order.
     return is_channels_last(operand);
   }
   const std::optional<double> limit = next.other.scalar();
-  const char* name = next.node->is("pointwise.max") ? "low" : "high";
+  const RealName name = next.node->is("pointwise.max") ? RealName("low") : RealName("high");
   if (!(next.node->is("pointwise.max") || next.node->is("pointwise.min")) || !limit ||
       std::isnan(*limit) || node.has(name) || node.has("high")) {
     return false;
@@ -198,17 +198,23 @@ Values absorb_input_scale(Builder& b, Node& node) {
   return b.fused("Conv", inputs, node.output_types(), node.attributes);
 }
 
-const Pass kAbsorbPadding("absorb_convolution_padding", Stage::fuse, [](Graph& graph) {
+}  // namespace
+
+bool passes::absorb_convolution_padding(Graph& graph) {
   const bool changed = rewrite_nodes(graph, "ortbridge.Conv", absorb_padding);
   return rewrite_nodes(graph, "ortbridge.ConvWeightGrad", absorb_padding) || changed;
-});
-const Pass kFoldAffine("fold_convolution_affine", Stage::fuse,
-                       [](Graph& graph) { return absorb_followers(graph, absorb_affine); });
-const Pass kFuseEpilogue("fuse_convolution_epilogue", Stage::native,
-                         [](Graph& graph) { return absorb_followers(graph, absorb_epilogue); });
-const Pass kAbsorbInputScale(
-    "absorb_convolution_input_scale", Stage::native,
-    [](Graph& graph) { return rewrite_nodes(graph, "ortbridge.Conv", absorb_input_scale); }, 8);
+}
 
-}  // namespace
+bool passes::fold_convolution_affine(Graph& graph) {
+  return absorb_followers(graph, absorb_affine);
+}
+
+bool passes::fuse_convolution_epilogue(Graph& graph) {
+  return absorb_followers(graph, absorb_epilogue);
+}
+
+bool passes::absorb_convolution_input_scale(Graph& graph) {
+  return rewrite_nodes(graph, "ortbridge.Conv", absorb_input_scale);
+}
+
 }  // namespace ortbridge

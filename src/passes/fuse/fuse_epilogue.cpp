@@ -6,7 +6,7 @@
 #include "ir/window.h"
 #include "ops/image/convolution.h"
 #include "passes/formula.h"
-#include "passes/pass.h"
+#include "passes/passes.h"
 #include "passes/pattern.h"
 #include "passes/view_chain.h"
 
@@ -115,14 +115,13 @@ class Fusion {
   std::unordered_set<int> written_;
 };
 
-bool fuse_epilogue(Graph& graph) {
+}  // namespace
+
+bool passes::fuse_epilogue(Graph& graph) {
   const Fusion fusion(graph);
   return rewrite_nodes(graph, kPointwiseOp, [&](Builder& b, const Node& pointwise) {
     return fusion.into_product(b, pointwise);
   });
 }
 
-const Pass kFuseEpilogue("fuse_epilogue", Stage::pointwise, fuse_epilogue, 50);
-
-}  // namespace
 }  // namespace ortbridge

@@ -1,7 +1,7 @@
 // Finds GELU where a model spells it out, as GPT-2 does, so that it is one ONNX operator.
 #include <numbers>
 
-#include "passes/pass.h"
+#include "passes/passes.h"
 #include "passes/pattern.h"
 
 namespace ortbridge {
@@ -18,7 +18,9 @@ bool fuse(Graph& graph, const Pattern& x, const Pattern& curve, Primitive gelu) 
                  });
 }
 
-bool fuse_gelu(Graph& graph) {
+}  // namespace
+
+bool passes::fuse_gelu(Graph& graph) {
   const Pattern x;
   const Pattern cubic = x + 0.044715 * (x * x * x);
   const Pattern by_tanh = op("pointwise.tanh", {(sqrt2 * inv_sqrtpi) * cubic});
@@ -27,7 +29,4 @@ bool fuse_gelu(Graph& graph) {
   return fuse(graph, x, by_erf, Primitive::gelu) || changed;
 }
 
-const Pass kFuseGelu("fuse_gelu", Stage::portable, fuse_gelu);
-
-}  // namespace
 }  // namespace ortbridge

@@ -1,7 +1,7 @@
 // Moves a weight or bias that is applied beside a norm into it, and likewise for its gradient.
 #include "ops/norm/norm.h"
 #include "ops/reduce/reduction.h"
-#include "passes/pass.h"
+#include "passes/passes.h"
 #include "passes/pattern.h"
 
 namespace ortbridge {
@@ -66,13 +66,12 @@ bool absorb_into_gradient(Graph& graph) {
   });
 }
 
-bool fuse_norm_affine(Graph& graph) {
+}  // namespace
+
+bool passes::fuse_norm_affine(Graph& graph) {
   const bool weights = absorb_after(graph, true);
   const bool biases = absorb_after(graph, false);
   return absorb_into_gradient(graph) || weights || biases;
 }
 
-const Pass kFuseNormAffine("fuse_norm_affine", Stage::fuse, fuse_norm_affine, 1);
-
-}  // namespace
 }  // namespace ortbridge

@@ -1,7 +1,7 @@
 // Makes one pass over memory of dropout, the residual sum and the norm that follows, and of the
 // same three in the backward graph.
 #include "ops/norm/norm.h"
-#include "passes/pass.h"
+#include "passes/passes.h"
 #include "passes/pattern.h"
 
 namespace ortbridge {
@@ -67,19 +67,17 @@ bool absorb_dropout(Graph& graph) {
   });
 }
 
-bool fuse_norm_residual(Graph& graph) {
+}  // namespace
+
+bool passes::fuse_norm_residual(Graph& graph) {
   const bool sums = absorb_sum(graph);
   const bool addends = absorb_addend(graph);
   return absorb_dropout(graph) || sums || addends;
 }
 
 // For SkipSimplifiedLayerNormalization.
-bool fuse_for_contrib(Graph& graph) {
-  return graph.dialect() == Dialect::contrib && absorb_sum(graph);
+bool passes::fuse_sum_into_contrib_norm(Graph& graph) {
+  return graph.target().operators == OperatorSet::contrib && absorb_sum(graph);
 }
 
-const Pass kFuseNormResidual("fuse_norm_residual", Stage::native, fuse_norm_residual);
-const Pass kFuseForContrib("fuse_norm_residual", Stage::fuse, fuse_for_contrib, 2);
-
-}  // namespace
 }  // namespace ortbridge

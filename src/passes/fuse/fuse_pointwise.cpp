@@ -9,7 +9,7 @@
 #include "ir/window.h"
 #include "ops/cuda/definitions.h"
 #include "passes/formula.h"
-#include "passes/pass.h"
+#include "passes/passes.h"
 #include "passes/view_chain.h"
 
 namespace ortbridge {
@@ -151,7 +151,7 @@ class Group {
 
  private:
   Formula::Term term_of(const Node& node, const Values& operands) {
-    Formula::Term term{node.op.substr(node.op.find('.') + 1), node.output().dtype()};
+    Formula::Term term{std::string(node.op->type()), node.output().dtype()};
     for (Value operand : operands) term.operands.push_back(formula_.read(b_, operand));
     return term;
   }
@@ -207,7 +207,7 @@ class Group {
     bool repeats = reads.size() > 2 && !node.output().numel().at_least(view.numel() * reads.size());
     for (int d = 0; d < view.rank(); ++d) repeats |= view.size(d) != 1 && window.strides[d] == 0;
     // A thread of a GPU works out one number once, in less time than a launch takes.
-    const bool on_gpu = b_.dialect() == Dialect::cuda;
+    const bool on_gpu = b_.target().has_cuda_kernels();
     if (repeats && !is_small(formula_.shape) && !(on_gpu && node.output().numel() == 1))
       return Way::leave;
 
@@ -276,7 +276,9 @@ class Group {
   std::unordered_set<const Node*> tried_;
 };
 
-bool fuse_pointwise(Graph& graph) {
+}  // namespace
+
+bool passes::fuse_pointwise(Graph& graph) {
   const std::vector<Node*> nodes = graph.nodes();
   Order order(nodes);
   Builder b(graph);
@@ -295,8 +297,4 @@ bool fuse_pointwise(Graph& graph) {
   return changed;
 }
 
-const Pass kFusePointwise("fuse_pointwise", Stage::pointwise, fuse_pointwise);
-const Pass kFuseForCuda("fuse_pointwise", Stage::cuda_kernels, fuse_pointwise);
-
-}  // namespace
 }  // namespace ortbridge

@@ -1,7 +1,7 @@
 // Finds RMS normalization that was written out by hand, and the gradient that autograd made of it.
 // The weight joins them in fuse_norm_affine.cpp.
 #include "ops/norm/norm.h"
-#include "passes/pass.h"
+#include "passes/passes.h"
 #include "passes/pattern.h"
 #include "passes/view_chain.h"
 
@@ -58,12 +58,11 @@ bool fuse_backward(Graph& graph) {
   });
 }
 
-bool fuse_rms_norm(Graph& graph) {
+}  // namespace
+
+bool passes::fuse_rms_norm(Graph& graph) {
   const bool changed = fuse_backward(graph);
   return fuse_forward(graph) || changed;
 }
 
-const Pass kFuseRmsNorm("fuse_rms_norm", Stage::fuse, fuse_rms_norm);
-
-}  // namespace
 }  // namespace ortbridge

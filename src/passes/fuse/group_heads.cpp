@@ -1,6 +1,6 @@
 // Gives Attention the key and value heads that a model repeats for it, unrepeated. Where there is a
 // gradient, capture/grouped_heads.py has done this already.
-#include "passes/pass.h"
+#include "passes/passes.h"
 #include "passes/pattern.h"
 
 namespace ortbridge {
@@ -28,11 +28,10 @@ Values with_grouped_heads(Builder& b, const Node& attention) {
   return inputs[1].size(1) == inputs[2].size(1) ? b.rebuild(attention, inputs) : Values();
 }
 
-bool group_heads(Graph& graph) {
+}  // namespace
+
+bool passes::group_heads(Graph& graph) {
   return rewrite_nodes(graph, "ortbridge.Attention", with_grouped_heads);
 }
 
-const Pass kGroupHeads("group_heads", Stage::fuse, group_heads, 1);
-
-}  // namespace
 }  // namespace ortbridge

@@ -3,7 +3,7 @@
 
 #include "ir/window.h"
 #include "passes/formula.h"
-#include "passes/pass.h"
+#include "passes/passes.h"
 #include "passes/pattern.h"
 #include "passes/view_chain.h"
 
@@ -59,13 +59,13 @@ Values store(Builder& b, Node& draw) {
   return formula.emit(b);
 }
 
-bool inline_draws(Graph& graph) {
+// Last, as the step ties its node to one order of axes.
+
+}  // namespace
+
+bool passes::inline_draws(Graph& graph) {
   const bool inlined = rewrite_nodes(graph, kPointwiseOp, inline_into_reader);
   return rewrite_nodes(graph, "ortbridge.Draw", store) || inlined;
 }
 
-// Last, as the step ties its node to one order of axes.
-const Pass kInlineDraws("inline_draws", Stage::pointwise, inline_draws, 100);
-
-}  // namespace
 }  // namespace ortbridge

@@ -4,7 +4,7 @@
 #include <unordered_map>
 
 #include "passes/formula.h"
-#include "passes/pass.h"
+#include "passes/passes.h"
 #include "passes/view_chain.h"
 
 namespace ortbridge {
@@ -133,8 +133,9 @@ class Merger {
 };
 
 // Before the passes that move whole Pointwise nodes into other kernels.
-const Pass kMergePointwise(
-    "merge_pointwise", Stage::pointwise, [](Graph& graph) { return Merger(graph).run(); }, 40);
 
 }  // namespace
+
+bool passes::merge_pointwise(Graph& graph) { return Merger(graph).run(); }
+
 }  // namespace ortbridge

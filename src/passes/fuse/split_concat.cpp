@@ -6,7 +6,7 @@
 // in between. The gradients of slices are concatenations with zeros, and their sum needs no adding.
 #include <algorithm>
 
-#include "passes/pass.h"
+#include "passes/passes.h"
 #include "passes/pattern.h"
 #include "passes/view_chain.h"
 
@@ -140,16 +140,14 @@ Values split(Builder& b, Node& node) {
   return {b.concat(parts, axis)};
 }
 
-bool split_concat(Graph& graph) {
+}  // namespace
+
+bool passes::split_concat(Graph& graph) {
   const bool added = rewrite_nodes(graph, "pointwise.add", [](Builder& b, Node& sum) {
     const Values joined = add_paddings(b, sum);
     return joined.empty() ? add_to_part(b, sum) : joined;
   });
-  return rewrite_nodes(graph, "", split) || added;
+  return rewrite_nodes(graph, split) || added;
 }
 
-const Pass kSplitConcat("split_concat", Stage::native, split_concat);
-const Pass kSplitConcatForCuda("split_concat", Stage::cuda, split_concat);
-
-}  // namespace
 }  // namespace ortbridge

@@ -6,7 +6,7 @@
 #include "ir/window.h"
 #include "passes/copy.h"
 #include "passes/formula.h"
-#include "passes/pass.h"
+#include "passes/passes.h"
 #include "passes/pattern.h"
 #include "passes/view_chain.h"
 
@@ -135,15 +135,13 @@ Values reorder_concat(Builder& b, const Node& node) {
   return transposed_back(b, {joined}, *order);
 }
 
-bool choose_order(Graph& graph) {
-  return rewrite_nodes(graph, "", [](Builder& b, Node& node) -> Values {
+}  // namespace
+
+bool passes::choose_order(Graph& graph) {
+  return rewrite_nodes(graph, [](Builder& b, Node& node) -> Values {
     if (!follows_its_operands(node)) return {};
     return node.is(kPointwiseOp) ? reorder_pointwise(b, node) : reorder_concat(b, node);
   });
 }
 
-const Pass kChooseOrder("choose_order", Stage::pointwise, choose_order, 10);
-const Pass kChooseOrderForCuda("choose_order", Stage::cuda_kernels, choose_order, 10);
-
-}  // namespace
 }  // namespace ortbridge

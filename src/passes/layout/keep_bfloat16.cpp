@@ -1,6 +1,6 @@
 // Some kernels widen bfloat16 as they read it, or round as they write, and so need no cast beside
 // them.
-#include "passes/pass.h"
+#include "passes/passes.h"
 #include "passes/pattern.h"
 #include "passes/view_chain.h"
 
@@ -16,7 +16,7 @@ int narrow_inputs(const Node& node) {
 }
 
 bool read_narrow(Graph& graph) {
-  return rewrite_nodes(graph, "", [](Builder& b, Node& node) -> Values {
+  return rewrite_nodes(graph, [](Builder& b, Node& node) -> Values {
     const int count = narrow_inputs(node);
     if (count == 0) return {};
     Values inputs = node.inputs;
@@ -67,13 +67,12 @@ bool write_narrow(Graph& graph) {
   });
 }
 
-bool keep_bfloat16(Graph& graph) {
+}  // namespace
+
+bool passes::keep_bfloat16(Graph& graph) {
   const bool written = write_narrow(graph);
   const bool rounded = round_in_place(graph);
   return read_narrow(graph) || written || rounded;
 }
 
-const Pass kKeepBfloat16("keep_bfloat16", Stage::native, keep_bfloat16);
-
-}  // namespace
 }  // namespace ortbridge

@@ -1,20 +1,12 @@
 // Gives matrix products and convolutions their bfloat16 operands as they are, on a processor that
 // multiplies them faster than their float32 copies.
-#include "passes/pass.h"
+#include "passes/passes.h"
 #include "passes/pattern.h"
 #include "passes/view_chain.h"
 #include "schema/depthwise.h"
 
 namespace ortbridge {
 namespace {
-
-bool processor_has_bfloat16() {
-#ifdef __x86_64__
-  return __builtin_cpu_supports("avx512bf16");
-#else
-  return false;
-#endif
-}
 
 // The kernel would copy its operands to float32.
 bool is_depthwise(const Node& node) {
@@ -38,11 +30,10 @@ Values with_narrow_operands(Builder& b, const Node& node) {
   return b.rebuild(node, inputs);
 }
 
-bool narrow_products(Graph& graph) {
-  return processor_has_bfloat16() && rewrite_nodes(graph, "", with_narrow_operands);
+}  // namespace
+
+bool passes::narrow_products(Graph& graph) {
+  return graph.target().features.bfloat16_products && rewrite_nodes(graph, with_narrow_operands);
 }
 
-const Pass kNarrowProducts("narrow_products", Stage::native, narrow_products, 5);
-
-}  // namespace
 }  // namespace ortbridge

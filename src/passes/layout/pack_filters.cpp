@@ -1,7 +1,7 @@
 // Packs a convolution's frozen weight by a node of its own, which then runs only once.
 #include "ops/image/convolution.h"
 #include "ops/image/windows.h"
-#include "passes/pass.h"
+#include "passes/passes.h"
 #include "passes/pattern.h"
 #include "schema/depthwise.h"
 #include "schema/panel.h"
@@ -35,9 +35,10 @@ Values pack_filter(Builder& b, Node& node) {
   return b.fused("Conv", inputs, node.output_types(), attributes);
 }
 
-const Pass kPackFilters(
-    "pack_filters", Stage::native,
-    [](Graph& graph) { return rewrite_nodes(graph, "ortbridge.Conv", pack_filter); }, 10);
-
 }  // namespace
+
+bool passes::pack_filters(Graph& graph) {
+  return rewrite_nodes(graph, "ortbridge.Conv", pack_filter);
+}
+
 }  // namespace ortbridge

@@ -1,5 +1,5 @@
 // Gives Gemm its frozen right operand in panels, which the prologue then writes once.
-#include "passes/pass.h"
+#include "passes/passes.h"
 #include "passes/pattern.h"
 #include "schema/panel.h"
 
@@ -27,11 +27,10 @@ Values with_packed_weight(Builder& b, const Node& gemm) {
   return b.fused("Gemm", inputs, gemm.output_types(), attributes);
 }
 
-bool pack_weights(Graph& graph) {
+}  // namespace
+
+bool passes::pack_weights(Graph& graph) {
   return rewrite_nodes(graph, "ortbridge.Gemm", with_packed_weight);
 }
 
-const Pass kPackWeights("pack_weights", Stage::native, pack_weights, 10);
-
-}  // namespace
 }  // namespace ortbridge

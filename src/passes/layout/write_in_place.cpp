@@ -3,7 +3,8 @@
 #include <algorithm>
 
 #include "ir/window.h"
-#include "passes/pass.h"
+#include "passes/copy.h"
+#include "passes/passes.h"
 #include "passes/pattern.h"
 #include "passes/view_chain.h"
 
@@ -12,7 +13,7 @@ namespace {
 
 // The operands of a scatter that follow its target.
 struct Update {
-  std::string op;
+  FusedName op;
   Values operands;
   Attributes attributes;
 };
@@ -31,7 +32,8 @@ std::optional<Update> as_assignment(Builder& b, const Node& concat, Value target
   for (const Value part : concat.inputs) {
     if (!is_slice_of(part, target, axis, start)) {
       if (update) return std::nullopt;
-      update = {"ScatterSlices", {part, b.iota(part.size(axis)) + start}, {{"axis", axis}}};
+      update =
+          Update{"ScatterSlicesInPlace", {part, b.iota(part.size(axis)) + start}, {{"axis", axis}}};
     }
     start = start + part.size(axis);
   }
@@ -40,15 +42,14 @@ std::optional<Update> as_assignment(Builder& b, const Node& concat, Value target
 
 std::optional<Update> as_update(Builder& b, const Node& node, Value target) {
   if (node.is("ortbridge.Concat")) return as_assignment(b, node, target);
-  for (const char* op : {"ScatterSlices", "ScatterElements"}) {
-    if (node.is(std::string("ortbridge.") + op) && node.input(0) == target) {
-      return Update{op, {node.inputs.begin() + 1, node.inputs.end()}, node.attributes};
-    }
-  }
-  return std::nullopt;
+  const std::optional<FusedName> op = scatter_in_place(node);
+  if (!op || node.input(0) != target) return std::nullopt;
+  return Update{*op, {node.inputs.begin() + 1, node.inputs.end()}, node.attributes};
 }
 
-bool write_in_place(Graph& graph) {
+}  // namespace
+
+bool passes::write_in_place(Graph& graph) {
   return rewrite_nodes(graph, "ortbridge.CopyInto", [&](Builder& b, Node& copy) -> Values {
     const Value target = copy.input(0), changed = copy.input(1);
     const Node* change = changed.producer();
@@ -66,13 +67,10 @@ bool write_in_place(Graph& graph) {
     if (!update || std::ranges::any_of(update->operands, overlaps)) return {};
     Values inputs = update->operands;
     inputs.insert(inputs.begin(), target);
-    const Value contents = b.in_place(update->op + "InPlace", inputs, update->attributes);
+    const Value contents = b.in_place(update->op, inputs, update->attributes);
     graph.replace(changed, contents);
     return {contents};
   });
 }
 
-const Pass kWriteInPlace("write_in_place", Stage::native, write_in_place, -1);
-
-}  // namespace
 }  // namespace ortbridge

@@ -1,11 +1,10 @@
 // ONNX Runtime picks its own order for independent nodes. Our kernels are chained by the schedule;
 // these take the token that the one before gives.
-#include "passes/pass.h"
+#include "passes/passes.h"
 
 namespace ortbridge {
-namespace {
 
-bool chain_collectives(Graph& graph) {
+bool passes::chain_collectives(Graph& graph) {
   bool changed = false;
   Value token;
   for (Node* node : graph.nodes()) {
@@ -19,7 +18,4 @@ bool chain_collectives(Graph& graph) {
   return changed;
 }
 
-const Pass kChain("chain_collectives", Stage::portable, chain_collectives);
-
-}  // namespace
 }  // namespace ortbridge

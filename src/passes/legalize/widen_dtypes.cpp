@@ -76,7 +76,7 @@ Value cast(Builder& b, Value x, DType dtype) {
 }
 
 Values widened_node(Builder& b, const Node& node) {
-  const Kernels* kernels = kernels_of(node.op);
+  const Kernels* kernels = kernels_of(node.name());
   if (kernels == nullptr) return {};
   const DType dtype = node.input(kernels->first_input).dtype();
   const DType wide = nearest(dtype, kernels->dtypes);
@@ -94,6 +94,6 @@ Values widened_node(Builder& b, const Node& node) {
 
 }  // namespace
 
-void widen_dtypes(Graph& graph) { rewrite_nodes(graph, "", widened_node); }
+void widen_dtypes(Graph& graph) { rewrite_nodes(graph, widened_node); }
 
 }  // namespace ortbridge

@@ -1,14 +1,14 @@
 // Merges nodes that compute the same thing from the same inputs.
 #include <unordered_map>
 
-#include "passes/pass.h"
+#include "passes/passes.h"
 #include "passes/pattern.h"
 
 namespace ortbridge {
 namespace {
 
 size_t hash_of(const Node& node) {
-  size_t hash = std::hash<std::string>()(node.op);
+  size_t hash = std::hash<std::string_view>()(node.op->name);
   const auto mix = [&](size_t part) { hash = hash * 1000003 + part; };
   for (Value input : node.inputs) mix(input ? input.id() : -1);
   for (const Size& size : node.output().shape()) mix(size.constant_part());
@@ -24,12 +24,14 @@ size_t hash_of(const Node& node) {
 
 bool same(const Node& a, const Node& b) {
   return a.op == b.op && a.inputs == b.inputs && a.attributes == b.attributes &&
-         a.output_types() == b.output_types();
+         a.regions == b.regions && a.output_types() == b.output_types();
 }
 
-bool dedupe(Graph& graph) {
+}  // namespace
+
+bool passes::dedupe(Graph& graph) {
   std::unordered_multimap<size_t, const Node*> seen;
-  return rewrite_nodes(graph, "", [&](Builder&, Node& node) -> Values {
+  return rewrite_nodes(graph, [&](Builder&, Node& node) -> Values {
     if (node.effect) return {};
     const size_t hash = hash_of(node);
     for (auto [entry, end] = seen.equal_range(hash); entry != end; ++entry) {
@@ -40,7 +42,4 @@ bool dedupe(Graph& graph) {
   });
 }
 
-const Pass kDedupe("dedupe", Stage::simplify, dedupe, 100);
-
-}  // namespace
 }  // namespace ortbridge

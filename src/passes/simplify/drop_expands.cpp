@@ -1,12 +1,11 @@
 // Primitives broadcast by themselves, so they read what was expanded, and compute only that much.
-#include "passes/pass.h"
+#include "passes/passes.h"
 #include "passes/pattern.h"
 
 namespace ortbridge {
-namespace {
 
-bool drop_expands(Graph& graph) {
-  return rewrite_nodes(graph, "", [](Builder& b, Node& node) -> Values {
+bool passes::drop_expands(Graph& graph) {
+  return rewrite_nodes(graph, [](Builder& b, Node& node) -> Values {
     if (!node.is_primitive()) return {};
     Values inputs;
     Shape shape;
@@ -20,7 +19,4 @@ bool drop_expands(Graph& graph) {
   });
 }
 
-const Pass kDropExpands("drop_expands", Stage::simplify, drop_expands);
-
-}  // namespace
 }  // namespace ortbridge

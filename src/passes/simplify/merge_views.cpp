@@ -1,12 +1,11 @@
 // Merges views, and casts, that a rewrite has brought next to each other.
-#include "passes/pass.h"
+#include "passes/passes.h"
 #include "passes/pattern.h"
 
 namespace ortbridge {
-namespace {
 
-bool merge_views(Graph& graph) {
-  return rewrite_nodes(graph, "", [](Builder& b, Node& node) -> Values {
+bool passes::merge_views(Graph& graph) {
+  return rewrite_nodes(graph, [](Builder& b, Node& node) -> Values {
     const bool is_cast =
         node.is("pointwise.cast") && node.input(0).dtype() != node.output().dtype();
     if (!node.is_view() && !is_cast) return {};
@@ -19,7 +18,4 @@ bool merge_views(Graph& graph) {
   });
 }
 
-const Pass kMergeViews("merge_views", Stage::simplify, merge_views);
-
-}  // namespace
 }  // namespace ortbridge

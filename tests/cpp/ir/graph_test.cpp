@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "ir/window.h"
-#include "passes/pass.h"
+#include "passes/passes.h"
 #include "passes/pattern.h"
 #include "plan/prologue.h"
 #include "plan/schedule.h"
@@ -20,12 +20,12 @@ class GraphTest : public ::testing::Test {
   static std::string ops_of(const std::vector<Node*>& nodes) {
     std::string ops;
     for (const Node* node : nodes) {
-      if (!node->is("Constant")) ops += node->op.substr(node->op.rfind('.') + 1) + " ";
+      if (!node->is("Constant")) ops += std::string(node->op->type()) + " ";
     }
     return ops;
   }
 
-  Graph graph{Dialect::native};
+  Graph graph{Target{}};
   Builder b{graph};
 };
 
@@ -69,10 +69,10 @@ TEST_F(GraphTest, EqualNodesMergeButEffectsDoNot) {
   graph.add_output(b.exp(x * 2) + b.exp(x * 2));
   b.check(b.lt(x, 1), "first");
   b.check(b.lt(x, 1), "first");
-  run_passes(graph, Stage::simplify);
+  passes::run(graph, passes::Stage::simplify, true);
   const std::vector<Node*> nodes = graph.nodes();
-  EXPECT_EQ(std::ranges::count(nodes, "pointwise.exp", &Node::op), 1);
-  EXPECT_EQ(std::ranges::count(nodes, "ortbridge.Assert", &Node::op), 2);
+  EXPECT_EQ(std::ranges::count(nodes, "pointwise.exp", &Node::name), 1);
+  EXPECT_EQ(std::ranges::count(nodes, "ortbridge.Assert", &Node::name), 2);
 }
 
 TEST_F(GraphTest, ARecomputedValueIsScheduledRightBeforeItsReader) {

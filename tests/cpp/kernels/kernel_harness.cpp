@@ -131,18 +131,18 @@ std::optional<T> MapAttributes::find(const char* name) const {
   return std::get<T>(found->second);
 }
 
-std::optional<int64_t> MapAttributes::integer(const char* name) const {
-  return find<int64_t>(name);
+std::optional<int64_t> MapAttributes::integer(IntegerName name) const {
+  return find<int64_t>(name.c_str());
 }
 
-std::optional<float> MapAttributes::real(const char* name) const { return find<float>(name); }
+std::optional<float> MapAttributes::real(RealName name) const { return find<float>(name.c_str()); }
 
-std::optional<std::string> MapAttributes::text(const char* name) const {
-  return find<std::string>(name);
+std::optional<std::string> MapAttributes::text(TextName name) const {
+  return find<std::string>(name.c_str());
 }
 
-std::optional<std::vector<int64_t>> MapAttributes::integers(const char* name) const {
-  return find<std::vector<int64_t>>(name);
+std::optional<std::vector<int64_t>> MapAttributes::integers(IntegersName name) const {
+  return find<std::vector<int64_t>>(name.c_str());
 }
 
 std::vector<Array> run_kernel(const kernels::Operator& op, const MapAttributes& attributes,
@@ -158,7 +158,14 @@ std::vector<Array> run_kernel(const std::string& name, const AttributeMap& attri
                               const Inputs& inputs, int outputs) {
   for (const kernels::Operator& op : kernels::operators()) {
     if (name != op.name) continue;
-    std::vector<Array> results = run_kernel(op, MapAttributes(attributes), inputs, outputs);
+    const MapAttributes reader(attributes);
+    std::vector<Array> results = run_kernel(op, reader, inputs, outputs);
+    const schema::Operator* declared = schema::find("ortbridge." + name);
+    for (const auto& [asked, value] : reader.asked()) {
+      const schema::Attribute* attribute = declared->attribute(asked);
+      EXPECT_TRUE(attribute != nullptr && static_cast<size_t>(attribute->kind) == value.index())
+          << name << " reads " << asked << ", which it does not declare so";
+    }
     record(name, {attributes, inputs, outputs});
     return results;
   }

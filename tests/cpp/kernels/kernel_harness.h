@@ -63,10 +63,10 @@ struct Memory {
 class MapAttributes : public kernels::AttributeReader {
  public:
   explicit MapAttributes(const AttributeMap& map) : map_(map) {}
-  std::optional<int64_t> integer(const char* name) const override;
-  std::optional<float> real(const char* name) const override;
-  std::optional<std::string> text(const char* name) const override;
-  std::optional<std::vector<int64_t>> integers(const char* name) const override;
+  std::optional<int64_t> integer(IntegerName name) const override;
+  std::optional<float> real(RealName name) const override;
+  std::optional<std::string> text(TextName name) const override;
+  std::optional<std::vector<int64_t>> integers(IntegersName name) const override;
   const AttributeMap& asked() const { return asked_; }
 
  private:

@@ -12,7 +12,7 @@
 namespace ortbridge::testing {
 namespace {
 
-using kernels::window_at;
+using kernels::rectangle_at;
 using kernels::pointwise::Program;
 
 std::vector<Array> run(const std::string& program, const Inputs& inputs, int outputs = 1) {

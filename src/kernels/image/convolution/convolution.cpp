@@ -100,7 +100,7 @@ class Conv : public WeightReader {
         packed_channels_(attributes.integer("packed_channels")),
         narrowing_channels_(attributes.integer("narrowing_channels").value_or(0)),
         product_input_(attributes.integer("product_input").value_or(0)) {
-    const auto read = [&](const char* name, float& limit) {
+    const auto read = [&](RealName name, float& limit) {
       limit = attributes.real(name).value_or(limit);
     };
     read("widening_low", widening_.limits.low);

@@ -52,7 +52,7 @@ class CopyInto : public Kernel {
 };
 
 const Register<Concat> kConcat("Concat");
-const Register<CopyInto> kCopyInto("CopyInto", true);
+const Register<CopyInto> kCopyInto("CopyInto");
 
 }  // namespace
 }  // namespace ortbridge::cuda

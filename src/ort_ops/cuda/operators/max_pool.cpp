@@ -68,10 +68,11 @@ class MaxPool : public Kernel {
  public:
   explicit MaxPool(const AttributeReader& attributes)
       : sizes_vary_(Launcher::sizes_vary(attributes)) {
-    for (const auto& [attribute, name] : {std::pair{"kernel_shape", "KERNEL"},
-                                          {"strides", "STRIDE"},
-                                          {"pads", "PAD"},
-                                          {"dilations", "DILATION"}}) {
+    using Part = std::pair<IntegersName, const char*>;
+    for (const auto& [attribute, name] : {Part{IntegersName("kernel_shape"), "KERNEL"},
+                                          {IntegersName("strides"), "STRIDE"},
+                                          {IntegersName("pads"), "PAD"},
+                                          {IntegersName("dilations"), "DILATION"}}) {
       const std::vector<int64_t> values = attributes.integers(attribute).value();
       window_ += constant(name + std::string("_Y"), values[0]) +
                  constant(name + std::string("_X"), values[1]);
