@@ -2,7 +2,7 @@ import os
 
 import pytest
 import torch
-from release_gaps import GAPS
+from release_gaps import GAPS, RACE
 
 # Verifies each graph after each pass, and runs each compiled graph from its bytes.
 os.environ["ORTBRIDGE_VERIFY"] = "1"
@@ -10,8 +10,8 @@ os.environ["ORTBRIDGE_VERIFY"] = "1"
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        if item.name in GAPS:
-            item.add_marker(pytest.mark.xfail(reason=GAPS[item.name]))
+        if reason := GAPS.get(item.name):
+            item.add_marker(pytest.mark.xfail(reason=reason, strict=not reason.startswith(RACE)))
 
 
 @pytest.fixture(autouse=True)

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <stdexcept>
 
 #include "ir/builder.h"
 
@@ -113,8 +114,15 @@ Integers memory_order(const Shape& sizes, const Shape& strides) {
   Integers places = order;
   std::erase_if(places, [&](int64_t axis) { return sizes[axis] == 1 || strides[axis] == 0; });
   Integers sorted = places;
-  std::ranges::stable_sort(sorted, std::greater(),
-                           [&](int64_t axis) { return strides[axis].evaluate(typical); });
+  const auto typical_stride = [&](int64_t axis) {
+    try {
+      return strides[axis].evaluate(typical);
+    } catch (const std::domain_error&) {
+      // The symbols are not free of each other, and such values make a divisor 0.
+      return std::numeric_limits<int64_t>::max();
+    }
+  };
+  std::ranges::stable_sort(sorted, std::greater(), typical_stride);
   for (size_t i = 0; i < places.size(); ++i) order[places[i]] = sorted[i];
   return order;
 }

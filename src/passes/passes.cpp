@@ -1,5 +1,6 @@
 #include "passes/passes.h"
 
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 

@@ -104,7 +104,8 @@ class Reuser {
 
   bool can_precede(const Node& node, const Node& writer, int& budget) const {
     if (const auto found = passed_.find(&node); found != passed_.end()) return !found->second;
-    return &node != &writer && !node.effect && --budget >= 0 &&
+    --budget;
+    return &node != &writer && !node.effect && budget >= 0 &&
            std::ranges::all_of(node.dependencies(), [&](const Node* earlier) {
              return can_precede(*earlier, writer, budget);
            });

@@ -107,11 +107,11 @@ def test_a_wrapped_module_stays_compiled_while_another_thread_traces(work, tmp_p
         else:
             ortbridge.export(lambda x: linger(x) + 1, x, tmp_path / "m.onnx")
 
-    before = model(x).grad_fn.name()
+    before = model(x).grad_fn.__class__
     other = threading.Thread(target=trace)
     other.start()
     assert inside.wait(60)
-    during = model(x).grad_fn.name()
+    during = model(x).grad_fn.__class__
     leave.set()
     other.join()
     assert during == before

@@ -51,8 +51,14 @@ def whole_copies(graph):
     return sum(part.node_counts[f"ortbridge.{op}"] for op in ("Concat", "ScatterSlices"))
 
 
-@pytest.mark.parametrize("assign", [rows, columns, sums, by_index, from_the_row_before])
-@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize(
+    ("assign", "dynamic"),
+    [
+        pytest.param(assign, dynamic, marks=[pytest.mark.slow] * (dynamic and assign is not rows))
+        for assign in (rows, columns, sums, by_index, from_the_row_before)
+        for dynamic in (False, True)
+    ],
+)
 def test_a_filled_tensor_is_not_copied_at_each_step(assign, dynamic):
     x, w = torch.randn(5, 8), torch.randn(8, 8) / 3
     record = check(filling(assign), x, w, grad=True, dynamic=dynamic, atol=1e-4, rtol=1e-4)

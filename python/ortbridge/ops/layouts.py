@@ -49,6 +49,7 @@ RULES: dict[Any, Rule] = {
     aten.xlogy.Tensor: _as_operands,
     aten.roll.default: _as_roll,
     aten.channel_shuffle.default: _as_input_on_the_cpu,
+    aten.native_group_norm.default: _as_input_on_the_cpu,
     aten.max_unpool2d.default: _as_input_on_the_cpu,
     aten.reflection_pad3d.default: _as_input_on_the_cpu,
     aten.replication_pad3d.default: _as_input_on_the_cpu,
@@ -72,6 +73,11 @@ def in_eagers_order(op: Any, decompose: Callable[..., Any] | None) -> Callable[.
         if _is_inside.get():
             return NotImplemented
         result = plainly(*args, **kwargs)
+        if isinstance(result, tuple):
+            return in_order(result[0], args), *result[1:]
+        return in_order(result, args)
+
+    def in_order(result: Tensor, args: tuple[Any, ...]) -> Tensor:
         with torch_internals.untraced():
             order = torch_internals.traced_dim_order(RULES[op](result, *args))
         if _long_axes(result, order) == _long_axes(

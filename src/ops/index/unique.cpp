@@ -12,7 +12,7 @@ struct Runs {
 
 // The runs of equal slices along an axis. `count` is the symbol for their number.
 Runs runs_of(Builder& b, Value x, int axis, const Size& count) {
-  const Size length = x.size(axis);
+  const Size& length = x.size(axis);
   const Value positions = b.iota(length);
   Integers others = all_axes(x);
   others.erase(others.begin() + axis);
@@ -59,7 +59,8 @@ Values unique_slices(Builder& b, const Call& call) {
   const Value x = call.tensor("self");
   unsupported_if(x.rank() == 0 || x.numel() == 0, "a tensor with no dimensions or no elements");
   const int axis = call.axis("dim", x.rank());
-  const Size length = x.size(axis), count = call.result().shape[axis];
+  const Size& length = x.size(axis);
+  const Size& count = call.result().shape[axis];
   Shape others = x.shape();
   others.erase(others.begin() + axis);
   Value keys = b.flatten(b.move_axis(x, axis, 0));

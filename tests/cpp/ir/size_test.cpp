@@ -2,6 +2,8 @@
 
 #include <gtest/gtest.h>
 
+#include "ir/window.h"
+
 #include <cmath>
 #include <random>
 
@@ -77,6 +79,11 @@ TEST(Constant, EverySixteenBitFloatSurvivesEncoding) {
   }
   EXPECT_EQ(decode_real(encode(2049.0, DType::float16), DType::float16), 2048);
   EXPECT_EQ(decode_real(encode(65520.0, DType::float16), DType::float16), INFINITY);
+}
+
+TEST(MemoryOrder, TakesStridesThatHaveNoValueForLargeSymbols) {
+  const Size n = Size::symbol("n", 1);
+  EXPECT_EQ(memory_order({3, 5}, {2, floor_div(n, floor_div(16, n))}), (Integers{1, 0}));
 }
 
 }  // namespace
