@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "passes/formula.h"
+#include "passes/program_draft.h"
 
 namespace ortbridge {
 namespace {

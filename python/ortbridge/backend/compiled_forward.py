@@ -23,7 +23,7 @@ from ortbridge.torch_internals import (
     is_traced,
     wait_for_other_tracers,
 )
-from ortbridge.torch_internals.lapses import Lapse, compile_watched
+from ortbridge.torch_internals.graph_breaks import GraphBreak, compile_watched
 
 # Modes, sizes of 1 and optional arguments each double the graphs that an ordinary script needs.
 GRAPHS_PER_MODULE = 64
@@ -48,7 +48,7 @@ _FSDP_FOLDER = os.path.join(TORCH_FOLDER, "distributed", "fsdp")
 
 _serial = itertools.count()
 # Dynamo remembers the functions that it gave up on, and does not show them to the next module.
-_skipped: dict[tuple[str, int | None], Lapse] = {}
+_skipped: dict[tuple[str, int | None], GraphBreak] = {}
 
 
 def _enter(
@@ -116,22 +116,26 @@ class _Reporter:
         self.strict = strict
         self.has_warned = False
         # No loss if the call does raise, so the report waits for its end.
-        self.raising: Lapse | None = None
+        self.raising: GraphBreak | None = None
 
-    def __call__(self, lapses: list[Lapse]) -> None:
-        for lapse in lapses:
-            if lapse.skipped and lapse.skipped.co_filename != __file__ and not self.strict:
-                for _, _, line in lapse.skipped.co_lines():
-                    _skipped[lapse.skipped.co_filename, line] = lapse
-        if lapses and lapses[0].raises:
-            self.raising = lapses[0]
-        elif loss := next(filter(None, map(_loss_in, lapses)), None):
+    def __call__(self, breaks: list[GraphBreak]) -> None:
+        for graph_break in breaks:
+            if (
+                graph_break.skipped
+                and graph_break.skipped.co_filename != __file__
+                and not self.strict
+            ):
+                for _, _, line in graph_break.skipped.co_lines():
+                    _skipped[graph_break.skipped.co_filename, line] = graph_break
+        if breaks and breaks[0].raises:
+            self.raising = breaks[0]
+        elif loss := next(filter(None, map(_loss_in, breaks)), None):
             self.report(loss)
 
-    def report(self, lapse: Lapse) -> None:
+    def report(self, graph_break: GraphBreak) -> None:
         if self.has_warned:
             return
-        message = f"ortbridge: Dynamo leaves part of {self.name} to PyTorch{_describe(lapse)}"
+        message = f"ortbridge: Dynamo leaves part of {self.name} to PyTorch{_describe(graph_break)}"
         if self.name.startswith("FSDP"):
             message += " A loop over FSDP units cannot be compiled, but the units themselves are."
         if self.strict:
@@ -140,40 +144,44 @@ class _Reporter:
         warnings.warn(message, stacklevel=1)
 
 
-def _loss_in(lapse: Lapse) -> Lapse | None:
-    """The lapse, or an earlier one that it runs into, if arithmetic may be left to PyTorch."""
-    if lapse.skipped:
-        return lapse
-    for frame in lapse.stack:
+def _loss_in(graph_break: GraphBreak) -> GraphBreak | None:
+    """The break, or an earlier one that it runs into, if arithmetic may be left to PyTorch."""
+    if graph_break.skipped:
+        return graph_break
+    for frame in graph_break.stack:
         if earlier := _skipped.get((frame.filename, frame.lineno)):
             return earlier
-    if any(frame.filename.startswith(_FSDP_FOLDER) for frame in lapse.stack):
+    if any(frame.filename.startswith(_FSDP_FOLDER) for frame in graph_break.stack):
         return None  # ORTModule compiles the parts between FSDP's hooks one by one.
     # Dynamo cannot resume inside PyTorch's own modules, so a Sequential around a break is lost.
-    inside_torch = any(_is_torchs(frame) and frame.name == "forward" for frame in lapse.stack)
-    return lapse if inside_torch or not _PYTHON_ONLY.search(lapse.reason) else None
+    inside_torch = any(_is_torchs(frame) and frame.name == "forward" for frame in graph_break.stack)
+    return graph_break if inside_torch or not _PYTHON_ONLY.search(graph_break.reason) else None
 
 
 def _is_torchs(frame: traceback.FrameSummary) -> bool:
     return frame.filename.startswith(TORCH_FOLDER)
 
 
-def _describe(lapse: Lapse) -> str:
-    own = [f for f in lapse.stack if not _is_torchs(f) and f.filename != __file__]
+def _describe(graph_break: GraphBreak) -> str:
+    own = [f for f in graph_break.stack if not _is_torchs(f) and f.filename != __file__]
     if own:
         place = f" ({own[-1].filename}:{own[-1].lineno}, in {own[-1].name})"
     else:
-        inner = [f.filename for f in lapse.stack if _is_torchs(f)][-1:]
+        inner = [f.filename for f in graph_break.stack if _is_torchs(f)][-1:]
         inside = "".join(f", inside torch/{path.removeprefix(TORCH_FOLDER)}" for path in inner)
         place = f" (the call at {calling_line()}{inside})"
-    reason = lapse.reason.strip().splitlines()[0].rstrip(".")
+    reason = graph_break.reason.strip().splitlines()[0].rstrip(".")
     if re.search("recompile[ _]limit", reason):
         reason = (
             f"it has made {GRAPHS_PER_MODULE} graphs, and this call needs another. "
             'Run with TORCH_LOGS="recompiles" to see what keeps changing'
         )
-    if lapse.skipped:
-        whole = "the model" if lapse.skipped.co_filename == __file__ else lapse.skipped.co_name
+    if graph_break.skipped:
+        whole = (
+            "the model"
+            if graph_break.skipped.co_filename == __file__
+            else graph_break.skipped.co_name
+        )
         extent = f"That leaves all of {whole}, but for inner calls that Dynamo can take up."
     else:
         extent = "That leaves this step, and any of PyTorch's own modules that hold it."

@@ -13,7 +13,7 @@
 namespace ortbridge {
 namespace {
 
-using Result = Formula::Result;
+using Result = ProgramDraft::Result;
 
 // Merging moves a node, and so keeps tensors alive for longer. This bounds for how many nodes.
 constexpr int kReach = 32;
@@ -114,7 +114,7 @@ class Merger {
     return found;
   }
 
-  bool bring_together(Formula& one, Formula& two, bool feeds, bool is_private) {
+  bool bring_together(ProgramDraft& one, ProgramDraft& two, bool feeds, bool is_private) {
     if (product(one.shape) == 0 || product(two.shape) == 0) return false;
     if (phase_ == Phase::columns_into_rows) {
       return fit_columns_into_rows(b_, two, one) || fit_columns_into_rows(b_, one, two);
@@ -132,10 +132,10 @@ class Merger {
   }
 
   // Appends the terms that `index` needs. -1 if one reads a result of `first` out of place.
-  int append(Formula& merged, const Node& first, const Formula& second, int index,
+  int append(ProgramDraft& merged, const Node& first, const ProgramDraft& second, int index,
              std::vector<int>& known) {
     if (known[index] >= 0) return known[index];
-    Formula::Term term = second.terms[index];
+    ProgramDraft::Term term = second.terms[index];
     if (const Value base = term.input ? term.input.base() : Value();
         base && base.producer() == &first) {
       const Result& result = merged.results[base.index()];
@@ -154,7 +154,7 @@ class Merger {
   // What stands for `old`. The rows of a new partial sum are still to be added.
   Value finished(Value output, Value old, const Result& result) {
     if (result.kind == Result::partial && output.type() != old.type()) {
-      Formula sum{.shape = output.shape(), .axes = {0}};
+      ProgramDraft sum{.shape = output.shape(), .axes = {0}};
       sum.results = {{.terms = {sum.add({"sum", output.dtype(), {sum.read(b_, output)}})},
                       .kind = Result::total}};
       output = sum.emit(b_)[0];
@@ -170,7 +170,7 @@ class Merger {
     if (!feeds && !share_a_tensor(first, second)) return std::nullopt;
     const auto moved = followers(early, late);
     if (!moved) return std::nullopt;
-    Formula merged = Formula::of(b_, first), added = Formula::of(b_, second);
+    ProgramDraft merged = ProgramDraft::of(b_, first), added = ProgramDraft::of(b_, second);
     if (!bring_together(merged, added, feeds, is_only_for(first, second))) return std::nullopt;
 
     std::vector<int> known(added.terms.size(), -1);

@@ -4,9 +4,9 @@
 #include <cmath>
 
 #include "ir/window.h"
-#include "passes/formula.h"
 #include "passes/passes.h"
 #include "passes/pattern.h"
+#include "passes/program_draft.h"
 #include "passes/view_chain.h"
 
 namespace ortbridge {
@@ -30,13 +30,13 @@ Values pad_in_place(Builder& b, const Node& concat) {
       !window_of(rows).is_whole() || !std::ranges::all_of(readers_of(written), takes_strides)) {
     return {};
   }
-  Formula formula = Formula::of(b, *program);
-  Formula::Result& result = formula.results[written.index()];
-  if (result.kind != Formula::Result::whole || result.terms.size() > 1) return {};
-  result.kind = Formula::Result::padded;
+  ProgramDraft draft = ProgramDraft::of(b, *program);
+  ProgramDraft::Result& result = draft.results[written.index()];
+  if (result.kind != ProgramDraft::Result::whole || result.terms.size() > 1) return {};
+  result.kind = ProgramDraft::Result::padded;
   result.length = concat.output().size(-1).value();
   b.graph().set_position(program->position);
-  Values outputs = formula.emit(b);
+  Values outputs = draft.emit(b);
   const Value padded = outputs[written.index()];
   outputs[written.index()] = b.slice(padded, -1, 0, written.size(-1));
   b.graph().replace(*program, outputs);

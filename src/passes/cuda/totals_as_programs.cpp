@@ -2,27 +2,27 @@
 #include <sstream>
 
 #include "ops/cuda/definitions.h"
-#include "passes/formula.h"
 #include "passes/passes.h"
 #include "passes/pattern.h"
+#include "passes/program_draft.h"
 
 namespace ortbridge {
 namespace {
 
 Values as_program(Builder& b, const Node& total) {
-  Formula formula{.shape = total.input(0).shape(), .axes = total.integers("axes")};
-  const int x = formula.read(b, total.input(0));
+  ProgramDraft draft{.shape = total.input(0).shape(), .axes = total.integers("axes")};
+  const int x = draft.read(b, total.input(0));
   std::istringstream kinds(total.text("kinds"));
   Values used;
   for (Value output : total.outputs) {
     std::string kind;
     kinds >> kind;
     if (output.users().empty()) continue;
-    formula.results.push_back(
-        {.terms = {formula.add({kind, output.dtype(), {x}})}, .kind = Formula::Result::total});
+    draft.results.push_back(
+        {.terms = {draft.add({kind, output.dtype(), {x}})}, .kind = ProgramDraft::Result::total});
     used.push_back(output);
   }
-  const Values outputs = formula.emit(b);
+  const Values outputs = draft.emit(b);
   Values replacements(total.outputs.size());
   for (size_t i = 0; i < used.size(); ++i) replacements[used[i].index()] = outputs[i];
   return replacements;

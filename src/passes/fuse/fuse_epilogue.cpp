@@ -5,9 +5,9 @@
 
 #include "ir/window.h"
 #include "ops/image/convolution.h"
-#include "passes/formula.h"
 #include "passes/passes.h"
 #include "passes/pattern.h"
+#include "passes/program_draft.h"
 #include "passes/view_chain.h"
 
 namespace ortbridge {
@@ -37,33 +37,33 @@ class Fusion {
     Node* node = latest_product(pointwise);
     if (node == nullptr) return {};
     const Value product = node->output();
-    Formula formula = Formula::of(b, pointwise);
-    if (!formula.can_reshape() || ortbridge::product(formula.shape) != product.numel()) return {};
+    ProgramDraft draft = ProgramDraft::of(b, pointwise);
+    if (!draft.can_reshape() || ortbridge::product(draft.shape) != product.numel()) return {};
 
     int product_term = -1;
-    formula.shape = matrix_shape(product.shape());
-    for (int i = 0; i < formula.terms.size(); ++i) {
-      Value& input = formula.terms[i].input;
+    draft.shape = matrix_shape(product.shape());
+    for (int i = 0; i < draft.terms.size(); ++i) {
+      Value& input = draft.terms[i].input;
       if (!input) continue;
       const Value base = input.base();
       if (base == product) {
         if (product_term >= 0 || !is_reshaped(input, product)) return {};
         product_term = i;
-        input = b.reshape(product, formula.shape);
+        input = b.reshape(product, draft.shape);
         continue;
       }
       // Only Pointwise draws a mask without storing it.
       if (base.made_by("ortbridge.Draw") != nullptr) return {};
-      input = b.reshape(input, formula.shape);
+      input = b.reshape(input, draft.shape);
       if (needs_copy(input) || ViewChain(input).waits() ||
           (base.producer() && depends_on(*base.producer(), *node)))
         return {};
     }
     const bool keeps_product = std::ranges::any_of(
         readers_of(product), [&](const Reader& reader) { return reader.node != &pointwise; });
-    if (keeps_product) formula.results.insert(formula.results.begin(), {{product_term}});
+    if (keeps_product) draft.results.insert(draft.results.begin(), {{product_term}});
 
-    Values outputs = with_epilogue(b, *node, *formula.emit(b)[0].producer());
+    Values outputs = with_epilogue(b, *node, *draft.emit(b)[0].producer());
     if (keeps_product) {
       b.graph().replace(product, b.reshape(outputs[0], product.shape()));
       outputs.erase(outputs.begin());

@@ -8,8 +8,8 @@
 
 #include "ir/window.h"
 #include "ops/cuda/definitions.h"
-#include "passes/formula.h"
 #include "passes/passes.h"
+#include "passes/program_draft.h"
 #include "passes/view_chain.h"
 
 namespace ortbridge {
@@ -118,19 +118,19 @@ class Group {
   Group(Builder& b, Order& order, Node& root) : b_(b), order_(order), root_(root) {
     members_.insert(&root);
     if (root.is_primitive()) {
-      formula_.shape = root.output().shape();
-      formula_.results.push_back({{formula_.add(term_of(root, root.inputs))}});
+      draft_.shape = root.output().shape();
+      draft_.results.push_back({{draft_.add(term_of(root, root.inputs))}});
     } else {
-      formula_.shape = root.input(0).shape();
-      Formula::Result joined{.axis = normal_axis(root.integer("axis"), root.output().rank())};
-      for (Value part : root.inputs) joined.terms.push_back(formula_.read(b, part));
-      formula_.results.push_back(joined);
+      draft_.shape = root.input(0).shape();
+      ProgramDraft::Result joined{.axis = normal_axis(root.integer("axis"), root.output().rank())};
+      for (Value part : root.inputs) joined.terms.push_back(draft_.read(b, part));
+      draft_.results.push_back(joined);
     }
     stored_.push_back(root.output());
   }
 
   void grow() {
-    for (int index = 0; index < formula_.terms.size(); ++index) avoid_copy(index);
+    for (int index = 0; index < draft_.terms.size(); ++index) avoid_copy(index);
     // The latest first: by then, all of its readers that can be members are.
     while (const Node* next = latest_producer()) {
       tried_.insert(next);
@@ -139,7 +139,7 @@ class Group {
   }
 
   void replace_members() {
-    const Values outputs = formula_.emit(b_);
+    const Values outputs = draft_.emit(b_);
     order_.set(*outputs[0].producer(), order_.of(root_));
     std::vector<std::pair<Value, Value>> replacements;
     for (size_t i = 0; i < outputs.size(); ++i) {
@@ -150,15 +150,15 @@ class Group {
   }
 
  private:
-  Formula::Term term_of(const Node& node, const Values& operands) {
-    Formula::Term term{std::string(node.op->type()), node.output().dtype()};
-    for (Value operand : operands) term.operands.push_back(formula_.read(b_, operand));
+  ProgramDraft::Term term_of(const Node& node, const Values& operands) {
+    ProgramDraft::Term term{std::string(node.op->type()), node.output().dtype()};
+    for (Value operand : operands) term.operands.push_back(draft_.read(b_, operand));
     return term;
   }
 
   const Node* latest_producer() const {
     const Node* latest = nullptr;
-    for (const Formula::Term& term : formula_.terms) {
+    for (const ProgramDraft::Term& term : draft_.terms) {
       const Node* node = term.input ? term.input.base().producer() : nullptr;
       if (node == nullptr || !node->is_primitive() || tried_.contains(node)) continue;
       if (latest == nullptr || order_.of(*node) > order_.of(*latest)) latest = node;
@@ -167,13 +167,13 @@ class Group {
   }
 
   bool reshape(const Shape& shape) {
-    if (shape == formula_.shape || !formula_.reshape(b_, shape)) return false;
+    if (shape == draft_.shape || !draft_.reshape(b_, shape)) return false;
     for (Value& value : stored_) value = b_.reshape(value, shape);
     return true;
   }
 
   void avoid_copy(int index) {
-    const Node* view = formula_.terms[index].input.made_by("view.reshape");
+    const Node* view = draft_.terms[index].input.made_by("view.reshape");
     if (view != nullptr && needs_copy(view->output()) && !needs_copy(view->input(0))) {
       reshape(view->input(0).shape());
     }
@@ -197,18 +197,18 @@ class Group {
 
   Way way_to_take(const Node& node, const std::vector<int>& reads) const {
     const size_t added = reads.size() * node.inputs.size();
-    if (formula_.terms.size() + added > Formula::kMostTerms ||
-        formula_.input_count() + added > Formula::kMostInputs ||
+    if (draft_.terms.size() + added > ProgramDraft::kMostTerms ||
+        draft_.input_count() + added > ProgramDraft::kMostInputs ||
         order_.expires(node, order_.of(root_))) {
       return Way::leave;
     }
-    const Value view = formula_.terms[reads[0]].input;
+    const Value view = draft_.terms[reads[0]].input;
     const Window window = window_of(view);
     bool repeats = reads.size() > 2 && !node.output().numel().at_least(view.numel() * reads.size());
     for (int d = 0; d < view.rank(); ++d) repeats |= view.size(d) != 1 && window.strides[d] == 0;
     // A thread of a GPU works out one number once, in less time than a launch takes.
     const bool on_gpu = b_.target().has_cuda_kernels();
-    if (repeats && !is_small(formula_.shape) && !(on_gpu && node.output().numel() == 1))
+    if (repeats && !is_small(draft_.shape) && !(on_gpu && node.output().numel() == 1))
       return Way::leave;
 
     if (has_many_readers(node.output())) return is_widening(node) ? Way::compute : Way::leave;
@@ -222,7 +222,7 @@ class Group {
       return Way::compute;
     }
     if (reads.size() == 1 && ViewChain(view).is_invertible() &&
-        stored_.size() < Formula::kMostResults && std::ranges::all_of(others, is_later)) {
+        stored_.size() < ProgramDraft::kMostResults && std::ranges::all_of(others, is_later)) {
       return Way::compute_and_store;
     }
     const bool again = !on_gpu && is_cheap(node) && std::ranges::all_of(others, is_pointwise);
@@ -231,17 +231,16 @@ class Group {
 
   void take_in(const Node& node) {
     std::vector<int> reads;
-    for (int i = 0; i < formula_.terms.size(); ++i) {
-      const Value input = formula_.terms[i].input;
+    for (int i = 0; i < draft_.terms.size(); ++i) {
+      const Value input = draft_.terms[i].input;
       if (input && input.base() == node.output()) reads.push_back(i);
     }
     const Way way = way_to_take(node, reads);
     if (way == Way::leave) return;
-    if (!operands_through(formula_.terms[reads[0]].input) && !reshape(node.output().shape()))
-      return;
+    if (!operands_through(draft_.terms[reads[0]].input) && !reshape(node.output().shape())) return;
     std::vector<Values> operands;
     for (const int read : reads) {
-      const std::optional<Values> moved = operands_through(formula_.terms[read].input);
+      const std::optional<Values> moved = operands_through(draft_.terms[read].input);
       if (!moved) return;
       operands.push_back(*moved);
     }
@@ -249,26 +248,26 @@ class Group {
     // A node that others compute again stays in the graph, and still reads its operands.
     const auto is_member = [&](const Reader& reader) { return members_.contains(reader.node); };
     if (way == Way::compute_and_store) {
-      stored_.push_back(formula_.terms[reads[0]].input);
-      formula_.results.push_back({{reads[0]}});
+      stored_.push_back(draft_.terms[reads[0]].input);
+      draft_.results.push_back({{reads[0]}});
     }
     if (way == Way::compute_and_store ||
         (!has_many_readers(node.output()) &&
          std::ranges::all_of(readers_of(node.output()), is_member))) {
       members_.insert(&node);
     }
-    const int first_new = static_cast<int>(formula_.terms.size());
+    const int first_new = static_cast<int>(draft_.terms.size());
     for (size_t i = 0; i < reads.size(); ++i) {
-      Formula::Term term = term_of(node, operands[i]);
-      formula_.terms[reads[i]] = std::move(term);
+      ProgramDraft::Term term = term_of(node, operands[i]);
+      draft_.terms[reads[i]] = std::move(term);
     }
-    for (int index = first_new; index < formula_.terms.size(); ++index) avoid_copy(index);
+    for (int index = first_new; index < draft_.terms.size(); ++index) avoid_copy(index);
   }
 
   Builder& b_;
   Order& order_;
   Node& root_;
-  Formula formula_;
+  ProgramDraft draft_;
   // For each result: what it replaces, viewed in the group's shape.
   Values stored_;
   // The nodes that go away with this group.

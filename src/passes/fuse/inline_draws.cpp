@@ -2,16 +2,16 @@
 #include <algorithm>
 
 #include "ir/window.h"
-#include "passes/formula.h"
 #include "passes/passes.h"
 #include "passes/pattern.h"
+#include "passes/program_draft.h"
 #include "passes/view_chain.h"
 
 namespace ortbridge {
 namespace {
 
 // The step that gives `view`, if that shows all of a Draw, with its axes in any order or repeated.
-std::optional<Formula::Term> step_for(Builder& b, Formula& formula, Value view) {
+std::optional<ProgramDraft::Term> step_for(Builder& b, ProgramDraft& draft, Value view) {
   const Node* draw = view.base().made_by("ortbridge.Draw");
   if (draw == nullptr) return std::nullopt;
   Window window = window_of(view);
@@ -21,9 +21,9 @@ std::optional<Formula::Term> step_for(Builder& b, Formula& formula, Value view) 
   const std::optional<Integers> order = dense_order(window.sizes, window.strides);
   if (!order || window.offset != 0 || window.buffer != draw->output()) return std::nullopt;
 
-  Formula::Term term{draw->has("p") ? "dropout" : "uniform", DType::float32};
-  term.operands = {formula.add(
-      {.op = "input", .dtype = DType::int64, .input = b.expand(draw->input(0), formula.shape)})};
+  ProgramDraft::Term term{draw->has("p") ? "dropout" : "uniform", DType::float32};
+  term.operands = {draft.add(
+      {.op = "input", .dtype = DType::int64, .input = b.expand(draw->input(0), draft.shape)})};
   if (draw->has("p")) term.literal = number_text(draw->real("p"));
   for (const int64_t axis : *order) {
     if (window.sizes[axis] == 1) continue;
@@ -32,12 +32,12 @@ std::optional<Formula::Term> step_for(Builder& b, Formula& formula, Value view) 
   return term;
 }
 
-bool inline_into(Builder& b, Formula& formula) {
+bool inline_into(Builder& b, ProgramDraft& draft) {
   bool changed = false;
-  for (size_t i = 0; i < formula.terms.size(); ++i) {
-    if (!formula.terms[i].input) continue;
-    if (const auto step = step_for(b, formula, formula.terms[i].input)) {
-      formula.terms[i] = *step;
+  for (size_t i = 0; i < draft.terms.size(); ++i) {
+    if (!draft.terms[i].input) continue;
+    if (const auto step = step_for(b, draft, draft.terms[i].input)) {
+      draft.terms[i] = *step;
       changed = true;
     }
   }
@@ -47,16 +47,16 @@ bool inline_into(Builder& b, Formula& formula) {
 Values inline_into_reader(Builder& b, Node& node) {
   const auto is_drawn = [](Value x) { return x.base().made_by("ortbridge.Draw"); };
   if (std::ranges::none_of(node.inputs, is_drawn)) return {};
-  Formula formula = Formula::of(b, node);
-  return inline_into(b, formula) ? formula.emit(b) : Values();
+  ProgramDraft draft = ProgramDraft::of(b, node);
+  return inline_into(b, draft) ? draft.emit(b) : Values();
 }
 
 Values store(Builder& b, Node& draw) {
   if (draw.output().numel() == 0) return {b.zeros(draw.output().type())};
-  Formula formula{.shape = draw.output().shape()};
-  formula.results = {{{formula.read(b, draw.output())}}};
-  inline_into(b, formula);
-  return formula.emit(b);
+  ProgramDraft draft{.shape = draw.output().shape()};
+  draft.results = {{{draft.read(b, draw.output())}}};
+  inline_into(b, draft);
+  return draft.emit(b);
 }
 
 // Last, as the step ties its node to one order of axes.

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "passes/formula.h"
 #include "passes/passes.h"
+#include "passes/program_draft.h"
 #include "passes/view_chain.h"
 
 namespace ortbridge {
@@ -72,13 +72,13 @@ class Merger {
   }
 
   // Appends the terms that `index` needs. -1 if one reads a result of `first` out of place.
-  int append(Formula& merged, const Node& first, const Formula& second, int index,
+  int append(ProgramDraft& merged, const Node& first, const ProgramDraft& second, int index,
              std::vector<int>& known) {
     if (known[index] >= 0) return known[index];
-    Formula::Term term = second.terms[index];
+    ProgramDraft::Term term = second.terms[index];
     if (const Value base = term.input ? term.input.base() : Value();
         base && base.producer() == &first) {
-      const Formula::Result& result = merged.results[base.index()];
+      const ProgramDraft::Result& result = merged.results[base.index()];
       const bool in_place =
           result.terms.size() == 1 && same_elements(term.input, b_.reshape(base, merged.shape));
       return in_place ? result.terms[0] : -1;
@@ -95,12 +95,12 @@ class Merger {
       return nullptr;
     const std::optional<int> place = meeting_place(first, second);
     if (!place) return nullptr;
-    Formula merged = Formula::of(b_, first);
-    Formula added = Formula::of(b_, second);
+    ProgramDraft merged = ProgramDraft::of(b_, first);
+    ProgramDraft added = ProgramDraft::of(b_, second);
     if (!added.reshape(b_, merged.shape) && !merged.reshape(b_, added.shape)) return nullptr;
     std::vector<int> known(added.terms.size(), -1);
-    std::vector<Formula::Result> results = added.results;
-    for (Formula::Result& result : results) {
+    std::vector<ProgramDraft::Result> results = added.results;
+    for (ProgramDraft::Result& result : results) {
       for (int& term : result.terms) {
         term = append(merged, first, added, term, known);
         if (term < 0) return nullptr;
@@ -113,8 +113,9 @@ class Merger {
       results.push_back(merged.results[output.index()]);
       replaced.push_back(output);
     }
-    if (merged.terms.size() > Formula::kMostTerms || merged.input_count() > Formula::kMostInputs ||
-        results.size() > Formula::kMostResults) {
+    if (merged.terms.size() > ProgramDraft::kMostTerms ||
+        merged.input_count() > ProgramDraft::kMostInputs ||
+        results.size() > ProgramDraft::kMostResults) {
       return nullptr;
     }
     merged.results = results;

@@ -5,9 +5,9 @@
 
 #include "ir/window.h"
 #include "passes/copy.h"
-#include "passes/formula.h"
 #include "passes/passes.h"
 #include "passes/pattern.h"
+#include "passes/program_draft.h"
 #include "passes/view_chain.h"
 
 namespace ortbridge {
@@ -114,15 +114,15 @@ Values transposed_back(Builder& b, Values outputs, const Integers& order) {
 }
 
 Values reorder_pointwise(Builder& b, const Node& node) {
-  Formula formula = Formula::of(b, node);
+  ProgramDraft draft = ProgramDraft::of(b, node);
   Values operands;
-  for (const Formula::Term& term : formula.terms) {
+  for (const ProgramDraft::Term& term : draft.terms) {
     if (term.input) operands.push_back(term.input);
   }
   const std::optional<Integers> order = Choice(b, node, operands).best();
   if (!order) return {};
-  formula.transpose(b, *order);
-  return transposed_back(b, formula.emit(b), *order);
+  draft.transpose(b, *order);
+  return transposed_back(b, draft.emit(b), *order);
 }
 
 Values reorder_concat(Builder& b, const Node& node) {

@@ -13,7 +13,7 @@ from ortbridge.observers import CompiledGraph, CompiledPartition, Leftover, obse
 from ortbridge.tools.diagnosis.timing import OperatorTime, operator_times
 from ortbridge.tools.diagnosis.trial import Trial, compiled_afresh
 from ortbridge.torch_internals import TORCH_FOLDER, is_operator
-from ortbridge.torch_internals.lapses import Lapse, watch_dynamo
+from ortbridge.torch_internals.graph_breaks import GraphBreak, watch_dynamo
 
 _TIMED_CALLS = 3
 # A space at which a line is not broken.
@@ -75,13 +75,13 @@ class Explanation:
         calls = sum(partition.pytorch_kernels.total() for partition in partitions)
         ours = max(0, sum(partition.operators.total() for partition in partitions) - calls)
         left = calls + sum(len(graph.left_to_pytorch) for graph in self.graphs)
-        lapses = f"{_counted(len(self.graph_breaks), 'graph break')} and "
-        lapses += _counted(len(self.skipped_frames), "skipped function")
+        breaks = f"{_counted(len(self.graph_breaks), 'graph break')} and "
+        breaks += _counted(len(self.skipped_frames), "skipped function")
         if not self.graphs:
-            return f"No graph reached ortbridge, so ONNX Runtime runs nothing: {lapses}."
+            return f"No graph reached ortbridge, so ONNX Runtime runs nothing: {breaks}."
         return (
             f"{_counted(len(self.graphs), 'graph')} in {_counted(len(partitions), 'partition')}, "
-            f"with {lapses}.\n"
+            f"with {breaks}.\n"
             f"ONNX Runtime runs {_counted(ours, 'operator')}, and PyTorch {left}."
         )
 
@@ -167,17 +167,19 @@ def _gist(reason: str) -> str:
     return f"{title}. {explanation[1].strip()}" if explanation else f"{title}."
 
 
-def _interruption(lapse: Lapse) -> Interruption:
-    frames = [f for f in lapse.stack if not f.filename.startswith(TORCH_FOLDER)] or lapse.stack
+def _interruption(graph_break: GraphBreak) -> Interruption:
+    frames = [
+        f for f in graph_break.stack if not f.filename.startswith(TORCH_FOLDER)
+    ] or graph_break.stack
     places = [(frame.filename, frame.lineno, frame.name) for frame in frames[-1:]]
-    if (code := lapse.skipped) is not None:
+    if (code := graph_break.skipped) is not None:
         places.insert(0, (code.co_filename, code.co_firstlineno, code.co_name))
     resumed = re.compile(r"torch_dynamo_resume_in_(.*)_at_\d+")
     texts = [
         "{}:{}, in {}".format(os.path.basename(f), n, resumed.sub(r"\1", name))
         for f, n, name in places
     ]
-    return Interruption(", because of ".join(texts) or "an unknown line", _gist(lapse.reason))
+    return Interruption(", because of ".join(texts) or "an unknown line", _gist(graph_break.reason))
 
 
 def explain(
@@ -200,13 +202,13 @@ def explain(
         tempfile.TemporaryDirectory() as folder,
         compiled_afresh(model, ortbridge_options) as compiled,
         observe(profile_prefix=f"{folder}/profile" if ortbridge_profile else "") as observer,
-        watch_dynamo() as lapses,
+        watch_dynamo() as watched,
     ):
         for _ in range(calls):
             trial.run(compiled)
         graphs = [_graph(graph, calls) for graph in observer.graphs]
     # Dynamo meets a break once for each function that it lies in.
-    met = [_interruption(lapse) for lapse in lapses if not lapse.skipped]
+    met = [_interruption(found) for found in watched if not found.skipped]
     breaks = {entry.location: entry for entry in met}.values()
-    skips = dict.fromkeys(_interruption(lapse) for lapse in lapses if lapse.skipped)
+    skips = dict.fromkeys(_interruption(found) for found in watched if found.skipped)
     return Explanation(graphs, list(breaks), list(skips))

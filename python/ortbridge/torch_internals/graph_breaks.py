@@ -20,7 +20,7 @@ _EMPTY_FUNCTION = "no content in function call"
 
 
 @dataclass(frozen=True)
-class Lapse:
+class GraphBreak:
     """A place where Dynamo broke a graph, or gave up on the whole of the function `skipped`."""
 
     reason: str
@@ -77,12 +77,12 @@ def compile_watched(
     owner: object,
     function: Callable[..., Any],
     backend: Callable[..., Any],
-    on_lapses: Callable[[list[Lapse]], None],
+    on_breaks: Callable[[list[GraphBreak]], None],
     **dynamo_config: Any,
 ) -> Callable[..., Any]:
     """`torch.compile`, with a report on each frame that Dynamo converts.
 
-    A backend hears nothing of the code that Dynamo leaves out. `on_lapses` does, before that code
+    A backend hears nothing of the code that Dynamo leaves out. `on_breaks` does, before that code
     runs, and nothing is cached if it raises. `dynamo_config` holds while a frame is converted.
     The graphs are freed with `owner`.
     """
@@ -110,22 +110,24 @@ def compile_watched(
         known_reasons = utils.counters["unimplemented"].copy()
         with config.patch(**dynamo_config, **_ddp_config()):
             result = _convert_with_reason(convert, frame, *arguments)
-        lapses = [Lapse(b.reason, b.user_stack) for b in utils.graph_break_reasons[known_breaks:]]
+        breaks = [
+            GraphBreak(b.reason, b.user_stack) for b in utils.graph_break_reasons[known_breaks:]
+        ]
         code, skip_reason = frame.f_code, result.skip_reason or ""
         place = [traceback.FrameSummary(code.co_filename, code.co_firstlineno, code.co_name)]
         if failures() > known_failures:
             reason = [*(utils.counters["unimplemented"] - known_reasons)] or ["tracing failed"]
             if reason[-1].startswith("Observed exception"):
                 _skip_only_this_call(result)
-                lapses = [Lapse(reason[-1], place, raises=True)]
+                breaks = [GraphBreak(reason[-1], place, raises=True)]
             else:
-                lapses.append(Lapse(reason[-1], place, code))
+                breaks.append(GraphBreak(reason[-1], place, code))
         elif "dispatch mode" in skip_reason:
             _skip_only_this_call(result)
-            lapses.append(Lapse("a TorchDispatchMode is active", place))
+            breaks.append(GraphBreak("a TorchDispatchMode is active", place))
         elif skip_reason.startswith(_SKIP_PREFIX) and _EMPTY_FUNCTION not in skip_reason:
-            lapses.append(Lapse(skip_reason.removeprefix(_SKIP_PREFIX), place, code))
-        on_lapses(lapses)
+            breaks.append(GraphBreak(skip_reason.removeprefix(_SKIP_PREFIX), place, code))
+        on_breaks(breaks)
         if result.guarded_code:
             entries.add(result.guarded_code)
         return result
@@ -137,13 +139,13 @@ def compile_watched(
 
 
 @contextlib.contextmanager
-def watch_dynamo() -> Iterator[list[Lapse]]:
-    """Collects the lapses of all that Dynamo converts, whoever compiled it."""
+def watch_dynamo() -> Iterator[list[GraphBreak]]:
+    """Collects the breaks of all that Dynamo converts, whoever compiled it."""
     from torch._dynamo import convert_frame, utils
 
     rely_on(convert_frame, "_compile")
     rely_on(utils, "graph_break_reasons")
-    lapses: list[Lapse] = []
+    breaks: list[GraphBreak] = []
     convert = convert_frame._compile
 
     def watched(code: CodeType, *args: Any, **kwargs: Any) -> Any:
@@ -151,17 +153,19 @@ def watch_dynamo() -> Iterator[list[Lapse]]:
         try:
             result = _convert_with_reason(convert, code, *args, **kwargs)
         except Exception as error:
-            lapses.append(Lapse(str(error), list(getattr(error, "real_stack", None) or []), code))
+            breaks.append(
+                GraphBreak(str(error), list(getattr(error, "real_stack", None) or []), code)
+            )
             raise
-        lapses.extend(Lapse(b.reason, b.user_stack) for b in utils.graph_break_reasons[known:])
+        breaks.extend(GraphBreak(b.reason, b.user_stack) for b in utils.graph_break_reasons[known:])
         if result.guarded_code is None:
             reason = result.skip_reason or "Dynamo gave no reason"
             if _EMPTY_FUNCTION not in reason and "No ops traced" not in reason:
-                lapses.append(Lapse(reason.removeprefix(_SKIP_PREFIX), [], code))
+                breaks.append(GraphBreak(reason.removeprefix(_SKIP_PREFIX), [], code))
         return result
 
     convert_frame._compile = watched
     try:
-        yield lapses
+        yield breaks
     finally:
         convert_frame._compile = convert

@@ -1,4 +1,4 @@
-#include "passes/formula.h"
+#include "passes/program_draft.h"
 
 #include <algorithm>
 #include <charconv>
@@ -20,7 +20,7 @@ std::string literal_of(Value scalar) {
 // By Result::Kind.
 constexpr std::string_view kResultWords[] = {"output", "total", "partial", "padded"};
 
-bool is_random(const Formula::Term& term) {
+bool is_random(const ProgramDraft::Term& term) {
   // On a GPU, the position is an operand.
   return (term.op == "uniform" && term.operands.size() == 1) || term.op == "dropout";
 }
@@ -28,8 +28,7 @@ bool is_random(const Formula::Term& term) {
 // Numbers the terms as a depth-first walk finishes them, which keeps few tiles alive.
 class Printer {
  public:
-  explicit Printer(const Formula& formula)
-      : formula_(formula), numbers_(formula.terms.size(), -1) {}
+  explicit Printer(const ProgramDraft& draft) : draft_(draft), numbers_(draft.terms.size(), -1) {}
 
   std::string references(const std::vector<int>& terms) {
     std::string words;
@@ -43,7 +42,7 @@ class Printer {
  private:
   int number(int index) {
     if (numbers_[index] >= 0) return numbers_[index];
-    const Formula::Term& term = formula_.terms[index];
+    const ProgramDraft::Term& term = draft_.terms[index];
     const std::string operands = references(term.operands);
     text += term.op + " " + std::string(name_of(term.dtype)) + operands +
             (term.literal.empty() ? "" : " " + term.literal) + "; ";
@@ -51,7 +50,7 @@ class Printer {
     return numbers_[index] = count_++;
   }
 
-  const Formula& formula_;
+  const ProgramDraft& draft_;
   std::vector<int> numbers_;
   int count_ = 0;
 };
@@ -73,9 +72,9 @@ std::string number_text(double number) {
   return {text, std::to_chars(text, text + sizeof(text), number).ptr};
 }
 
-Formula Formula::of(Builder& b, const Node& node) {
-  Formula formula;
-  for (Value input : node.inputs) formula.shape = broadcast(formula.shape, input.shape());
+ProgramDraft ProgramDraft::of(Builder& b, const Node& node) {
+  ProgramDraft draft;
+  for (Value input : node.inputs) draft.shape = broadcast(draft.shape, input.shape());
   size_t next_input = 0;
   std::istringstream statements(node.text("program"));
   for (std::string statement; std::getline(statements, statement, ';');) {
@@ -84,7 +83,7 @@ Formula Formula::of(Builder& b, const Node& node) {
     std::string second = "0";
     words >> term.op;
     if (term.op == "over") {
-      for (int64_t axis = 0; words >> axis;) formula.axes.push_back(axis);
+      for (int64_t axis = 0; words >> axis;) draft.axes.push_back(axis);
       continue;
     }
     const auto* result = std::ranges::find(kResultWords, term.op);
@@ -99,18 +98,18 @@ Formula Formula::of(Builder& b, const Node& node) {
     }
     if (is_result || term.op == "concat") {
       const auto kind = static_cast<Result::Kind>(is_result ? result - kResultWords : 0);
-      formula.results.push_back({term.operands, std::stoi(second), kind,
-                                 kind == Result::padded ? std::stoll(term.literal) : 0});
+      draft.results.push_back({term.operands, std::stoi(second), kind,
+                               kind == Result::padded ? std::stoll(term.literal) : 0});
       continue;
     }
     term.dtype = dtype_named(second);
-    if (term.op == "input") term.input = b.expand(node.input(next_input++), formula.shape);
-    formula.terms.push_back(std::move(term));
+    if (term.op == "input") term.input = b.expand(node.input(next_input++), draft.shape);
+    draft.terms.push_back(std::move(term));
   }
-  return formula;
+  return draft;
 }
 
-int Formula::add(Term term) {
+int ProgramDraft::add(Term term) {
   const auto same = std::ranges::find_if(terms, [&](const Term& other) {
     return other.op == term.op && other.dtype == term.dtype && other.operands == term.operands &&
            other.literal == term.literal && (!term.input || same_elements(other.input, term.input));
@@ -120,25 +119,25 @@ int Formula::add(Term term) {
   return static_cast<int>(terms.size()) - 1;
 }
 
-int Formula::read(Builder& b, Value value) {
+int ProgramDraft::read(Builder& b, Value value) {
   if (value.scalar()) return add({"constant", value.dtype(), {}, literal_of(value)});
   return add({.op = "input", .dtype = value.dtype(), .input = b.expand(value, shape)});
 }
 
-size_t Formula::input_count() const { return std::ranges::count(terms, "input", &Term::op); }
+size_t ProgramDraft::input_count() const { return std::ranges::count(terms, "input", &Term::op); }
 
-Shape Formula::total_shape() const {
+Shape ProgramDraft::total_shape() const {
   Shape sizes = shape;
   for (const int64_t axis : axes) sizes[axis] = 1;
   return sizes;
 }
 
-bool Formula::can_reshape() const {
+bool ProgramDraft::can_reshape() const {
   return axes.empty() && std::ranges::none_of(terms, is_random) &&
          std::ranges::none_of(results, [](const Result& one) { return one.terms.size() > 1; });
 }
 
-bool Formula::reshape(Builder& b, const Shape& target) {
+bool ProgramDraft::reshape(Builder& b, const Shape& target) {
   if (target == shape) return true;
   if (product(target) != product(shape) || !can_reshape()) return false;
   std::vector<Term> reshaped = terms;
@@ -153,7 +152,7 @@ bool Formula::reshape(Builder& b, const Shape& target) {
   return true;
 }
 
-void Formula::transpose(Builder& b, const Integers& perm) {
+void ProgramDraft::transpose(Builder& b, const Integers& perm) {
   if (std::ranges::any_of(terms, is_random)) throw std::logic_error("a draw's axes are fixed");
   shape = permuted(shape, perm);
   for (int64_t& axis : axes) axis = inverse_permutation(perm)[axis];
@@ -167,7 +166,7 @@ void Formula::transpose(Builder& b, const Integers& perm) {
   }
 }
 
-Values Formula::emit(Builder& b) const {
+Values ProgramDraft::emit(Builder& b) const {
   Printer printer(*this);
   std::string outputs;
   std::vector<Type> types;

@@ -8,7 +8,7 @@ namespace ortbridge {
 
 inline constexpr OpName kPointwiseOp = "ortbridge.Pointwise";
 
-struct Formula {
+struct ProgramDraft {
   // Well inside the kernel's limits, which leaves room for seeds and constants.
   static constexpr size_t kMostTerms = 100;
   static constexpr size_t kMostInputs = 24;
@@ -21,7 +21,7 @@ struct Formula {
     std::vector<int> operands;
     // The words after the operands, such as a constant's number.
     std::string literal;
-    // For an input: a value of the formula's shape.
+    // For an input: a value of the draft's shape.
     Value input;
   };
   struct Result {
@@ -35,7 +35,7 @@ struct Formula {
   };
 
   // Reads a Pointwise node.
-  static Formula of(Builder& b, const Node& node);
+  static ProgramDraft of(Builder& b, const Node& node);
 
   // Each gives the index of a term, which is an earlier one if that is the same.
   int add(Term term);
@@ -55,7 +55,7 @@ struct Formula {
   Values emit(Builder& b) const;
 
   Shape shape;
-  // What the formula's reductions run over, in order.
+  // What the draft's reductions run over, in order.
   Integers axes;
   // In any order.
   std::vector<Term> terms;
