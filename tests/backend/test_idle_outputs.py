@@ -1,6 +1,7 @@
 """An output that the loss ignores sends nothing back."""
 
 import copy
+import gc
 import itertools
 import random
 
@@ -10,6 +11,7 @@ from torch import nn
 from torch.testing import assert_close
 
 import ortbridge
+from ortbridge import ORTModule, _core
 
 
 def strict(model, **settings):
@@ -86,12 +88,67 @@ def test_weight_decay_leaves_an_idle_head_alone():
     assert not torch.equal(model.first.weight, before.first.weight)
 
 
-@pytest.mark.xfail(strict=True, reason="One autograd node holds the activations of all outputs.")
 def test_two_backward_calls_through_separate_outputs():
     a, b = (torch.randn(3, requires_grad=True) for _ in range(2))
     for output in strict(lambda a, b: (a.sin(), b.sin()))(a, b):
         output.sum().backward()
     assert_close((a.grad, b.grad), (a.cos(), b.cos()))
+
+
+class Towers(nn.Module):
+    def __init__(self):
+        super().__init__()
+        towers = [nn.Sequential(nn.Linear(4, 64), nn.Tanh(), nn.Linear(64, 2)) for _ in range(3)]
+        self.towers = nn.ModuleList(towers)
+
+    def forward(self, x):
+        return [tower(x).square().sum() for tower in self.towers]
+
+
+def test_each_tower_has_its_backward_call_and_its_step():
+    eager = Towers()
+    ours = ORTModule(copy.deepcopy(eager), strict=True)
+    for rows in 3, 5, 6:
+        x = torch.randn(rows, 4)
+        for model in eager, ours:
+            model.zero_grad()
+            for tower, loss in zip(model.towers, model(x), strict=True):
+                loss.backward()
+                torch.optim.SGD(tower.parameters(), lr=0.01).step()
+        assert_close(ours.state_dict(), eager.state_dict())
+
+
+@pytest.mark.parametrize("wrap", [lambda model: model, lambda model: ORTModule(model, strict=True)])
+def test_a_second_call_raises_where_eager_does(wrap):
+    model, x = wrap(Towers()), torch.randn(3, 4)
+    first, second, _ = model(x)
+    first.backward()
+    with pytest.raises(RuntimeError, match="second time"):
+        first.backward()
+    first, second, _ = model(x)
+    first.backward()
+    with torch.no_grad():
+        model.towers[1][2].weight += 1
+    with pytest.raises(RuntimeError, match="modified by an inplace"):
+        second.backward()
+    first, second, _ = wrap(nn.Sequential(nn.Linear(4, 4), nn.Tanh(), Towers()))(x)
+    first.backward()
+    with pytest.raises(RuntimeError, match="second time"):
+        second.backward()
+
+
+def test_only_what_another_output_needs_outlives_a_backward_call():
+    model, x = ORTModule(Towers(), strict=True), torch.randn(4096, 4)
+    sum(model(x)).backward()
+    gc.collect()
+    before, losses = _core.arena_bytes_in_use(), model(x)
+    held = [_core.arena_bytes_in_use() - before]
+    for loss in losses[:2]:
+        loss.backward()
+        held.append(_core.arena_bytes_in_use() - before)
+    del losses, loss
+    held.append(_core.arena_bytes_in_use() - before)
+    assert [round(3 * part / held[0]) for part in held] == [3, 2, 1, 0]
 
 
 STEPS = [

@@ -14,6 +14,7 @@ import torch
 from torch.fx import Graph, GraphModule, Node
 
 from ortbridge import torch_internals
+from ortbridge.capture.separate_outputs import SeparateOutputs
 from ortbridge.torch_internals import BoxedCall, gradients
 
 aten = torch.ops.aten
@@ -25,6 +26,7 @@ def compile_backward(module: GraphModule, build: Callable[[GraphModule], BoxedCa
     inputs = module.graph.find_nodes(op="placeholder")
     places = [place for place, node in enumerate(inputs) if node.name.startswith("tangents_")]
     result_count = len(module.graph.output_node().args[0])  # type: ignore[arg-type]
+    separate = SeparateOutputs(module.graph, places)
 
     @functools.cache
     def without(idle: tuple[int, ...]) -> BoxedCall:
@@ -36,6 +38,8 @@ def compile_backward(module: GraphModule, build: Callable[[GraphModule], BoxedCa
 
     def call(arguments: list[Any]) -> Any:
         idle = tuple([place for place in places if arguments[place] is None])
+        if len(places) > 1:
+            separate.before_backward(arguments, idle)
         for place in reversed(idle):
             del arguments[place]
         return without(idle)(arguments)

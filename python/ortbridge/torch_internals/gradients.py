@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from ortbridge.torch_internals import forward_metadata
+from ortbridge.torch_internals.releases import rely_on
 
 NodeFinder = Callable[[Sequence[Any]], Any]
 
@@ -54,6 +55,42 @@ def passing_missing_gradients(
         return outputs
 
     return forward
+
+
+def running_node() -> Any:
+    return torch._C._current_autograd_node()
+
+
+def version_of(tensor: torch.Tensor) -> int:
+    return tensor._version
+
+
+def _saved_or_kept(node: Any) -> tuple[torch.Tensor, ...]:
+    try:
+        return vars(torch._C._FunctionBase)["saved_tensors"].__get__(node)
+    except RuntimeError:
+        if "ortbridge_kept" not in vars(node):
+            raise
+    node.ortbridge_is_freed = True
+    return node.ortbridge_kept[0]
+
+
+def keep(node: Any, tensors: list[torch.Tensor], note: object) -> None:
+    """Has the node give `tensors` to its next backward call, if autograd has freed its own.
+
+    They stand for all the tensors that the backward graph takes, but for the gradients.
+    """
+    rely_on(torch._C._FunctionBase, "saved_tensors")
+    type(node).saved_tensors = property(_saved_or_kept)
+    # AOTAutograd holds the last ones itself.
+    count = len(tensors) - len(getattr(node, "_tensors_no_vc_check", ()))
+    node.ortbridge_kept = tuple(tensors[:count]), note
+
+
+def take_kept(node: Any) -> tuple[Any, bool]:
+    """The note that `keep` left, and whether the running call got the tensors that came with it."""
+    fields = getattr(node, "__dict__", {})
+    return fields.pop("ortbridge_kept", (None, None))[1], fields.pop("ortbridge_is_freed", False)
 
 
 def size_in(backward: torch.fx.Graph, size: Any) -> torch.fx.Node | int:
