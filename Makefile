@@ -118,6 +118,7 @@ bench-more: install
 	python benchmarks/latency.py
 	python benchmarks/first_call.py
 	python benchmarks/peak_memory.py
+	python benchmarks/frozen_memory.py
 	python benchmarks/autocast.py
 	python benchmarks/exporting.py
 	GLOO_SOCKET_IFNAME=lo python -m torch.distributed.run --nproc-per-node 2 benchmarks/collectives.py
