@@ -12,7 +12,6 @@ from gpu import stand_in
 
 KNOWN_GAPS = {
     **dict.fromkeys([1, 117], "a product of integers, which eager refuses on a GPU"),
-    **dict.fromkeys([78, 106, 147], "tracing foresees other strides for indexing than eager gives"),
 }
 
 

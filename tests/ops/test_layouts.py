@@ -12,6 +12,7 @@ CALLS = {
     "logs": lambda x, y: (x.xlogy(y), torch.special.xlog1py(x, y), x[:, :1].logaddexp(y[0])),
     "logic": lambda x, y: (x[:, :1].logical_and(y[0]), x.logical_xor(y), x.heaviside(y)),
     "roll": lambda x, y: (x.roll(1, 2), x.roll((1, 2), (0, 3)), x.roll(3), x[0].roll(1, 0)),
+    "index": lambda x, y: (y[x.long()], x[y.long()[0, 0].T], x[:, y.long()[0, 0], x.long()[0, 0]]),
     "shuffle": lambda x, y: F.channel_shuffle(x, 2),
     "unpool": lambda x, y: F.max_unpool2d(*F.max_pool2d(x, 2, return_indices=True), 2),
     "pad": lambda x, y: [

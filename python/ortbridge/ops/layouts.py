@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 
 from ortbridge import torch_internals
 
@@ -33,6 +34,30 @@ def _as_roll(result: Tensor, x: Tensor, _: Any, dims: Any = ()) -> Tensor:
     return _as_input_on_the_cpu(result, x) if dims else result
 
 
+def _as_indexing(result: Tensor, x: Tensor, indices: list[Tensor | None]) -> Tensor:
+    """Eager walks the source and the indices together. Tracing heeds the source alone."""
+    axes = [axis for axis, index in enumerate(indices) if index is not None]
+    given = [index for index in indices if index is not None]
+    if (
+        x.device.type != "cpu"
+        or all(map(_is_in_order, (x, *given)))
+        or axes != list(range(axes[0], axes[-1] + 1))
+        or any(index.dtype in (torch.bool, torch.uint8) for index in given)
+        or has_free_unbacked_symbols(result)
+    ):
+        return result
+    before, after = x.stride()[: axes[0]], x.stride()[axes[-1] + 1 :]
+    strides = *before, *[0] * (result.ndim - x.ndim + len(axes)), *after
+    index = max(given, key=lambda index: index.ndim)
+    source = torch.empty_strided(result.shape, strides, dtype=index.dtype, device=x.device)
+    return aten.eq(source, index[(..., *[None] * len(after))])
+
+
+def _is_in_order(x: Tensor) -> bool:
+    axes = _long_axes(x, torch_internals.traced_dim_order(x))
+    return axes == sorted(axes)
+
+
 RULES: dict[Any, Rule] = {
     aten.copysign.Tensor: _as_operands,
     aten.copysign.Scalar: _as_operands,
@@ -47,6 +72,7 @@ RULES: dict[Any, Rule] = {
     aten.logical_xor.default: _as_operands,
     aten.special_xlog1py.default: _as_operands,
     aten.xlogy.Tensor: _as_operands,
+    aten.index.Tensor: _as_indexing,
     aten.roll.default: _as_roll,
     aten.channel_shuffle.default: _as_input_on_the_cpu,
     aten.native_group_norm.default: _as_input_on_the_cpu,
