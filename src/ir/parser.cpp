@@ -103,7 +103,7 @@ class Parser {
     one_of({"target"});
     Target target{static_cast<Device>(one_of({"cpu", "cuda"})),
                   static_cast<OperatorSet>(one_of({"standard", "contrib", "native"}))};
-    target.features.bfloat16_products = in_.peek() != '\n' && one_of({"bfloat16"}) == 0;
+    target.features.bfloat16_matmuls = in_.peek() != '\n' && one_of({"bfloat16"}) == 0;
     return target;
   }
 

@@ -65,7 +65,7 @@ class Printer {
     const auto& [device, operators, features] = graph_.target();
     constexpr const char* kSets[] = {" standard", " contrib", " native"};
     line(std::string(device == Device::cpu ? "target cpu" : "target cuda") +
-         kSets[static_cast<int>(operators)] + (features.bfloat16_products ? " bfloat16" : ""));
+         kSets[static_cast<int>(operators)] + (features.bfloat16_matmuls ? " bfloat16" : ""));
     for (const auto& [symbol, lowest] : symbols_) {
       if (lowest != Size::kUnbounded)
         line("symbol " + symbol_text(symbol) + " >= " + text_of(lowest));

@@ -45,7 +45,7 @@ enum class Stage {
   X(cpu, fuse_norm_residual, optional) \
   X(cpu, keep_bfloat16, optional) \
   X(cpu, split_concat, optional) \
-  X(cpu, narrow_products, optional) \
+  X(cpu, narrow_matmuls, optional) \
   X(cpu, absorb_convolution_input_scale, optional) \
   X(cpu, pack_filters, optional) \
   X(cpu, pack_weights, optional) \
@@ -55,12 +55,12 @@ enum class Stage {
   X(cpu_kernels, choose_order, optional) \
   X(cpu_kernels, merge_pointwise, optional) \
   X(cpu_kernels, fuse_epilogue, optional) \
-  X(cpu_kernels, fuse_widening, optional) \
-  X(cpu_kernels, fuse_narrowing, optional) \
-  X(cpu_kernels, inline_draws, needed) \
-  X(cuda, shape_products, optional) \
+  X(cpu_kernels, fuse_expansion, optional) \
+  X(cpu_kernels, fuse_projection, optional) \
+  X(cpu_kernels, inline_random, needed) \
+  X(cuda, shape_matmuls, optional) \
   X(cuda, split_concat, optional) \
-  X(cuda_kernels, call_products, needed) \
+  X(cuda_kernels, call_matmuls, needed) \
   X(cuda_kernels, cast_together, optional) \
   X(cuda_kernels, fuse_pointwise, needed) \
   X(cuda_kernels, totals_as_programs, needed) \

@@ -153,7 +153,8 @@ bool ProgramDraft::reshape(Builder& b, const Shape& target) {
 }
 
 void ProgramDraft::transpose(Builder& b, const Integers& perm) {
-  if (std::ranges::any_of(terms, is_random)) throw std::logic_error("a draw's axes are fixed");
+  if (std::ranges::any_of(terms, is_random))
+    throw std::logic_error("a random tensor's axes are fixed");
   shape = permuted(shape, perm);
   for (int64_t& axis : axes) axis = inverse_permutation(perm)[axis];
   std::ranges::sort(axes);

@@ -28,7 +28,7 @@ struct ProgramDraft {
     // Several terms are joined along `axis`.
     std::vector<int> terms;
     int axis = 0;
-    // The other kinds are for a GPU: see ort_ops/cuda/codegen/program.h.
+    // The other kinds are for a GPU: see ort_ops/cuda/codegen/kernel_spec.h.
     enum Kind { whole, total, partial, padded } kind = whole;
     // Of a padded row.
     int64_t length = 0;

@@ -1,4 +1,4 @@
-// A compiled partition: its ONNX models, and all that a call needs to know about their borders.
+// A compiled partition: its ONNX models, and all that a call needs to know about their signatures.
 #pragma once
 
 #include <map>

@@ -10,10 +10,10 @@ enum Operand {
   kResidual,
   kSizes,
   kGate,
-  kWideningWeight,
-  kWideningBias,
-  kNarrowingWeight,
-  kNarrowingBias,
+  kExpansionWeight,
+  kExpansionBias,
+  kProjectionWeight,
+  kProjectionBias,
   kInputScale,
   kEpilogueInputs
 };

@@ -17,7 +17,7 @@ inline constexpr const char* kCudaDomain = "ortbridge.cuda";
 inline constexpr int64_t kPositions = -3;
 inline constexpr int64_t kNumbers = -4;
 
-// Whether a statement of a program (ort_ops/cuda/codegen/program.h) reduces.
+// Whether a statement of a program (ort_ops/cuda/codegen/kernel_spec.h) reduces.
 constexpr bool is_reduction(std::string_view op) {
   return op == "sum" || op == "prod" || op == "amax" || op == "amin" || op == "argmax" ||
          op == "argmin" || op == "mean" || op == "deviations";

@@ -13,7 +13,7 @@ inline constexpr Operator kOurs[] = {
     // elementwise
     {"ortbridge.Pointwise", cpu, "inputs...", "outputs...", {text("program")}},
     {"ortbridge.Special", cpu, "x y?", "z", {text("function")}},
-    {"ortbridge.Draw", compiler, "seed", "numbers", {real("p")}},
+    {"ortbridge.Random", compiler, "seed", "numbers", {real("p")}},
     {"ortbridge.Dropout", compiler, "x seed", "y", {real("p")}},
     // gemm
     {"ortbridge.Gemm",
@@ -213,7 +213,7 @@ inline constexpr Operator kOurs[] = {
      "dy indices",
      "dx",
      {integers("strides"), integers("dilations"), integers("pads"), integers("kernel_shape")}},
-    {"ortbridge.Product", compiler, "a b bias?", "y"},
+    {"ortbridge.Matmul", compiler, "a b bias?", "y"},
     {"ortbridge.Total", compiler, "x", "totals...", {integers("axes"), text("kinds")}},
 };
 

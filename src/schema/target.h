@@ -12,7 +12,7 @@ enum class OperatorSet { standard, contrib, native };
 
 // What the processor does fast. A graph runs on one without them too.
 struct Features {
-  bool bfloat16_products = false;
+  bool bfloat16_matmuls = false;
 
   static Features of_this_processor() {
 #ifdef __x86_64__

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from ortbridge.ops.substitutes import substitutes_in_place
+from ortbridge.ops.overrides import overrides_installed
 
 
 def traces_our_operator():
@@ -15,8 +15,8 @@ def traces_our_operator():
     return "ortbridge" in traced.code
 
 
-def test_another_thread_does_not_see_the_substitutes():
-    with substitutes_in_place(), ThreadPoolExecutor(1) as other:
+def test_another_thread_does_not_see_the_overrides():
+    with overrides_installed(), ThreadPoolExecutor(1) as other:
         assert traces_our_operator()
         assert not other.submit(traces_our_operator).result()
     assert not traces_our_operator()

@@ -25,5 +25,5 @@ def test_without_optimizing_only_the_needed_passes_run(monkeypatch, capfd):
     record = check(layer, torch.randn(4, 8), torch.randn(8, 8), optimize=False)
     lines = capfd.readouterr().err.splitlines()
     headings = {line.removeprefix("--- ") for line in lines if line.startswith("--- ")}
-    assert headings & set(_core.pass_names()) == {"fuse_pointwise", "inline_draws"}
+    assert headings & set(_core.pass_names()) == {"fuse_pointwise", "inline_random"}
     assert record.nodes["Pointwise"] == 2

@@ -1,4 +1,4 @@
-"""Strides, aliasing and mutation at a graph's border."""
+"""Strides, aliasing and mutation of a graph's inputs and outputs."""
 
 import gc
 

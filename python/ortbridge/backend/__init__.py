@@ -20,7 +20,7 @@ from ortbridge.capture.grouped_heads import share_repeated_heads
 from ortbridge.capture.left_whole import marking_composites
 from ortbridge.observers import Leftover
 from ortbridge.ops import activations
-from ortbridge.ops.substitutes import substitutes_in_place
+from ortbridge.ops.overrides import overrides_installed
 from ortbridge.options import Options
 from ortbridge.runtime import engine, providers
 from ortbridge.torch_internals import BoxedCall, cuda_graphs, gradients
@@ -65,13 +65,13 @@ def backend(
         keep_inference_input_mutations=target.has_our_kernels and not stays,
     )
 
-    def is_substituted(op: Any) -> bool:
+    def is_overridden(op: Any) -> bool:
         # On a GPU, PyTorch's own kernels do these.
         is_pytorchs = on_gpu and ("attention" in op.name() or "upsample" in op.name())
         return not (stays or is_pytorchs or parsed.leaves_to_torch(op))
 
     with (
-        substitutes_in_place(is_substituted),
+        overrides_installed(is_overridden),
         marking_composites(parsed),
     ):
         wrapped = compile_with_autograd(module, example_inputs)
@@ -81,7 +81,7 @@ def backend(
         return gradients.passing_missing_gradients(wrapped, stages.node_finder, watch)
     # For a small model, AOTAutograd's wrappers take longer than the work, even with nothing to do.
     call = stages.bare_call
-    if call and torch_internals.same_plain_border(module, stages.inference_module):
+    if call and torch_internals.same_plain_signature(module, stages.inference_module):
         return lambda *arguments: call(list(arguments))
     return wrapped
 

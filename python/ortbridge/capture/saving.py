@@ -19,8 +19,8 @@ def split(
     _read_clamped_results(joint.graph)
     _pad_again(joint.graph)
     _keep_old_contents(joint.graph)
-    for draw in seeds.draws_in(joint.graph):
-        draw.meta["recompute"] = CheckpointPolicy.MUST_SAVE
+    for node in seeds.seed_nodes(joint.graph):
+        node.meta["recompute"] = CheckpointPolicy.MUST_SAVE
     loss.save_narrow_logits(joint.graph)
     return torch_internals.min_cut_partition(joint, inputs, **settings)
 

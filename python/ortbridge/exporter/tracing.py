@@ -16,7 +16,7 @@ from ortbridge.capture.decompositions import decompositions
 from ortbridge.exporter import names, size_conditions
 from ortbridge.exporter.adapting import adapted
 from ortbridge.exporter.watching import Watcher
-from ortbridge.ops.substitutes import substitutes_in_place
+from ortbridge.ops.overrides import overrides_installed
 from ortbridge.options import Options
 from ortbridge.torch_internals import exporting, pytree
 
@@ -186,7 +186,7 @@ def _retraced(program: torch.export.ExportedProgram, target: _core.Target) -> Tr
         given = dict(zip(examples, values, strict=True))
         return [given.get(aliases.get(n, n), n.meta.get("val")) for n in placeholders]
 
-    with substitutes_in_place():
+    with overrides_installed():
         module, written = exporting.trace_functional(
             program.graph_module,
             arguments_for,

@@ -1,6 +1,6 @@
 """Operators as tracing sees them: our own, and decompositions of PyTorch's.
 
-The modules imported here register operators of ours, and the substitutes that call them.
+The modules imported here register operators of ours, and the overrides that call them.
 """
 
 from ortbridge.ops import attention, linalg, loss, random, resize, seeds  # noqa: F401

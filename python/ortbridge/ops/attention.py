@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from ortbridge import torch_internals
+from ortbridge.ops.overrides import override
 from ortbridge.ops.random import dropout_factors
 from ortbridge.ops.seeds import draw_seed
-from ortbridge.ops.substitutes import substitute
 
 _ATEN = torch.ops.aten.scaled_dot_product_attention.default
 _OPERANDS = "Tensor query, Tensor key, Tensor value, Tensor? mask, Tensor? seed"
@@ -130,7 +130,7 @@ def _with_four_axes(x: Tensor, leading: tuple[int, ...]) -> Tensor:
     return x.expand(*leading, *x.shape[-3:]).flatten(0, -4)
 
 
-@substitute(_ATEN)
+@override(_ATEN)
 def _attention(
     query: Tensor,
     key: Tensor,

@@ -19,7 +19,7 @@ Function = Callable[..., Any]
 
 DISTRIBUTIONS: dict[Any, Function] = {}
 
-_DRAW_BITS = 24
+_RANDOM_BITS = 24
 _MANTISSA_BITS = {torch.bfloat16: 8, torch.float16: 11, torch.float32: 24, torch.float64: 53}
 
 
@@ -47,7 +47,7 @@ def _replaces(*ops: Any) -> Callable[[Function], Function]:
     return register
 
 
-def _draw(like: Tensor) -> Tensor:
+def _uniform24(like: Tensor) -> Tensor:
     _need(like.layout == torch.strided)
     return torch.ops.ortbridge.uniform(draw_seed(like.device), like.shape)
 
@@ -60,8 +60,8 @@ def _cut(numbers: Tensor, bits: int) -> Tensor:
 def _unit(like: Tensor) -> Tensor:
     """Uniform in [0, 1): float64 for a float64 tensor, or else float32."""
     if like.dtype != torch.float64:
-        return _draw(like)
-    first, second, third = (_draw(like).double() for _ in range(3))
+        return _uniform24(like)
+    first, second, third = (_uniform24(like).double() for _ in range(3))
     return first + second * 2.0**-24 + _cut(third, 5) * 2.0**-48
 
 
@@ -86,7 +86,7 @@ def _filled(like: Tensor, values: Tensor) -> Tensor:
 def _uniform(like: Tensor, low: float = 0.0, high: float = 1.0) -> Tensor:
     _need(like.dtype in _MANTISSA_BITS and 0 <= high - low <= torch.finfo(like.dtype).max)
     bits = _MANTISSA_BITS[like.dtype]
-    values = _cut(_draw(like), bits) if bits < _DRAW_BITS else _unit(like)
+    values = _cut(_uniform24(like), bits) if bits < _RANDOM_BITS else _unit(like)
     if (low, high) != (0, 1):
         values = (values * (high - low) + low).to(like.dtype)
         values = torch.where(values < high, values, low)
@@ -162,7 +162,7 @@ def _integers(like: Tensor, low: int, high: int | None) -> Tensor:
     least = -largest - 1 if like.dtype.is_signed else 0
     _need(least <= low < high <= largest + 1 and high - low <= 2**63)
     # 63 bits leave no bias to speak of in a remainder.
-    first, second, third = ((_draw(like) * 2.0**bits).long() for bits in (24, 24, 15))
+    first, second, third = ((_uniform24(like) * 2.0**bits).long() for bits in (24, 24, 15))
     bits = first | second << 24 | third << 48
     return _filled(like, (bits if high - low == 2**63 else bits % (high - low)) + low)
 

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from ortbridge import torch_internals
-from ortbridge.ops.substitutes import substitute
+from ortbridge.ops.overrides import override
 
 aten = torch.ops.aten
 
@@ -69,14 +69,14 @@ def _needs_gradient(a: Tensor) -> bool:
     return a.requires_grad and torch.is_grad_enabled()
 
 
-@substitute(aten.linalg_svdvals)
+@override(aten.linalg_svdvals)
 def _svdvals(a: Tensor, *, driver: str | None = None) -> Any:
     if not _is_real(a) or driver is not None:
         return NotImplemented
     return _SINGULAR_VALUES(a)[0] if _needs_gradient(a) else aten._linalg_svd(a, False, False)[1]
 
 
-@substitute(aten.linalg_eigvalsh)
+@override(aten.linalg_eigvalsh)
 def _eigvalsh(a: Tensor, uplo: str = "L") -> Any:
     if not _is_real(a):
         return NotImplemented
@@ -85,27 +85,27 @@ def _eigvalsh(a: Tensor, uplo: str = "L") -> Any:
     return _EIGENVALUES(a if uplo.upper() == "L" else a.mT)[0]
 
 
-@substitute(aten.linalg_cholesky)
+@override(aten.linalg_cholesky)
 def _cholesky(a: Tensor, *, upper: bool = False) -> Any:
     return aten.linalg_cholesky_ex(a, upper=upper, check_errors=True)[0]
 
 
-@substitute(aten.linalg_inv)
+@override(aten.linalg_inv)
 def _inv(a: Tensor) -> Any:
     return aten.linalg_inv_ex(a, check_errors=True)[0]
 
 
-@substitute(aten.linalg_lu_factor)
+@override(aten.linalg_lu_factor)
 def _lu_factor(a: Tensor, *, pivot: bool = True) -> Any:
     return aten.linalg_lu_factor_ex(a, pivot=pivot, check_errors=True)[:2]
 
 
-@substitute(aten.linalg_solve)
+@override(aten.linalg_solve)
 def _solve(a: Tensor, b: Tensor, *, left: bool = True) -> Any:
     return aten.linalg_solve_ex(a, b, left=left, check_errors=True)[0]
 
 
-@substitute(aten.linalg_solve_ex)
+@override(aten.linalg_solve_ex)
 def _solve_ex(a: Tensor, b: Tensor, **flags: bool) -> Any:
     """For a row-major matrix, torch 2.10's gradient counts on factors of the transpose."""
     if not _is_real(a) or not (_needs_gradient(a) or _needs_gradient(b)):

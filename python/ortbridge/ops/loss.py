@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.utils.checkpoint import CheckpointPolicy
 
 from ortbridge import torch_internals
-from ortbridge.ops.substitutes import substitute
+from ortbridge.ops.overrides import override
 
 _NO_REDUCTION, _MEAN = 0, 1
 
@@ -87,7 +87,7 @@ def save_narrow_logits(joint: torch.fx.Graph) -> None:
         steps = [loss.all_input_nodes[0]]
         while steps[-1].target in (*views, aten.clone.default):
             steps.append(steps[-1].all_input_nodes[0])
-        # The substitute's clone has done its job. Saved, it would be a copy of returned logits.
+        # The override's clone has done its job. Saved, it would be a copy of returned logits.
         for clone in [step for step in steps if step.target is aten.clone.default][:1]:
             (source,) = clone.all_input_nodes
             if str(source.meta["val"].stride()) == str(clone.meta["val"].stride()):
@@ -111,7 +111,7 @@ def _is_ordinary(logits: Tensor, target: Tensor, weight: Tensor | None) -> bool:
     return logits.shape[1] > 0 and target.shape == logits.shape[:1] + logits.shape[2:]
 
 
-@substitute(torch.ops.aten.cross_entropy_loss)
+@override(torch.ops.aten.cross_entropy_loss)
 def _cross_entropy_loss(
     logits: Tensor,
     target: Tensor,

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from ortbridge import torch_internals
+from ortbridge.ops.overrides import override
 from ortbridge.ops.seeds import draw_seed
-from ortbridge.ops.substitutes import substitute
 
 _INDEX_STEP, _FIRST_MULTIPLIER, _SECOND_MULTIPLIER = 0x61C88647, 0x21F0AAAD, 0x735A2D97
 _LOW = 0xFFFFFFFF
@@ -71,7 +71,7 @@ torch.library.register_autograd(
 )
 
 
-@substitute(torch.ops.aten.dropout)
+@override(torch.ops.aten.dropout)
 def _seeded_dropout(x: Tensor, p: float, train: bool) -> Any:
     # PyTorch draws nothing at either end of the range, and refuses what lies outside.
     if not (train and 0 < p < 1 and x.is_floating_point() and x.layout == torch.strided):
@@ -81,7 +81,7 @@ def _seeded_dropout(x: Tensor, p: float, train: bool) -> Any:
     return torch.ops.ortbridge.dropout(x, draw_seed(x.device), float(p))
 
 
-@substitute(torch.ops.aten.dropout_)
+@override(torch.ops.aten.dropout_)
 def _seeded_dropout_in_place(x: Tensor, p: float, train: bool) -> Any:
     result = _seeded_dropout(x, p, train)
     return result if result is NotImplemented else x.copy_(result)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ortbridge import torch_internals
-from ortbridge.ops.substitutes import substitute
+from ortbridge.ops.overrides import override
 
 _KINDS = [
     *(f"upsample_nearest{axes}d" for axes in (1, 2, 3)),
@@ -67,10 +67,10 @@ torch.library.register_fake("ortbridge::resize_backward", _shape, lib=_library)
 torch.library.register_autograd("ortbridge::resize", _gradient, setup_context=_save, lib=_library)
 
 
-def _substitute_for(kind: str) -> None:
+def _override_for(kind: str) -> None:
     axes = int(next(filter(str.isdigit, kind)))
 
-    @substitute(getattr(torch.ops.aten, kind).vec)
+    @override(getattr(torch.ops.aten, kind).vec)
     def interpolate(x: Tensor, size: list[int] | None, *settings: Any) -> Any:
         *align_corners, scales = settings
         given = scales if size is None else size
@@ -99,4 +99,4 @@ def _substitute_for(kind: str) -> None:
 
 for _kind in _KINDS:
     if hasattr(torch.ops.aten, _kind):
-        _substitute_for(_kind)
+        _override_for(_kind)

@@ -15,7 +15,7 @@ from ortbridge import torch_internals
 from ortbridge.torch_internals import BoxedCall
 
 _library = torch.library.Library("ortbridge", "FRAGMENT")
-# The tag keeps two draws from being merged.
+# The tag keeps two seeds from being merged.
 _library.define("seed(int tag, Device device) -> Tensor")
 _tags = itertools.count()
 
@@ -34,7 +34,7 @@ def draw_seed(device: torch.device | str = "cpu") -> torch.Tensor:
     return SEED(next(_tags), torch.device(device))
 
 
-def draws_in(graph: torch.fx.Graph) -> list[torch.fx.Node]:
+def seed_nodes(graph: torch.fx.Graph) -> list[torch.fx.Node]:
     return graph.find_nodes(op="call_function", target=SEED)
 
 
@@ -42,19 +42,19 @@ def as_input(
     module: torch.fx.GraphModule,
 ) -> tuple[torch.fx.GraphModule, Callable[[BoxedCall], BoxedCall]]:
     """Gives the graph its seeds as one more input, and a wrapper for its call that draws them."""
-    if not draws_in(module.graph):
+    if not seed_nodes(module.graph):
         return module, lambda call: call
     graph = copy.deepcopy(module.graph)
-    draws = draws_in(graph)
-    count, example = len(draws), draws[0].meta["val"]
+    nodes = seed_nodes(graph)
+    count, example = len(nodes), nodes[0].meta["val"]
     device = example.device
     with graph.inserting_before(next(node for node in graph.nodes if node.op != "placeholder")):
         seeds = graph.placeholder("ortbridge_seeds")
     with example.fake_mode:
         seeds.meta["val"] = example.new_empty(count)
-        for index, draw in enumerate(draws):
-            draw.target, draw.args, draw.kwargs = torch.ops.aten.select.int, (seeds, 0, index), {}
-            draw.meta = draw.meta | {"val": seeds.meta["val"][index]}
+        for index, node in enumerate(nodes):
+            node.target, node.args, node.kwargs = torch.ops.aten.select.int, (seeds, 0, index), {}
+            node.meta = node.meta | {"val": seeds.meta["val"][index]}
 
     def wrap(call: BoxedCall) -> BoxedCall:
         def with_seeds(arguments: list[Any]) -> Any:

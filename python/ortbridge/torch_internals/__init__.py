@@ -206,17 +206,17 @@ def leaves_no_work_to_wrappers() -> bool:
     )
 
 
-def same_plain_border(captured: torch.fx.GraphModule, traced: torch.fx.GraphModule) -> bool:
+def same_plain_signature(captured: torch.fx.GraphModule, traced: torch.fx.GraphModule) -> bool:
     """Whether AOTAutograd took Dynamo's inputs and outputs over one for one."""
     from torch._subclasses import FakeTensor
 
-    def border(module: Any) -> tuple[list[Any], list[Any]]:
+    def signature(module: Any) -> tuple[list[Any], list[Any]]:
         return module.graph.find_nodes(op="placeholder"), module.graph.output_node().args[0]
 
     return all(
         len(before) == len(after)
         and all(type(getattr(n, "meta", {}).get("example_value")) is FakeTensor for n in before)
-        for before, after in zip(border(captured), border(traced), strict=True)
+        for before, after in zip(signature(captured), signature(traced), strict=True)
     )
 
 
@@ -452,7 +452,7 @@ def memory_format_of(tensor: torch.Tensor) -> torch.memory_format:
 
 
 def composite(op: Any) -> Callable[..., Any]:
-    """PyTorch's own definition of a composite operator, whatever has been substituted for it."""
+    """PyTorch's own definition of a composite operator, whatever overrides it."""
     return functools.partial(op._op_dk, torch._C.DispatchKey.CompositeImplicitAutograd)
 
 

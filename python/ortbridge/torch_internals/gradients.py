@@ -22,9 +22,9 @@ def node_finder() -> NodeFinder | None:
     metadata = forward_metadata()
     if not metadata or metadata.tokens:
         return None
-    border = (*metadata.subclass_inp_meta, *metadata.subclass_fw_graph_out_meta)
+    signature = (*metadata.subclass_inp_meta, *metadata.subclass_fw_graph_out_meta)
     is_traced_again = config.compiled_autograd or compiled_autograd.compiled_autograd_enabled
-    if is_traced_again or not all(isinstance(meta, PlainTensorMeta) for meta in border):
+    if is_traced_again or not all(isinstance(meta, PlainTensorMeta) for meta in signature):
         return None
     kinds = {
         info.output_type.name: place

@@ -66,13 +66,13 @@ class Forward {
                           block.count,
                           end - begin,
                           {next, end == seen.end ? std::size(next) : 0}};
-      TileProduct scoring{.rows = block.count,
-                          .columns = scores.columns,
-                          .depth = p_.width,
-                          .a = rows_of(p_.query, block),
-                          .c = scores.data,
-                          .c_stride = kScoreStride,
-                          .scale = p_.scale};
+      TileMatmul scoring{.rows = block.count,
+                         .columns = scores.columns,
+                         .depth = p_.width,
+                         .a = rows_of(p_.query, block),
+                         .c = scores.data,
+                         .c_stride = kScoreStride,
+                         .scale = p_.scale};
       if (packs_) {
         scoring.columns = round_up(scores.columns, kPanelWidth);
         scoring.b = packed_panels(packed_keys, p_.width).from(0, begin);
@@ -85,14 +85,14 @@ class Forward {
 
       const bool first = begin == seen.begin;
       if (!first) scale_rows(sums, stride, block.count, p_.value_width, factor);
-      TileProduct summing{.rows = block.count,
-                          .columns = p_.value_width,
-                          .depth = scores.columns,
-                          .a = {scores.data, kScoreStride},
-                          .c = sums,
-                          .c_stride = stride,
-                          .addend = first ? nullptr : sums,
-                          .addend_stride = stride};
+      TileMatmul summing{.rows = block.count,
+                         .columns = p_.value_width,
+                         .depth = scores.columns,
+                         .a = {scores.data, kScoreStride},
+                         .c = sums,
+                         .c_stride = stride,
+                         .addend = first ? nullptr : sums,
+                         .addend_stride = stride};
       if (packs_) {
         summing.b = packed_panels(packed_values, p_.keys_seen).from(begin, 0);
         multiply(summing);

@@ -46,10 +46,10 @@ class Program::Linker {
   explicit Linker(const Program& program) : program_(program), values_(program.values_) {}
 
   std::optional<Chain> run() {
-    if (values_.size() > Chain::kMostValues || !program_.draws_.empty()) return std::nullopt;
+    if (values_.size() > Chain::kMostValues || !program_.random_steps_.empty()) return std::nullopt;
     chain_.float_inputs.assign(program_.inputs_.size(), -1);
     int last_read = 0;
-    for (const Value& value : values_) {
+    for (const Term& value : values_) {
       if (value.kind == Kind::input) last_read = std::max(last_read, value.last_reader);
     }
     std::vector<bool> stored(program_.stores_.size());
@@ -72,7 +72,7 @@ class Program::Linker {
  private:
   // Gives the value a home, from which links can read it.
   bool define(int index) {
-    const Value& value = values_[index];
+    const Term& value = values_[index];
     Link& home = homes_.emplace_back(Link{Code::load, Place::spill, index});
     if (!is_real(value.dtype) && value.dtype != DType::boolean) return false;
     if (value.kind == Kind::constant) {
@@ -102,7 +102,7 @@ class Program::Linker {
     return true;
   }
 
-  bool compute(const Value& value) {
+  bool compute(const Term& value) {
     const auto [first, second, third] = value.operands;
     if (value.primitive == Primitive::cast) {
       hold(first);
@@ -186,7 +186,7 @@ class Program::Linker {
   }
 
   const Program& program_;
-  const std::vector<Value>& values_;
+  const std::vector<Term>& values_;
   Chain chain_;
   std::vector<Link> homes_;
   bool is_read_[Chain::kMostValues] = {};

@@ -29,14 +29,14 @@ class Program::Parser {
       parse_output(name == "concat");
     } else {
       expect(program_.values_.size() < kMostValues, "is one value too many");
-      Value value{.dtype = dtype_named(word())};
+      Term value{.dtype = dtype_named(word())};
       expect(value.dtype != DType::unsupported, "names no dtype");
       if (name == "input") {
         parse_input(value);
       } else if (name == "constant") {
         parse_constant(value);
       } else if (name == "uniform" || name == "dropout") {
-        parse_draw(value, name == "dropout");
+        parse_random(value, name == "dropout");
       } else {
         parse_step(value, name);
       }
@@ -75,13 +75,13 @@ class Program::Parser {
   }
   DType dtype_of(int index) const { return program_.values_[index].dtype; }
 
-  void parse_input(Value& value) {
+  void parse_input(Term& value) {
     value.kind = Kind::input;
     value.source = static_cast<int>(program_.inputs_.size());
     program_.inputs_.push_back(value.dtype);
   }
 
-  void parse_constant(Value& value) {
+  void parse_constant(Term& value) {
     value.kind = Kind::constant;
     value.source = static_cast<int>(program_.constants_.size());
     const bool real = is_float(value.dtype);
@@ -93,24 +93,24 @@ class Program::Parser {
     cast({1, kSplatLanes, program_.constants_.emplace_back().bytes, 0, {{source, 0, 0}}});
   }
 
-  void parse_draw(Value& value, bool dropout) {
-    value.kind = Kind::draw;
-    value.source = static_cast<int>(program_.draws_.size());
-    const Value& seed = program_.values_[reference()];
+  void parse_random(Term& value, bool dropout) {
+    value.kind = Kind::random;
+    value.source = static_cast<int>(program_.random_steps_.size());
+    const Term& seed = program_.values_[reference()];
     expect(value.dtype == DType::float32, "must give float32");
     expect(seed.kind == Kind::input && seed.dtype == DType::int64, "needs an int64 input as seed");
     value.drop_rate = dropout ? number<double>(word()) : -1;
     expect(!dropout || (value.drop_rate >= 0 && value.drop_rate <= 1), "needs a rate in [0, 1]");
-    Draw& draw = program_.draws_.emplace_back(Draw{seed.source, {}});
+    RandomStep& random = program_.random_steps_.emplace_back(RandomStep{seed.source, {}});
     while (!done()) {
       const int next = axis();
-      expect(std::ranges::count(draw.axes, next) == 0, "repeats an axis");
-      draw.axes.push_back(next);
+      expect(std::ranges::count(random.axes, next) == 0, "repeats an axis");
+      random.axes.push_back(next);
     }
     program_.cost_ += 1;
   }
 
-  void parse_step(Value& value, std::string_view name) {
+  void parse_step(Term& value, std::string_view name) {
     const auto* info = std::ranges::find(kPrimitives, name, &PrimitiveInfo::name);
     expect(info != std::end(kPrimitives), "names no primitive");
     value.kind = Kind::step;

@@ -46,7 +46,8 @@ class Pointwise : public Kernel {
     for (int i = 0; i < context.input_count(); ++i) {
       loops.add(copies.empty() ? context.input(i) : copies[i]);
     }
-    for (const Program::Draw& draw : program_.draws()) loops.add(positions(context, draw, shape));
+    for (const Program::RandomStep& random : program_.random_steps())
+      loops.add(positions(context, random, shape));
     int index = 0;
     for (const Program::Output& output : program_.outputs()) {
       if (output.parts == 1) {
@@ -82,21 +83,22 @@ class Pointwise : public Kernel {
     return shape;
   }
 
-  static Tensor positions(const Context& context, const Program::Draw& draw, const Dims& shape) {
-    const Tensor& seed = context.input(draw.seed);
+  static Tensor positions(const Context& context, const Program::RandomStep& random,
+                          const Dims& shape) {
+    const Tensor& seed = context.input(random.seed);
     for (int d = 0; d < seed.rank() && seed.numel() > 0; ++d) {
       require(seed.shape[d] == 1 || seed.strides[d] == 0, "a seed must be one number, not ",
               seed.shape);
     }
     Dims sizes;
-    for (int axis : draw.axes) {
+    for (int axis : random.axes) {
       require(axis < shape.size(), "axis ", axis, " is out of range for shape ", shape);
       sizes.push_back(shape[axis]);
     }
     const Dims steps = dense_strides(sizes);
     Tensor result{nullptr, DType::int64, shape, {}};
     for (int d = 0; d < shape.size(); ++d) result.strides.push_back(0);
-    for (int d = 0; d < steps.size(); ++d) result.strides[draw.axes[d]] = steps[d];
+    for (int d = 0; d < steps.size(); ++d) result.strides[random.axes[d]] = steps[d];
     return result;
   }
 

@@ -26,7 +26,7 @@ void Program::assign_slots() {
   std::vector<int> busy_until;
   size_t widest = 1;
   for (int i = 0; i < count; ++i) {
-    Value& value = values_[i];
+    Term& value = values_[i];
     if (value.kind == Kind::constant || value.last_reader < 0) continue;
     auto slot = std::ranges::find_if(busy_until, [i](int reader) { return reader < i; });
     if (slot == busy_until.end()) slot = busy_until.emplace(slot);
@@ -44,11 +44,11 @@ class Program::Runner {
   Runner(const Program& program, std::span<const Rectangle> windows)
       : program_(program),
         windows_(windows.data()),
-        targets_(windows.data() + program.inputs_.size() + program.draws_.size()),
+        targets_(windows.data() + program.inputs_.size() + program.random_steps_.size()),
         simd_(static_cast<int>(simd_target())) {
     const int count = static_cast<int>(program.values_.size());
     for (int i = 0; i < count; ++i) {
-      const Value& value = program.values_[i];
+      const Term& value = program.values_[i];
       if (value.kind == Kind::constant) {
         tiles_[i] = {program.constants_[value.source].bytes, 0, 0};
       } else if (value.last_reader >= 0) {
@@ -63,7 +63,7 @@ class Program::Runner {
     rows_ = rows;
     columns_ = columns;
     for (const Entry& entry : std::span(schedule_, length_)) {
-      const Value& value = program_.values_[entry.index];
+      const Term& value = program_.values_[entry.index];
       Rows place{workspace_ + value.slot * program_.slot_bytes_, columns, 1};
       if (entry.direct && in_place(targets_[value.store])) {
         place = rows_of(targets_[value.store], value.dtype);
@@ -81,9 +81,9 @@ class Program::Runner {
 
   // Not while an input in the same memory has yet to be read.
   bool can_write_directly(int index) const {
-    const Value& result = program_.values_[index];
+    const Term& result = program_.values_[index];
     if (result.kind == Kind::input) return windows_[result.source].column_stride != 0;
-    return std::ranges::none_of(program_.values_, [&](const Value& value) {
+    return std::ranges::none_of(program_.values_, [&](const Term& value) {
       return value.kind == Kind::input && value.last_reader > index &&
              windows_[value.source].data == targets_[result.store].data;
     });
@@ -99,7 +99,7 @@ class Program::Runner {
     return {window.from(row_, column_).start(size_of(dtype)), window.row_stride, 1};
   }
 
-  Rows load(const Value& value, Rows place) const {
+  Rows load(const Term& value, Rows place) const {
     const Rectangle& window = windows_[value.source];
     if (in_place(window)) return rows_of(window, value.dtype);
     int64_t rows = rows_;
@@ -114,17 +114,17 @@ class Program::Runner {
     return place;
   }
 
-  Rows compute(const Value& value, const Rows& place) const {
+  Rows compute(const Term& value, const Rows& place) const {
     Tile tile;
     tile.rows = rows_;
     tile.columns = columns_;
     tile.result = const_cast<void*>(place.data);
     tile.result_stride = place.stride;
-    if (value.kind == Kind::draw) {
-      const Rectangle& seed = windows_[program_.draws_[value.source].seed];
+    if (value.kind == Kind::random) {
+      const Rectangle& seed = windows_[program_.random_steps_[value.source].seed];
       const Rectangle& positions = windows_[program_.inputs_.size() + value.source];
-      draw(tile, static_cast<int64_t*>(seed.data)[seed.offset], positions.from(row_, column_),
-           value.drop_rate);
+      fill_random(tile, static_cast<int64_t*>(seed.data)[seed.offset],
+                  positions.from(row_, column_), value.drop_rate);
       return place;
     }
     bool one_row = place.stride == columns_;

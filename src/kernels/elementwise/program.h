@@ -31,7 +31,7 @@ class Program {
   static constexpr int kMostValues = 256;
 
   // A random step.
-  struct Draw {
+  struct RandomStep {
     int seed;  // Which input.
     std::vector<int> axes;
   };
@@ -45,15 +45,15 @@ class Program {
   explicit Program(std::string_view text);
 
   const std::vector<DType>& inputs() const { return inputs_; }
-  const std::vector<Draw>& draws() const { return draws_; }
+  const std::vector<RandomStep>& random_steps() const { return random_steps_; }
   const std::vector<Output>& outputs() const { return outputs_; }
   // The work for one element, where a copy costs 1.
   int64_t cost() const { return cost_; }
 
   // Runs on a rectangle of any size, on this thread, and allocates nothing. `windows` holds one for
-  // each input, then one for each draw, then one for each part of each output. A draw's window has
-  // no data: its offsets are the elements' positions. A computed output may be the very window of
-  // an input, so an epilogue can work in place:
+  // each input, then one for each random step, then one for each part of each output. A random
+  // step's window has no data: its offsets are the elements' positions. A computed output may be
+  // the very window of an input, so an epilogue can work in place:
   //
   //   const Rectangle windows[] = {rectangle_at(c, ldc), rectangle_at(bias, 0), rectangle_at(c,
   //   ldc)}; program.run(rows, columns, windows);
@@ -64,15 +64,15 @@ class Program {
   class Parser;
   class Runner;
 
-  enum class Kind : uint8_t { input, constant, step, draw };
+  enum class Kind : uint8_t { input, constant, step, random };
 
-  struct Value {
+  struct Term {
     Kind kind;
     DType dtype;
     Primitive primitive = Primitive::cast;
     int operand_count = 0;
     int operands[3] = {};
-    // Which window, for an input or a draw; which entry of constants_, for a constant.
+    // Which window, for an input or a random step; which entry of constants_, for a constant.
     int source = 0;
     Step steps[3] = {};  // By SIMD target.
     double drop_rate = 0;
@@ -92,11 +92,11 @@ class Program {
                  std::span<const Rectangle> windows) const;
 
   Chain chain_;
-  std::vector<Value> values_;
+  std::vector<Term> values_;
   std::vector<Splat> constants_;
   std::vector<int> stores_;  // The value of each part of each output.
   std::vector<DType> inputs_;
-  std::vector<Draw> draws_;
+  std::vector<RandomStep> random_steps_;
   std::vector<Output> outputs_;
   int64_t cost_ = 1;
   int64_t tile_elements_ = 0;

@@ -47,6 +47,6 @@ Step scalar_step(Primitive primitive, DType from, DType to);
 Step vector_step(Simd target, Primitive primitive, DType from, DType to);
 
 // Fills a float32 tile with uniform numbers or, unless `drop_rate` is negative, dropout's factors.
-void draw(const Tile& tile, int64_t seed, const Rectangle& positions, double drop_rate);
+void fill_random(const Tile& tile, int64_t seed, const Rectangle& positions, double drop_rate);
 
 }  // namespace ortbridge::kernels::pointwise

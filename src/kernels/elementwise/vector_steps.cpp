@@ -307,7 +307,8 @@ Step find_step(Primitive primitive, DType from, DType to) {
   }
 }
 
-void draw_tile(const Tile& tile, int64_t seed, const Rectangle& positions, double drop_rate) {
+void fill_random_tile(const Tile& tile, int64_t seed, const Rectangle& positions,
+                      double drop_rate) {
   const Tag<float> d;
   constexpr int64_t kLanes = hn::MaxLanes(d);
   const random::Stream stream(seed);
@@ -351,8 +352,8 @@ Step vector_step([[maybe_unused]] Simd target, Primitive primitive, DType from, 
   return HWY_STATIC_DISPATCH(find_step)(primitive, from, to);
 }
 
-void draw(const Tile& tile, int64_t seed, const Rectangle& positions, double drop_rate) {
-  ORTBRIDGE_DISPATCH(draw_tile)(tile, seed, positions, drop_rate);
+void fill_random(const Tile& tile, int64_t seed, const Rectangle& positions, double drop_rate) {
+  ORTBRIDGE_DISPATCH(fill_random_tile)(tile, seed, positions, drop_rate);
 }
 
 }  // namespace ortbridge::kernels::pointwise

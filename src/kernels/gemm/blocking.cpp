@@ -38,7 +38,7 @@ int64_t even_piece(int64_t count, int64_t most, int64_t step) {
 }
 
 // With so few rows each element of the right operand is used as it streams by.
-Blocking for_streaming(const ProductSize& size, Reading reading, int team) {
+Blocking for_streaming(const MatmulSize& size, Reading reading, int team) {
   const int64_t pieces = ceil_div(team, size.batches);
   if (reading == Reading::rows) {
     const int64_t columns = std::min(ceil_div(size.columns, pieces), 8192 / size.rows);
@@ -51,7 +51,7 @@ Blocking for_streaming(const ProductSize& size, Reading reading, int team) {
 }
 
 // One block holds all the depth, so a thread packs it once for as many small tasks as it likes.
-Blocking for_shallow(const ProductSize& size) {
+Blocking for_shallow(const MatmulSize& size) {
   constexpr int64_t kTaskRows = 48;
   const int64_t most = std::min<int64_t>(block_floats() / size.depth, kMostColumns);
   const int64_t band_rows = even_piece(size.rows, kBandRows, kTileRows);
@@ -60,7 +60,7 @@ Blocking for_shallow(const ProductSize& size) {
 }
 
 // With few rows the time goes on fetching the right operand, which is fastest in long runs.
-Blocking for_long_runs(const ProductSize& size, int team) {
+Blocking for_long_runs(const MatmulSize& size, int team) {
   constexpr int64_t kRun = 384;
   const int64_t pieces = round_up(ceil_div(size.columns, kRun), team);
   const int64_t rows = round_up(size.rows, kTileRows);
@@ -69,7 +69,7 @@ Blocking for_long_runs(const ProductSize& size, int team) {
 }
 
 // The time until the last thread is done, in units of its own.
-double cost_of(const ProductSize& size, const Blocking& blocking, int team) {
+double cost_of(const MatmulSize& size, const Blocking& blocking, int team) {
   const int64_t tasks = size.batches * ceil_div(size.columns, blocking.columns) *
                         ceil_div(size.rows, blocking.band_rows);
   const auto rows = static_cast<double>(blocking.band_rows);
@@ -83,7 +83,7 @@ double cost_of(const ProductSize& size, const Blocking& blocking, int team) {
 }
 
 // Each task packs its own blocks, so tasks are large, and must share out evenly.
-Blocking for_deep(const ProductSize& size, int team) {
+Blocking for_deep(const MatmulSize& size, int team) {
   Blocking best;
   double least = std::numeric_limits<double>::infinity();
   const int64_t fewest_bands = ceil_div(size.rows, kBandRows);
@@ -105,7 +105,7 @@ Blocking for_deep(const ProductSize& size, int team) {
 
 }  // namespace
 
-Blocking choose_blocking(const ProductSize& size, Reading reading, int team) {
+Blocking choose_blocking(const MatmulSize& size, Reading reading, int team) {
   const bool streams = reading == Reading::rows || (reading == Reading::dots && size.rows <= 24) ||
                        (reading == Reading::packed && size.rows <= kTileRows);
   if (streams) return for_streaming(size, reading, team);

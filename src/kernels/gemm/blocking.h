@@ -14,7 +14,7 @@ enum class Reading {
   rows,      // By multiply_by_rows.
 };
 
-struct ProductSize {
+struct MatmulSize {
   int64_t batches = 1;
   int64_t rows = 0;
   int64_t columns = 0;
@@ -32,6 +32,6 @@ struct Blocking {
   int64_t task_rows = 0;
 };
 
-Blocking choose_blocking(const ProductSize& size, Reading reading, int team);
+Blocking choose_blocking(const MatmulSize& size, Reading reading, int team);
 
 }  // namespace ortbridge::kernels

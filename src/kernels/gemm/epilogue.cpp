@@ -10,8 +10,9 @@ Epilogue::Epilogue(Context& context, const pointwise::Program& program, int64_t 
   require(product_input >= 0 && product_input < inputs.size() &&
               inputs[product_input] == DType::float32,
           "the epilogue has no float32 input ", product_input);
-  require(program.draws().empty() && inputs.size() + program.outputs().size() <= kMostWindows,
-          "an epilogue must have no random step, and at most ", kMostWindows, " operands");
+  require(
+      program.random_steps().empty() && inputs.size() + program.outputs().size() <= kMostWindows,
+      "an epilogue must have no random step, and at most ", kMostWindows, " operands");
   require(program.outputs().size() == context.output_count(), "the epilogue has ",
           program.outputs().size(), " outputs, not ", context.output_count());
   for (const DType dtype : inputs) {

@@ -45,7 +45,7 @@ HWY_INLINE hn::Vec<Quad> totals(const Vector (&v)[kColumns]) {
 }
 
 template <int Rows, bool Pairs>
-HWY_INLINE void dot_tile(const TileProduct& p, const Matrix& b, int64_t row, int64_t column) {
+HWY_INLINE void dot_tile(const TileMatmul& p, const Matrix& b, int64_t row, int64_t column) {
   const Tag d;
   const int64_t count = std::min<int64_t>(kColumns, p.columns - column);
   const float* a = p.a.from(row, 0).data;
@@ -89,7 +89,7 @@ HWY_INLINE void dot_tile(const TileProduct& p, const Matrix& b, int64_t row, int
 }
 
 template <int Rows, bool Pairs>
-HWY_INLINE void dot_rows(const TileProduct& p, const Matrix& b, int64_t row, int64_t column) {
+HWY_INLINE void dot_rows(const TileMatmul& p, const Matrix& b, int64_t row, int64_t column) {
   for (; row + Rows <= p.rows; row += Rows) dot_tile<Rows, Pairs>(p, b, row, column);
   if constexpr (Rows > 1) dot_rows<Rows / 2, Pairs>(p, b, row, column);
 }
@@ -97,7 +97,7 @@ HWY_INLINE void dot_rows(const TileProduct& p, const Matrix& b, int64_t row, int
 // Adds Depth rows of b, from row k on, to Vectors vectors of each row of c. If Vectors is 1, there
 // may be fewer columns than that left.
 template <int Depth, int Vectors>
-HWY_INLINE void add_rows(const TileProduct& p, const Matrix& b, int64_t k, int64_t column) {
+HWY_INLINE void add_rows(const TileMatmul& p, const Matrix& b, int64_t k, int64_t column) {
   const Tag d;
   const size_t count = p.columns - column;
   const auto load = [&](const float* from) {
@@ -129,7 +129,7 @@ HWY_INLINE void add_rows(const TileProduct& p, const Matrix& b, int64_t k, int64
 }
 
 template <int Depth>
-HWY_INLINE void sweep_rows(const TileProduct& p, const Matrix& b, int64_t& k) {
+HWY_INLINE void sweep_rows(const TileMatmul& p, const Matrix& b, int64_t& k) {
   for (; k + Depth <= p.depth; k += Depth) {
     int64_t column = 0;
     for (; column + 2 * kLanes <= p.columns; column += 2 * kLanes)
@@ -141,13 +141,13 @@ HWY_INLINE void sweep_rows(const TileProduct& p, const Matrix& b, int64_t& k) {
 }  // namespace
 
 // The operands are copies, so that the compiler knows that no store changes them.
-void row_tiles(TileProduct p, Matrix b) {  // NOLINT(performance-unnecessary-value-param)
+void row_tiles(TileMatmul p, Matrix b) {  // NOLINT(performance-unnecessary-value-param)
   int64_t k = 0;
   sweep_rows<2 * kRows>(p, b, k);
   sweep_rows<1>(p, b, k);
 }
 
-void dot_tiles(const TileProduct& p, const Matrix& b) {
+void dot_tiles(const TileMatmul& p, const Matrix& b) {
   for (int64_t column = 0; column < p.columns; column += kColumns) {
     p.pairs ? dot_rows<kRows, kHasPairs>(p, b, 0, column) : dot_rows<kRows, false>(p, b, 0, column);
   }
@@ -159,11 +159,11 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace ortbridge::kernels {
 
-void multiply_by_dots(const TileProduct& product, const Matrix& b) {
+void multiply_by_dots(const TileMatmul& product, const Matrix& b) {
   ORTBRIDGE_DISPATCH(dot_tiles)(product, b);
 }
 
-void multiply_by_rows(const TileProduct& product, const Matrix& b) {
+void multiply_by_rows(const TileMatmul& product, const Matrix& b) {
   ORTBRIDGE_DISPATCH(row_tiles)(product, b);
 }
 

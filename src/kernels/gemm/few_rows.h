@@ -7,10 +7,10 @@
 namespace ortbridge::kernels {
 
 // Each element is one dot product. The summed axis of both operands has stride 1.
-void multiply_by_dots(const TileProduct& product, const Matrix& b);
+void multiply_by_dots(const TileMatmul& product, const Matrix& b);
 
 // Rows of b, which are contiguous, are scaled and added to c. All of c should fit the L1 cache. Not
 // for pairs.
-void multiply_by_rows(const TileProduct& product, const Matrix& b);
+void multiply_by_rows(const TileMatmul& product, const Matrix& b);
 
 }  // namespace ortbridge::kernels

@@ -9,8 +9,8 @@
 
 #include "kernels/core/strided_copy.h"
 #include "kernels/gemm/epilogue.h"
+#include "kernels/gemm/matmul.h"
 #include "kernels/gemm/pairs.h"
-#include "kernels/gemm/product.h"
 #include "kernels/gemm/stack.h"
 #include "kernels/gemm/tile.h"
 
@@ -33,7 +33,7 @@ void join_rows(Tensor& tensor, int axis) {
 }
 
 // Matrices that share their right operand are the rows of one, if they lie evenly apart.
-void join_batches(Product& p, Tensor* addend) {
+void join_batches(Matmul& p, Tensor* addend) {
   for (int axis = p.c.rank() - 3; axis >= 0; --axis) {
     if (p.c.shape[axis] == 1) continue;
     if (!p.packed && p.b.strides[axis] != 0) return;
@@ -46,7 +46,7 @@ void join_batches(Product& p, Tensor* addend) {
 }
 
 // A panel would be mostly padding, so the large operand is to be read along its contiguous axis.
-void suit_few_columns(Context& context, Product& p, Tensor* addend) {
+void suit_few_columns(Context& context, Matmul& p, Tensor* addend) {
   const int64_t columns = p.c.shape[-1];
   if (p.packed || columns > 8) return;
   if (p.a.strides[-1] == 1) {
@@ -74,10 +74,10 @@ class Gemm : public Kernel {
 
   void run(Context& context) const override {
     const DType dtype = operand_dtype(context);
-    Product p{.a = context.input(0, dtype),
-              .b = context.input(1, dtype),
-              .packed = packed_columns_.has_value(),
-              .scale = alpha_};
+    Matmul p{.a = context.input(0, dtype),
+             .b = context.input(1, dtype),
+             .packed = packed_columns_.has_value(),
+             .scale = alpha_};
     const Dims shape = result_shape(p.a, p.b);
     std::optional<Epilogue> epilogue;
     if (program_) {
@@ -113,7 +113,7 @@ class Gemm : public Kernel {
     suit_few_columns(context, p, added);
     p.addend = added;
     std::span<char> workspace;
-    run_product(context, p, workspace);
+    run_matmul(context, p, workspace);
   }
 
  private:

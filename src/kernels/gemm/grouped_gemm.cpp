@@ -7,8 +7,8 @@
 // a and b are both float32 or both bfloat16, `ends` is int64, and the result is float32.
 #include <algorithm>
 
+#include "kernels/gemm/matmul.h"
 #include "kernels/gemm/pairs.h"
-#include "kernels/gemm/product.h"
 #include "kernels/gemm/stack.h"
 
 namespace ortbridge::kernels {
@@ -55,19 +55,19 @@ class GroupedGemm : public Kernel {
       const int64_t end = ends.as<int64_t>()[g];
       require(end >= begin && end <= length, "offset ", g, " must be from ", begin, " to ", length,
               ", not ", end);
-      Product p = by_rows ? Product{.a = rows_of(a, begin, end),
-                                    .b = matrix_of(b, g),
-                                    .c = rows_of(c, begin, end)}
-                          : Product{.a = transposed(rows_of(transposed(a), begin, end)),
-                                    .b = rows_of(b, begin, end),
-                                    .c = matrix_of(c, g)};
+      Matmul p = by_rows ? Matmul{.a = rows_of(a, begin, end),
+                                  .b = matrix_of(b, g),
+                                  .c = rows_of(c, begin, end)}
+                         : Matmul{.a = transposed(rows_of(transposed(a), begin, end)),
+                                  .b = rows_of(b, begin, end),
+                                  .c = matrix_of(c, g)};
       begin = end;
       if (p.a.numel() == 0) {
         clear(p.c);
         continue;
       }
       if (dtype == DType::bfloat16) read_bfloat16(context, p);
-      run_product(context, p, workspace);
+      run_matmul(context, p, workspace);
     }
     if (by_rows) clear(rows_of(c, begin, length));
   }

@@ -12,7 +12,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace ortbridge::kernels::HWY_NAMESPACE {
 
-// Whether this target has code for TileProduct::pairs.
+// Whether this target has code for TileMatmul::pairs.
 inline constexpr bool kHasPairs = HWY_ARCH_X86 && HWY_TARGET == HWY_AVX3;
 
 // sum + a * b, where with `Pairs` each lane of a and b holds two bfloat16, whose products are

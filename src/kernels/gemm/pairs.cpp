@@ -131,7 +131,7 @@ Tensor paired(Context& context, const Tensor& matrices, int axis) {
   return paired_rows(context, matrices);
 }
 
-void read_bfloat16(Context& context, Product& p) {
+void read_bfloat16(Context& context, Matmul& p) {
   p.pairs = multiplies_pairs();
   p.a = p.pairs ? paired(context, p.a, -1) : widened(context, p.a);
   if (!p.packed) {

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "kernels/core/rectangle.h"
-#include "kernels/gemm/product.h"
+#include "kernels/gemm/matmul.h"
 
 namespace ortbridge::kernels {
 
@@ -27,6 +27,6 @@ void widen_window(int64_t rows, int64_t columns, const Rectangle& from, const Re
 Tensor widened(Context& context, const Tensor& tensor);
 
 // Turns bfloat16 operands into pairs, or into float32 where the processor cannot multiply those.
-void read_bfloat16(Context& context, Product& p);
+void read_bfloat16(Context& context, Matmul& p);
 
 }  // namespace ortbridge::kernels

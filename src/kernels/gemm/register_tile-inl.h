@@ -1,4 +1,4 @@
-// The part of a TileProduct whose sums fit the registers. Include after <hwy/highway.h>.
+// The part of a TileMatmul whose sums fit the registers. Include after <hwy/highway.h>.
 
 #if defined(ORTBRIDGE_REGISTER_TILE_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef ORTBRIDGE_REGISTER_TILE_INL_H
@@ -59,7 +59,7 @@ struct OutputRows {
 // counts on a core that decodes for two threads. Both known layouts have b in packed panels.
 enum class Layout { any, a_by_rows, a_by_columns };
 
-inline Layout layout_of(const TileProduct& p) {
+inline Layout layout_of(const TileMatmul& p) {
   if (p.b.row_stride != kPanelWidth) return Layout::any;
   if (p.a.column_stride == 1) return Layout::a_by_rows;
   return p.a.row_stride == 1 ? Layout::a_by_columns : Layout::any;
@@ -133,7 +133,7 @@ HWY_INLINE void accumulate(const Matrix& left, const Panels& right, int64_t dept
 
 // Out of line, because it is long on targets without masks and only the last columns need it.
 HWY_NOINLINE inline void store_part(const float* sums, int64_t rows, int64_t count,
-                                    const TileProduct& p, int64_t row, int64_t column) {
+                                    const TileMatmul& p, int64_t row, int64_t column) {
   const Tag d;
   for (int64_t r = row; r < row + rows; ++r, sums += kVectors * kLanes) {
     for (int64_t j = 0; j < count; j += kLanes) {
@@ -148,7 +148,7 @@ HWY_NOINLINE inline void store_part(const float* sums, int64_t rows, int64_t cou
 }
 
 template <int Rows, int Vectors, bool Pairs, Layout Known>
-void multiply_registers(const TileProduct& p, int64_t row, int64_t column, Fetch fetch,
+void multiply_registers(const TileMatmul& p, int64_t row, int64_t column, Fetch fetch,
                         int64_t pace) {
   const Tag d;
   const int64_t c_stride = p.c_stride;

@@ -1,4 +1,4 @@
-// Cuts a TileProduct into register tiles, and tells each what to prefetch.
+// Cuts a TileMatmul into register tiles, and tells each what to prefetch.
 #include "kernels/gemm/tile.h"
 
 #include <algorithm>
@@ -34,7 +34,7 @@ constexpr auto kernels_by_layout() {
                     register_kernels<Pairs, Layout::a_by_columns>(kSizes)};
 }
 
-int64_t depth_of(const TileProduct& p) {
+int64_t depth_of(const TileMatmul& p) {
   int64_t depth = p.segments.empty() ? p.depth : 0;
   for (const Segment& segment : p.segments) depth += segment.depth;
   return depth;
@@ -44,7 +44,7 @@ int64_t depth_of(const TileProduct& p) {
 // line: along a run if runs are long, and across the runs if they are short.
 class Fetcher {
  public:
-  explicit Fetcher(const TileProduct& p) : idle_(reinterpret_cast<uintptr_t>(p.b.data)) {
+  explicit Fetcher(const TileMatmul& p) : idle_(reinterpret_cast<uintptr_t>(p.b.data)) {
     Upcoming next = p.upcoming;
     if (next.runs == 0) return;
     if (next.stride == next.length) next = {next.data, 1, next.runs * next.length, 0};
@@ -100,7 +100,7 @@ constexpr int64_t piece(int64_t left, int64_t most) {
 
 }  // namespace
 
-void multiply_tiles(const TileProduct& p) {
+void multiply_tiles(const TileMatmul& p) {
   static constexpr std::array kKernels{kernels_by_layout<false>(), kernels_by_layout<kHasPairs>()};
   const auto& kernels = kKernels[p.pairs ? 1 : 0][static_cast<size_t>(layout_of(p))];
   // The last row of c is asked for in time to arrive.
@@ -124,7 +124,7 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace ortbridge::kernels {
 
-void multiply(const TileProduct& product) { ORTBRIDGE_DISPATCH(multiply_tiles)(product); }
+void multiply(const TileMatmul& product) { ORTBRIDGE_DISPATCH(multiply_tiles)(product); }
 
 }  // namespace ortbridge::kernels
 #endif

@@ -80,7 +80,7 @@ struct Limits {
 //
 // All of b is read once for every 6 rows, so it should fit the L2 cache with room to spare: 256 KB
 // is good. a is read in place, once. A depth of 64 or more hides the cost of writing c.
-struct TileProduct {
+struct TileMatmul {
   int64_t rows = 0;
   int64_t columns = 0;
   int64_t depth = 0;
@@ -102,6 +102,6 @@ struct TileProduct {
   bool pairs = false;
 };
 
-void multiply(const TileProduct& product);
+void multiply(const TileMatmul& product);
 
 }  // namespace ortbridge::kernels

@@ -24,11 +24,11 @@ HWY_INLINE void drop_and_add(const float* from, const std::optional<RowDropout>&
     return each(
         length, ORTBRIDGE_LANES(at) { at.store(hn::Add(at.load(from), at.load(residual)), to); });
   }
-  const RowDropout draw = *dropout;
-  const Vector scale = splat(draw.probability < 1 ? 1 / (1 - draw.probability) : 0);
+  const RowDropout mask = *dropout;
+  const Vector scale = splat(mask.probability < 1 ? 1 / (1 - mask.probability) : 0);
   each(
       length, ORTBRIDGE_LANES(at) {
-        const auto keeps = dropout_keeps(Tag(), draw.stream, draw.probability, first + at.index);
+        const auto keeps = dropout_keeps(Tag(), mask.stream, mask.probability, first + at.index);
         const Vector kept = hn::Mul(at.load(from), hn::IfThenElseZero(keeps, scale));
         at.store(residual ? hn::Add(kept, at.load(residual)) : kept, to);
       });

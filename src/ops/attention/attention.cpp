@@ -73,7 +73,7 @@ Values backward(Builder& b, const Call& call) {
                       call.flag("mask_gradient"));
 }
 
-// PyTorch's own fused operator appears where a tensor subclass keeps ours from being substituted.
+// PyTorch's own fused operator appears where a tensor subclass keeps our override out.
 Values flash(Builder& b, const Call& call) {
   unsupported_if(b.target().has_cuda_kernels(), "a GPU");
   unsupported_if(call.real("dropout_p") != 0, "dropout");

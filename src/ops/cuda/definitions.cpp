@@ -74,7 +74,7 @@ Values cross_entropy(Builder& b, const Node& node) {
   return {b.squeeze(b.where(counted, rest - (picked - top), 0), -1), b.concat({top, rest}, -1)};
 }
 
-Values draw(Builder& b, const Node& node) {
+Values random(Builder& b, const Node& node) {
   const Value result = node.output();
   const Value numbers =
       b.onnx("pointwise.uniform",
@@ -127,14 +127,14 @@ std::string name_of(const Node& node) { return std::string(node.op->type()); }
 bool has_cuda_kernel(const Node& node) {
   static const std::set<std::string> kKernels{
       "Assert",        "Concat",    "CopyInto", "GatherElements", "GatherSlices", "MaxPool2d",
-      "MaxPool2dGrad", "Pointwise", "Product",  "Torch",          "Total"};
+      "MaxPool2dGrad", "Pointwise", "Matmul",   "Torch",          "Total"};
   return node.is_fused() && kKernels.contains(name_of(node));
 }
 
 Values define_for_cuda(Builder& b, const Node& node, const Expansion& standard) {
   static const std::map<std::string, Expansion> kOwn{{"ChannelMoments", channel_moments},
                                                      {"CrossEntropy", cross_entropy},
-                                                     {"Draw", draw},
+                                                     {"Random", random},
                                                      {"LayerNorm", norm},
                                                      {"LogSoftmax", softmax},
                                                      {"RMSNorm", norm},

@@ -7,11 +7,11 @@
 namespace ortbridge {
 
 // Total(x) {axes, kinds} has an output for each of the reductions that `kinds` names, as
-// ort_ops/cuda/codegen/program.h does.
+// ort_ops/cuda/codegen/kernel_spec.h does.
 inline constexpr OpName kTotalOp = "ortbridge.Total";
-// Product(left, right, bias) multiplies matrices, or equally many of them, in their own dtype. The
+// Matmul(left, right, bias) multiplies matrices, or equally many of them, in their own dtype. The
 // result may be float32 instead.
-inline constexpr OpName kProductOp = "ortbridge.Product";
+inline constexpr OpName kMatmulOp = "ortbridge.Matmul";
 
 bool has_cuda_kernel(const Node& node);
 // Throws Unsupported if PyTorch's own kernel should do the work.

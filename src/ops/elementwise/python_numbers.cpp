@@ -45,10 +45,10 @@ Values seed(Builder& b, const Call& /*call*/) {
   constexpr int kBits = 52;
   const Type bits{DType::float32, {kBits}};
   const Values operands{b.zeros(bits), b.tensor(0.5, DType::float32), b.tensor(1, DType::boolean)};
-  Node& draw = b.graph().add("Dropout", operands, {bits, {DType::boolean, bits.shape}});
-  b.graph().mark_effect(draw);
+  Node& dropout = b.graph().add("Dropout", operands, {bits, {DType::boolean, bits.shape}});
+  b.graph().mark_effect(dropout);
   const Value powers = b.pow(b.tensor(2, DType::float64), b.iota(kBits));
-  return {b.cast(sum(b, powers * draw.output(1), {0}), DType::int64)};
+  return {b.cast(sum(b, powers * dropout.output(1), {0}), DType::int64)};
 }
 
 const Lowering kSeed({"ortbridge.seed"}, seed);

@@ -31,7 +31,7 @@ Value random_bits(Builder& b, Value seed, const Size& count) {
   return mix(b, low_half(b, index * random::kIndexStep + offset), key);
 }
 
-Values draw_in_onnx(Builder& b, const Node& node) {
+Values random_in_onnx(Builder& b, const Node& node) {
   const Value bits = random_bits(b, node.input(0), node.output().numel());
   Value numbers = b.cast(b.shift_right(bits, 8), DType::float32) * 0x1p-24;
   if (node.has("p")) {
@@ -40,8 +40,8 @@ Values draw_in_onnx(Builder& b, const Node& node) {
   }
   return {b.reshape(numbers, node.output().shape())};
 }
-// passes/fuse/inline_draws.cpp turns it into a step of the Pointwise kernel.
-const Define kDraw("Draw", {.standard = draw_in_onnx, .has_kernel = always});
+// passes/fuse/inline_random.cpp turns it into a step of the Pointwise kernel.
+const Define kRandom("Random", {.standard = random_in_onnx, .has_kernel = always});
 
 // It stays whole for as long as other operators may want to take it in.
 Values dropout_in_steps(Builder& b, const Node& node) {
@@ -62,11 +62,11 @@ const Lowering kLowerUniform({"ortbridge.uniform"}, [](Builder& b, const Call& c
 }  // namespace
 
 Value uniform(Builder& b, Value seed, const Shape& shape) {
-  return b.fused("Draw", {seed}, {{DType::float32, shape}})[0];
+  return b.fused("Random", {seed}, {{DType::float32, shape}})[0];
 }
 
 Value dropout_factors(Builder& b, Value seed, const Shape& shape, double p) {
-  return b.fused("Draw", {seed}, {{DType::float32, shape}}, {{"p", p}})[0];
+  return b.fused("Random", {seed}, {{DType::float32, shape}}, {{"p", p}})[0];
 }
 
 }  // namespace ortbridge

@@ -130,7 +130,7 @@ Value product_on_gpu(Builder& b, Value left, Value right, Value addend, double s
   const Type type{is_final ? dtype : widened(dtype), product_shape(left, right)};
   Values inputs{left, right};
   if (bias) inputs.push_back(bias);
-  const Value y = b.reshape(b.fused("Product", inputs, {type})[0], shape);
+  const Value y = b.reshape(b.fused("Matmul", inputs, {type})[0], shape);
   return is_final ? y : addend ? y * scale + addend : y * scale;
 }
 

@@ -72,8 +72,8 @@ Range range_of(Builder& b, Value x, const std::vector<double>& given, double mar
     b.check(b.eq(range.low * 0 + range.high * 0, 0) & b.le(range.low, range.high),
             "the range of a histogram must be finite and in order");
   }
-  const Value widening = b.cast(b.eq(range.low, range.high), x.dtype()) * margin;
-  return {range.low - widening, range.high + widening};
+  const Value pad = b.cast(b.eq(range.low, range.high), x.dtype()) * margin;
+  return {range.low - pad, range.high + pad};
 }
 
 Value samples(Builder& b, const Call& call) {

@@ -1,4 +1,4 @@
-// Exceptions stop at the border with ONNX Runtime.
+// No exception reaches ONNX Runtime.
 #pragma once
 
 #include <onnxruntime_c_api.h>

@@ -27,7 +27,7 @@ std::shared_ptr<Launcher> Launcher::of(const std::string& program, bool sizes_va
   static auto& known = *new std::map<Key, std::shared_ptr<Launcher>>;
   const std::scoped_lock lock(mutex);
   std::shared_ptr<Launcher>& launcher = known[{program, sizes_vary, message}];
-  if (!launcher) launcher = std::make_shared<Launcher>(Program(program, message), sizes_vary);
+  if (!launcher) launcher = std::make_shared<Launcher>(KernelSpec(program, message), sizes_vary);
   return launcher;
 }
 
@@ -35,7 +35,7 @@ bool Launcher::sizes_vary(const AttributeReader& attributes) {
   return attributes.integer("sizes_vary").value_or(0) != 0;
 }
 
-Launcher::Launcher(Program program, bool sizes_vary)
+Launcher::Launcher(KernelSpec program, bool sizes_vary)
     : program_(std::move(program)), sizes_vary_(sizes_vary) {}
 
 std::shared_ptr<const Launcher::Steps> Launcher::steps_for(int device, const Dims& shape,
@@ -70,7 +70,7 @@ std::shared_ptr<const Launcher::Steps> Launcher::steps_for(int device, const Dim
     add(tiling, Role::split);
     add(second, Role::finish);
     steps->front().state_bytes = kAccumulatorBytes * tiling.splits * second.kept_count() *
-                                 std::ranges::count_if(program_.terms, &Program::Term::reduces);
+                                 std::ranges::count_if(program_.terms, &KernelSpec::Term::reduces);
   } else {
     add(tiling, Role::whole);
   }

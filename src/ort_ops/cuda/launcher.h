@@ -18,9 +18,9 @@ class Launcher {
                                       const std::string& message = "");
   static bool sizes_vary(const AttributeReader& attributes);
 
-  Launcher(Program program, bool sizes_vary);
+  Launcher(KernelSpec program, bool sizes_vary);
 
-  const Program& program() const { return program_; }
+  const KernelSpec& program() const { return program_; }
   // `operands` are the inputs and then the parts of each output, with strides for each axis of
   // `shape`.
   void launch(Context& context, const Dims& shape, std::span<const Operand> operands);
@@ -31,7 +31,7 @@ class Launcher {
   std::shared_ptr<const Steps> steps_for(int device, const Dims& shape,
                                          std::span<const Operand> operands);
 
-  Program program_;
+  KernelSpec program_;
   bool sizes_vary_;
   std::mutex mutex_;
   std::map<std::vector<int64_t>, std::shared_ptr<const Steps>> by_layout_;

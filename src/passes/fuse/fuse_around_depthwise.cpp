@@ -58,9 +58,9 @@ void copy_attribute(const Node& from, AttributeName name, Attributes& to, Attrib
   if (from.has(name)) to[new_name] = from.attribute(name);
 }
 
-Values fuse_widening(Builder& b, Node& node) {
+Values fuse_expansion(Builder& b, Node& node) {
   const Node* first = node.input(conv::kInput).base().producer();
-  if (!is_packed_depthwise(&node) || node.input(conv::kWideningWeight) ||
+  if (!is_packed_depthwise(&node) || node.input(conv::kExpansionWeight) ||
       !is_small_product(first) || first->inputs.size() > conv::kEpilogueInputs ||
       first->input(conv::kResidual) || first->input(conv::kGate) ||
       !is_only_reader(b, *first, node)) {
@@ -69,8 +69,8 @@ Values fuse_widening(Builder& b, Node& node) {
   Values inputs = node.inputs;
   inputs.resize(std::max<size_t>(inputs.size(), conv::kEpilogueInputs));
   inputs[conv::kInput] = first->input(conv::kInput);
-  inputs[conv::kWideningWeight] = first->input(conv::kWeight);
-  inputs[conv::kWideningBias] = first->input(conv::kBias);
+  inputs[conv::kExpansionWeight] = first->input(conv::kWeight);
+  inputs[conv::kExpansionBias] = first->input(conv::kBias);
   Attributes attributes = node.attributes;
   copy_attribute(*first, "low", attributes, "widening_low");
   copy_attribute(*first, "high", attributes, "widening_high");
@@ -78,19 +78,19 @@ Values fuse_widening(Builder& b, Node& node) {
   return b.fused("Conv", inputs, node.output_types(), attributes);
 }
 
-Values fuse_narrowing(Builder& b, Node& node) {
+Values fuse_projection(Builder& b, Node& node) {
   const Node* first = node.input(conv::kInput).base().producer();
   if (!is_small_product(&node) || node.has("epilogue") || node.input(conv::kGate) ||
       !is_packed_depthwise(first) || first->has("epilogue") || first->input(conv::kResidual) ||
-      first->input(conv::kGate) || first->input(conv::kNarrowingWeight) ||
+      first->input(conv::kGate) || first->input(conv::kProjectionWeight) ||
       !is_only_reader(b, *first, node)) {
     return {};
   }
   Values inputs = first->inputs;
   inputs.resize(conv::kEpilogueInputs);
   inputs[conv::kResidual] = node.input(conv::kResidual);
-  inputs[conv::kNarrowingWeight] = node.input(conv::kWeight);
-  inputs[conv::kNarrowingBias] = node.input(conv::kBias);
+  inputs[conv::kProjectionWeight] = node.input(conv::kWeight);
+  inputs[conv::kProjectionBias] = node.input(conv::kBias);
   Attributes attributes = first->attributes;
   attributes["narrowing_channels"] = node.integer("packed_channels");
   copy_attribute(node, "low", attributes, "narrowing_low");
@@ -100,12 +100,12 @@ Values fuse_narrowing(Builder& b, Node& node) {
 
 }  // namespace
 
-bool passes::fuse_widening(Graph& graph) {
-  return rewrite_nodes(graph, "ortbridge.Conv", ortbridge::fuse_widening);
+bool passes::fuse_expansion(Graph& graph) {
+  return rewrite_nodes(graph, "ortbridge.Conv", ortbridge::fuse_expansion);
 }
 
-bool passes::fuse_narrowing(Graph& graph) {
-  return rewrite_nodes(graph, "ortbridge.Conv", ortbridge::fuse_narrowing);
+bool passes::fuse_projection(Graph& graph) {
+  return rewrite_nodes(graph, "ortbridge.Conv", ortbridge::fuse_projection);
 }
 
 }  // namespace ortbridge

@@ -53,7 +53,7 @@ class Fusion {
         continue;
       }
       // Only Pointwise draws a mask without storing it.
-      if (base.made_by("ortbridge.Draw") != nullptr) return {};
+      if (base.made_by("ortbridge.Random") != nullptr) return {};
       input = b.reshape(input, draft.shape);
       if (needs_copy(input) || ViewChain(input).waits() ||
           (base.producer() && depends_on(*base.producer(), *node)))

@@ -8,7 +8,7 @@ namespace ortbridge {
 namespace {
 
 Pattern dropout_factors(const Pattern& seed) {
-  return op("ortbridge.Draw", {seed}).where([](Value draw) { return draw.producer()->has("p"); });
+  return op("ortbridge.Random", {seed}).where([](Value draw) { return draw.producer()->has("p"); });
 }
 
 bool absorb_sum(Graph& graph) {

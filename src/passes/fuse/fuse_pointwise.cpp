@@ -66,7 +66,7 @@ bool is_widening(const Node& node) {
 bool is_cheap(const Node& node) {
   const auto is_free = [&](Value input) {
     const Node* source = input.base().producer();
-    return input.scalar() || (source != nullptr && source->is("ortbridge.Draw"));
+    return input.scalar() || (source != nullptr && source->is("ortbridge.Random"));
   };
   const auto is_stored = [&](Value input) {
     const Node* source = input.base().producer();

@@ -117,8 +117,8 @@ Values split(Builder& b, Node& node) {
   if (!node.is_primitive()) return {};
   const Node* concat = nullptr;
   for (Value input : node.inputs) {
-    // A slice of a draw would have to be stored.
-    if (input.base().made_by("ortbridge.Draw") != nullptr) return {};
+    // A slice of a random tensor would have to be stored.
+    if (input.base().made_by("ortbridge.Random") != nullptr) return {};
     if (const Node* found = joined_operand(node, input); found && is_worth_splitting(*found)) {
       concat = found;
     }

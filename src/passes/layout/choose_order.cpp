@@ -30,9 +30,9 @@ Integers order_of(Value value) {
 
 bool is_in_order(const Integers& order) { return std::ranges::is_sorted(order); }
 
-// The axes that step through memory, slowest first. A draw is made in any order.
+// The axes that step through memory, slowest first. A random tensor is made in any order.
 Integers moving_axes(Value operand) {
-  if (operand.base().made_by("ortbridge.Draw") != nullptr) return {};
+  if (operand.base().made_by("ortbridge.Random") != nullptr) return {};
   const Window window = window_of(operand);
   Integers axes = memory_order(window.sizes, window.strides);
   std::erase_if(axes, [&](int64_t d) { return window.sizes[d] == 1 || window.strides[d] == 0; });

@@ -220,7 +220,7 @@ void activate(const std::vector<double>& sums, const Array& bias, const Array& i
 double limited(double x) { return std::clamp(x, -1.0, 2.0); }
 
 // `c` reads the activated result of a 1x1 convolution of `depth` channels.
-void check_widened(const Case& c, int64_t depth) {
+void check_expanded(const Case& c, int64_t depth) {
   const Case first = one_by_one(c.batch, depth, c.groups * c.depth, c.size);
   const Operands narrow(first), wide(c);
   const Array bias = Array::random({first.columns}, 4);
@@ -241,7 +241,7 @@ void check_widened(const Case& c, int64_t depth) {
 }
 
 // A 1x1 convolution of `columns` channels reads the clamped result of `c`.
-void check_narrowed(const Case& c, int64_t columns) {
+void check_projected(const Case& c, int64_t columns) {
   const Case last = one_by_one(c.batch, c.groups * c.columns, columns, {c.places(0), c.places(1)});
   const Operands wide(c), narrow(last);
   const Array bias = Array::random({last.depth}, 4), last_bias = Array::random({columns}, 5);
@@ -266,7 +266,7 @@ void check_narrowed(const Case& c, int64_t columns) {
 }
 
 TEST(Convolution, DepthwiseBesideOneByOne) {
-  for (const auto check : {check_widened, check_narrowed}) {
+  for (const auto check : {check_expanded, check_projected}) {
     check({2, 6, 1, 1, {4, 5}}, 3);
     check({3, 48, 1, 1, {30, 29}}, 8);
     check({1, 160, 1, 1, {3, 130}}, 4);
@@ -343,7 +343,7 @@ TEST(Convolution, RefusesOperandsThatDoNotFit) {
   refused({{"epilogue", "input float32; output %0"}, {"low", 0.0F}}, {nchw(o.x), o.w});
   refused({}, {nchw(o.x), o.w, Array::random({2}, 0)});
   refused({}, {nchw(o.x), o.w, {}, nchw(o.x)});
-  for (const int operand : {conv::kWideningWeight, conv::kNarrowingWeight, conv::kInputScale}) {
+  for (const int operand : {conv::kExpansionWeight, conv::kProjectionWeight, conv::kInputScale}) {
     Inputs inputs{nchw(o.x), o.w};
     inputs.resize(operand);
     inputs.emplace_back(Array::random({1, 2, 1, 1}, 0));

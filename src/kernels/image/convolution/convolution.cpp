@@ -98,18 +98,18 @@ class Conv : public WeightReader {
   explicit Conv(const AttributeReader& attributes)
       : WeightReader(attributes),
         packed_channels_(attributes.integer("packed_channels")),
-        narrowing_channels_(attributes.integer("narrowing_channels").value_or(0)),
+        projection_channels_(attributes.integer("narrowing_channels").value_or(0)),
         product_input_(attributes.integer("product_input").value_or(0)) {
     const auto read = [&](RealName name, float& limit) {
       limit = attributes.real(name).value_or(limit);
     };
-    read("widening_low", widening_.limits.low);
-    read("widening_high", widening_.limits.high);
+    read("widening_low", expansion_.limits.low);
+    read("widening_high", expansion_.limits.high);
     read("low", epilogue_.low);
     read("high", epilogue_.high);
-    read("narrowing_low", narrowing_.low);
-    read("narrowing_high", narrowing_.high);
-    for (ConvEpilogue* either : {&epilogue_, &narrowing_}) {
+    read("narrowing_low", projection_.low);
+    read("narrowing_high", projection_.high);
+    for (ConvEpilogue* either : {&epilogue_, &projection_}) {
       read("gate_low", either->gate_low);
       read("gate_high", either->gate_high);
     }
@@ -129,10 +129,10 @@ class Conv : public WeightReader {
     const DType dtype = operand_dtype(context);
     Convolution c = packed_channels_ ? with_packed_weight(context) : with_weight(context, kWeight);
     c.input = input_image(context, kInput, axes, dtype);
-    Widening widening;
-    if (context.has_input(kWideningWeight)) {
-      widening = widening_of(context, c);
-      c.widening = &widening;
+    Expansion expansion;
+    if (context.has_input(kExpansionWeight)) {
+      expansion = expansion_of(context, c);
+      c.expansion = &expansion;
       c.input = {nullptr, c.input.batch, c.input.size, groups_ * c.filter.depth};
     }
     require(c.input.channels == Dims{groups_, c.filter.depth}.product(), "the input must have ",
@@ -143,11 +143,11 @@ class Conv : public WeightReader {
     c.output = {nullptr, c.input.batch, size, Dims{c.filter.groups, c.filter.columns}.product()};
     c.epilogue = epilogue_;
     c.epilogue.bias = bias_at(context, kBias, c.output.channels);
-    Narrowing narrowing;
+    Projection projection;
     std::optional<Epilogue> program;
-    if (context.has_input(kNarrowingWeight)) {
-      narrowing = narrowing_of(context, c);
-      c.narrowing = &narrowing;
+    if (context.has_input(kProjectionWeight)) {
+      projection = projection_of(context, c);
+      c.projection = &projection;
     } else if (program_) {
       require(!context.has_input(kResidual) && !context.has_input(kGate),
               "an epilogue cannot follow a residual or a gate");
@@ -217,22 +217,22 @@ class Conv : public WeightReader {
     return weight.as<float>();
   }
 
-  Widening widening_of(Context& context, const Convolution& c) const {
+  Expansion expansion_of(Context& context, const Convolution& c) const {
     require(volume(c.input.size) > 0, "the image to widen must not be empty, but its shape is ",
             context.input(kInput).shape);
     const int64_t channels = Dims{groups_, c.filter.depth}.product();
-    return {c.input, panels_at(context, c, kWideningWeight, c.input.channels, channels),
-            bias_at(context, kWideningBias, channels), widening_.limits,
+    return {c.input, panels_at(context, c, kExpansionWeight, c.input.channels, channels),
+            bias_at(context, kExpansionBias, channels), expansion_.limits,
             activation_ ? &*activation_ : nullptr};
   }
 
-  Narrowing narrowing_of(Context& context, const Convolution& c) const {
-    require(!program_, "an epilogue cannot follow a narrowing");
-    Narrowing result{
-        {nullptr, c.output.batch, c.output.size, narrowing_channels_},
-        panels_at(context, c, kNarrowingWeight, c.output.channels, narrowing_channels_),
-        narrowing_};
-    result.epilogue.bias = bias_at(context, kNarrowingBias, narrowing_channels_);
+  Projection projection_of(Context& context, const Convolution& c) const {
+    require(!program_, "an epilogue cannot follow a projection");
+    Projection result{
+        {nullptr, c.output.batch, c.output.size, projection_channels_},
+        panels_at(context, c, kProjectionWeight, c.output.channels, projection_channels_),
+        projection_};
+    result.epilogue.bias = bias_at(context, kProjectionBias, projection_channels_);
     read_residual_and_gate(context, result.target, result.epilogue);
     result.target = output_image(context, result.target, window_.axes);
     return result;
@@ -262,10 +262,10 @@ class Conv : public WeightReader {
   }
 
   std::optional<int64_t> packed_channels_;
-  int64_t narrowing_channels_;
+  int64_t projection_channels_;
   ConvEpilogue epilogue_;
-  ConvEpilogue narrowing_;
-  Widening widening_;
+  ConvEpilogue projection_;
+  Expansion expansion_;
   std::optional<pointwise::Program> activation_;
   int64_t product_input_;
   std::optional<pointwise::Program> program_;

@@ -5,8 +5,8 @@
 
 #include "kernels/core/simd.h"
 #include "kernels/image/convolution/depthwise_rows.h"
+#include "kernels/image/convolution/expanded_rows.h"
 #include "kernels/image/convolution/patches.h"
-#include "kernels/image/convolution/widened_rows.h"
 #include "kernels/image/convolution/worker_buffers.h"
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/image/convolution/depthwise.cpp"
@@ -24,7 +24,7 @@ using namespace depthwise;
 
 // Calls `visit` for each row that `points` of the phase touch.
 void for_each_row(const Convolution& c, const Phase& phase, Range points,
-                  const std::function<void(Row&)>& visit, WidenedRows* widened = nullptr,
+                  const std::function<void(Row&)>& visit, ExpandedRows* expanded = nullptr,
                   int worker = 0) {
   const int64_t step = phase.input_step[2];
   std::vector<Range> inside;
@@ -45,7 +45,7 @@ void for_each_row(const Convolution& c, const Phase& phase, Range points,
       const Axes at = phase.input_at(point.at, phase.taps[t].offset);
       if (!c.input.contains(0, at[0]) || !c.input.contains(1, at[1])) continue;
       const int64_t input =
-          widened ? widened->offset(point.sample, at, worker) : c.input.offset(point.sample, at);
+          expanded ? expanded->offset(point.sample, at, worker) : c.input.offset(point.sample, at);
       for (int64_t member = 0; member < c.filter.depth; ++member) {
         row.taps.push_back({input, (phase.taps[t].index * c.filter.depth + member) * kPanelWidth,
                             inside[t], member});
@@ -198,8 +198,8 @@ HWY_AFTER_NAMESPACE();
 namespace ortbridge::kernels {
 namespace {
 
-void narrow(const Narrowing& narrowing, const Phase& phase, Range points, const Matrix& pixels) {
-  const auto& [target, weights, epilogue] = narrowing;
+void project(const Projection& projection, const Phase& phase, Range points, const Matrix& pixels) {
+  const auto& [target, weights, epilogue] = projection;
   const Limits limits{epilogue.low, epilogue.high};
   const int64_t first = points.first * target.channels;
   const int64_t length = points.count * target.channels;
@@ -224,14 +224,14 @@ void narrow(const Narrowing& narrowing, const Phase& phase, Range points, const 
 void convolve_depthwise(Context& context, const Convolution& problem) {
   Convolution c = problem;
   c.filter = problem.filter.pack(context);
-  const auto widened = c.widening ? std::make_unique<WidenedRows>(context, c) : nullptr;
-  if (widened) c.input.data = widened->data();
-  // A program or a narrowing takes about this many floats at a time, while they are in the cache.
+  const auto expanded = c.expansion ? std::make_unique<ExpandedRows>(context, c) : nullptr;
+  if (expanded) c.input.data = expanded->data();
+  // A program or a projection takes about this many floats at a time, while they are in the cache.
   constexpr int64_t kStagedFloats = 8192;
   // Whole blocks of 7 or 8 points.
   const int64_t most = round_up(ceil_div(kStagedFloats, c.output.channels), int64_t{7} * 8);
   const Epilogue* program = std::exchange(c.epilogue.program, nullptr);
-  const bool is_staged = program || c.narrowing;
+  const bool is_staged = program || c.projection;
   const WorkerBuffers staged(context, is_staged ? most * c.output.channels : 0);
   if (is_staged) c.output.data = staged[0];
   for (const Phase& phase : c.phases()) {
@@ -239,7 +239,7 @@ void convolve_depthwise(Context& context, const Convolution& problem) {
     const int64_t length = phase.count[2];
     // Whole rows where those are many, so that few blocks of points are cut short.
     const int64_t points = c.output.batch * volume(phase.count);
-    const int64_t unit = widened || points >= length * wanted_tasks(context) ? length : 1;
+    const int64_t unit = expanded || points >= length * wanted_tasks(context) ? length : 1;
     const int64_t cost = unit * c.output.channels * (1 + phase.taps.size() * c.filter.depth / 4);
     const auto convolve = [&](const Range& some, int worker) {
       const auto visit = [&](Row& row) {
@@ -251,9 +251,9 @@ void convolve_depthwise(Context& context, const Convolution& problem) {
         windows.convolve(row);
         ORTBRIDGE_DISPATCH(convolve_row)(c, row, windows.channels());
       };
-      for_each_row(c, phase, some, visit, widened.get(), worker);
+      for_each_row(c, phase, some, visit, expanded.get(), worker);
       const Matrix sums{staged[worker], c.output.channels};
-      if (c.narrowing) narrow(*c.narrowing, phase, some, sums);
+      if (c.projection) project(*c.projection, phase, some, sums);
       if (program)
         finish_points(problem.epilogue, c.output, phase, some, {0, c.output.channels}, sums);
     };

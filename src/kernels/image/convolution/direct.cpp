@@ -131,17 +131,17 @@ class DirectConvolution {
         if (j == 0) list_segments(phase, channels.count, weights.tap_stride, segments);
         const float* bias = epilogue.bias ? epilogue.bias + first_output + j : nullptr;
         const bool last = i + 1 == steps;
-        TileProduct product{.rows = points.count,
-                            .columns = some.count,
-                            .a = a,
-                            .b = weights.panels(),
-                            .c = sums + j,
-                            .c_stride = stride,
-                            .addend = i == 0 ? bias : sums + j,
-                            .addend_stride = i == 0 ? 0 : stride,
-                            .limits = last && epilogue.is_bias_and_clamp() ? &limits : nullptr,
-                            .segments = segments,
-                            .pairs = c_.pairs};
+        TileMatmul product{.rows = points.count,
+                           .columns = some.count,
+                           .a = a,
+                           .b = weights.panels(),
+                           .c = sums + j,
+                           .c_stride = stride,
+                           .addend = i == 0 ? bias : sums + j,
+                           .addend_stride = i == 0 ? 0 : stride,
+                           .limits = last && epilogue.is_bias_and_clamp() ? &limits : nullptr,
+                           .segments = segments,
+                           .pairs = c_.pairs};
         const float* operand = epilogue.residual ? epilogue.residual : epilogue.gate;
         if (last && operand && !is_staged()) {
           product.upcoming = {operand + (sums + j - c_.output.data), points.count, some.count,

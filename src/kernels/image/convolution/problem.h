@@ -53,7 +53,7 @@ struct Phase {
 };
 
 // A 1x1 convolution: activation(clamp(source @ weights + bias)). The weights are packed panels.
-struct Widening {
+struct Expansion {
   Image source;
   const float* weights = nullptr;
   const float* bias = nullptr;
@@ -63,7 +63,7 @@ struct Widening {
 };
 
 // A 1x1 convolution into `target`. The weights are packed panels; the epilogue has no program.
-struct Narrowing {
+struct Projection {
   Image target;
   const float* weights = nullptr;
   ConvEpilogue epilogue;
@@ -82,9 +82,9 @@ struct Convolution {
   int64_t depthwise = 0;
   ConvEpilogue epilogue;
   // Only if depthwise. It makes the input, which then has only sizes.
-  const Widening* widening = nullptr;
+  const Expansion* expansion = nullptr;
   // Only if depthwise. It takes the output, which then has only sizes.
-  const Narrowing* narrowing = nullptr;
+  const Projection* projection = nullptr;
   // Only for convolve_directly, with one tap: a factor for each sample and channel of the input.
   const float* input_scale = nullptr;
   // Whether each element of the operands is two bfloat16: see paired_operands.h.

@@ -17,8 +17,8 @@
 namespace ortbridge::cuda {
 namespace {
 
-using Term = Program::Term;
-using Kind = Program::Output::Kind;
+using Term = KernelSpec::Term;
+using Kind = KernelSpec::Output::Kind;
 
 template <class... Parts>
 std::string cat(const Parts&... parts) {
@@ -42,8 +42,8 @@ std::string constant(const Term& term) {
 
 class Writer {
  public:
-  Writer(const Program& program, const Tiling& tiling, std::span<const Operand> operands, Role role,
-         bool sizes_vary)
+  Writer(const KernelSpec& program, const Tiling& tiling, std::span<const Operand> operands,
+         Role role, bool sizes_vary)
       : program_(program),
         terms_(program.terms),
         tiling_(tiling),
@@ -56,7 +56,7 @@ class Writer {
       varies_.push_back(reads || (!term.reduces() && std::ranges::any_of(term.operands, varies)));
     }
     int operand = program.input_count;
-    for (const Program::Output& output : program.outputs) {
+    for (const KernelSpec::Output& output : program.outputs) {
       for (const int term : output.terms) stores_.push_back({output.kind, term, operand++});
     }
   }
@@ -384,7 +384,7 @@ class Writer {
     }
   }
 
-  const Program& program_;
+  const KernelSpec& program_;
   const std::vector<Term>& terms_;
   const Tiling& tiling_;
   std::span<const Operand> operands_;
@@ -415,7 +415,7 @@ const std::string& prelude() {
   return text;
 }
 
-KernelSource write_kernel(const Program& program, const Tiling& tiling,
+KernelSource write_kernel(const KernelSpec& program, const Tiling& tiling,
                           std::span<const Operand> operands, Role role, bool sizes_vary) {
   return Writer(program, tiling, operands, role, sizes_vary).write();
 }

@@ -28,7 +28,7 @@ enum class Role {
 };
 
 // With `sizes_vary`, sizes and strides are parameters, so that other sizes get the same text.
-KernelSource write_kernel(const Program& program, const Tiling& tiling,
+KernelSource write_kernel(const KernelSpec& program, const Tiling& tiling,
                           std::span<const Operand> operands, Role role, bool sizes_vary);
 
 // How a dtype is spelled in a kernel.

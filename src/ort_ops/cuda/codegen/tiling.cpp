@@ -35,7 +35,7 @@ void append(std::vector<Axis>& axes, const Axis& next) {
   }
 }
 
-void collect_axes(Tiling& tiling, const Program& program, const kernels::Dims& shape,
+void collect_axes(Tiling& tiling, const KernelSpec& program, const kernels::Dims& shape,
                   std::span<const Operand> operands) {
   std::vector<int64_t> reach(operands.size());
   tiling.accesses.resize(operands.size());
@@ -72,7 +72,7 @@ bool packs(const Tiling& tiling, const Axis& last, const Operand& operand, size_
 
 // A long row whose length is odd may still start on a vector, as a padded one does. Its last vector
 // is then read whole. That is one aligned access, so it cannot leave the row's page.
-bool may_end_in_part_of_a_vector(const Tiling& tiling, const Program& program,
+bool may_end_in_part_of_a_vector(const Tiling& tiling, const KernelSpec& program,
                                  std::span<const Operand> operands) {
   constexpr int64_t kLongRow = 1024;
   if (tiling.lanes_kept || program.has_partials() ||
@@ -90,7 +90,7 @@ bool may_end_in_part_of_a_vector(const Tiling& tiling, const Program& program,
   return last.size >= kLongRow;
 }
 
-void choose_lanes(Tiling& tiling, const Program& program, std::span<const Operand> operands) {
+void choose_lanes(Tiling& tiling, const KernelSpec& program, std::span<const Operand> operands) {
   std::vector<Axis>& axes = tiling.lanes_kept ? tiling.kept : tiling.walked;
   if (axes.empty() || axes.back().size == 0) return;
   Axis& last = axes.back();
@@ -120,7 +120,7 @@ void tile_elements(Tiling& tiling) {
 // A row that fits stays in registers, with as few threads as will hold it: one warp needs no
 // barrier. Few rows are in flight where each thread also sums its columns, so those take more
 // threads.
-void tile_rows(Tiling& tiling, const Program& program, int multiprocessors) {
+void tile_rows(Tiling& tiling, const KernelSpec& program, int multiprocessors) {
   const int64_t length = tiling.walk_length();
   const int held = std::min(8, (program.has_partials() ? 8 : 24) / tiling.lanes);
   const int most = program.has_partials() ? kLargestBlock : kLargestBlock / 2;
@@ -137,7 +137,7 @@ void tile_rows(Tiling& tiling, const Program& program, int multiprocessors) {
   tiling.unroll = std::min(8, 16 / tiling.lanes);
 }
 
-void tile_columns(Tiling& tiling, const Program& program) {
+void tile_columns(Tiling& tiling, const KernelSpec& program) {
   tiling.unroll = tiling.lanes == 8 && program.input_count > 1 ? 2 : 4;
   const int across = threads_for(tiling.kept_count(), kWarp);
   tiling.walking_threads =
@@ -156,8 +156,8 @@ bool Tiling::loops() const {
   return walk_length() == 0 || walk_length() > splits * walking_threads * unroll;
 }
 
-Tiling tile(const Program& program, const kernels::Dims& shape, std::span<const Operand> operands,
-            int multiprocessors) {
+Tiling tile(const KernelSpec& program, const kernels::Dims& shape,
+            std::span<const Operand> operands, int multiprocessors) {
   Tiling tiling;
   collect_axes(tiling, program, shape, operands);
   choose_lanes(tiling, program, operands);

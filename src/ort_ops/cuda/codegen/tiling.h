@@ -8,7 +8,7 @@
 #include <span>
 
 #include "kernels/core/tensor.h"
-#include "ort_ops/cuda/codegen/program.h"
+#include "ort_ops/cuda/codegen/kernel_spec.h"
 
 namespace ortbridge::cuda {
 
@@ -61,8 +61,8 @@ struct Tiling {
 };
 
 // Each operand has the rank of `shape`.
-Tiling tile(const Program& program, const kernels::Dims& shape, std::span<const Operand> operands,
-            int multiprocessors);
+Tiling tile(const KernelSpec& program, const kernels::Dims& shape,
+            std::span<const Operand> operands, int multiprocessors);
 
 // For the second kernel of a reduction that was split: it walks along the splits.
 Tiling tile_splits(const Tiling& first);

@@ -1,6 +1,6 @@
-// Pointwise(inputs...) {program}: runs a program of codegen/program.h over its broadcast inputs.
-// Assert(condition) {message, fails} fails on the device unless all of the condition is true, or at
-// once if it is known to. Its output is empty.
+// Pointwise(inputs...) {program}: runs a program of codegen/kernel_spec.h over its broadcast
+// inputs. Assert(condition) {message, fails} fails on the device unless all of the condition is
+// true, or at once if it is known to. Its output is empty.
 #include "ort_ops/cuda/launcher.h"
 #include "schema/cuda_nodes.h"
 
@@ -14,7 +14,7 @@ class Pointwise : public Kernel {
         sizes_vary_(Launcher::sizes_vary(attributes)) {}
 
   void run(Context& context) const override {
-    const Program& program = launcher_->program();
+    const KernelSpec& program = launcher_->program();
     const Dims shape = common_shape(context.inputs());
     std::vector<Operand> operands;
     operands.reserve(context.inputs().size() + 2 * program.outputs.size());
@@ -35,10 +35,10 @@ class Pointwise : public Kernel {
 
   void add_parts(Context& context, int index, const Dims& shape,
                  std::vector<Operand>& operands) const {
-    const Program& program = launcher_->program();
+    const KernelSpec& program = launcher_->program();
     const auto& [kind, terms, axis, padded_length] = program.outputs[index];
     const DType dtype = program.terms[terms[0]].dtype;
-    if (kind == Program::Output::Kind::partial) {
+    if (kind == KernelSpec::Output::Kind::partial) {
       int64_t length = 1;
       for (const int reduced : program.axes) length *= shape[reduced];
       const Tensor sums = context.output(index, dtype, {kPartialRows, length});
@@ -46,7 +46,7 @@ class Pointwise : public Kernel {
       return;
     }
     Dims sizes = shape;
-    if (kind == Program::Output::Kind::total) {
+    if (kind == KernelSpec::Output::Kind::total) {
       for (const int reduced : program.axes) sizes[reduced] = 1;
     }
     Dims joined = sizes;

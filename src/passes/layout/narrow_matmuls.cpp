@@ -32,8 +32,8 @@ Values with_narrow_operands(Builder& b, const Node& node) {
 
 }  // namespace
 
-bool passes::narrow_products(Graph& graph) {
-  return graph.target().features.bfloat16_products && rewrite_nodes(graph, with_narrow_operands);
+bool passes::narrow_matmuls(Graph& graph) {
+  return graph.target().features.bfloat16_matmuls && rewrite_nodes(graph, with_narrow_operands);
 }
 
 }  // namespace ortbridge

@@ -47,7 +47,7 @@ Values pad_rows(Builder& b, const Node& node) {
   left = padded(b, padded(b, left, 0, more[0]), 1, more[1]);
   right = padded(b, padded(b, right, 0, more[1]), 1, more[2]);
   if (bias) bias = b.pad(bias, 0, 0, more[2]);
-  const Value product = b.fused("Product", {left, right, bias},
+  const Value product = b.fused("Matmul", {left, right, bias},
                                 {{node.output().dtype(), {left.size(0), right.size(1)}}})[0];
   return {b.slice(b.slice(product, 0, 0, sizes[0]), 1, 0, sizes[2])};
 }
@@ -56,7 +56,7 @@ Values pad_rows(Builder& b, const Node& node) {
 // cuBLAS can write float32 at once.
 Values write_wide(Builder& b, const Node& cast) {
   const ViewChain chain(cast.input(0));
-  const Node* product = chain.base().made_by(kProductOp);
+  const Node* product = chain.base().made_by(kMatmulOp);
   const auto is_returned = [](const Reader& reader) { return reader.node->is("return"); };
   if (product == nullptr || product->input(2) || !is_half(chain.base().dtype()) ||
       cast.output().dtype() != DType::float32 || readers_of(chain.base()).size() != 1 ||
@@ -65,7 +65,7 @@ Values write_wide(Builder& b, const Node& cast) {
   }
   b.graph().set_position(product->position);
   const Type type{DType::float32, chain.base().shape()};
-  return {chain.apply(b, b.fused("Product", product->inputs, {type})[0])};
+  return {chain.apply(b, b.fused("Matmul", product->inputs, {type})[0])};
 }
 
 // PyTorch's C interface takes no Scalar, so `linear` stands for `addmm`.
@@ -91,11 +91,11 @@ Values call(Builder& b, const Node& node) {
 
 }  // namespace
 
-bool passes::shape_products(Graph& graph) {
+bool passes::shape_matmuls(Graph& graph) {
   const bool widened = rewrite_nodes(graph, "pointwise.cast", write_wide);
-  return rewrite_nodes(graph, kProductOp, pad_rows) || widened;
+  return rewrite_nodes(graph, kMatmulOp, pad_rows) || widened;
 }
 
-bool passes::call_products(Graph& graph) { return rewrite_nodes(graph, kProductOp, call); }
+bool passes::call_matmuls(Graph& graph) { return rewrite_nodes(graph, kMatmulOp, call); }
 
 }  // namespace ortbridge

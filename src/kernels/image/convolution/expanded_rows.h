@@ -7,16 +7,16 @@
 namespace ortbridge::kernels {
 
 // Each worker keeps as many rows as one window spans, so it makes a row once on its way down.
-class WidenedRows {
+class ExpandedRows {
  public:
-  WidenedRows(Context& context, const Convolution& problem);
+  ExpandedRows(Context& context, const Convolution& problem);
 
   float* data() const { return buffers_[0]; }
   // Where a pixel lies, from data() on. Its row stays there while the worker is at one window.
   int64_t offset(int64_t sample, const Axes& at, int worker);
 
  private:
-  const Widening& widening_;
+  const Expansion& expansion_;
   int64_t channels_;
   int64_t slots_;
   WorkerBuffers buffers_;

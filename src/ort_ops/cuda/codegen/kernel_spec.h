@@ -25,7 +25,7 @@
 
 namespace ortbridge::cuda {
 
-struct Program {
+struct KernelSpec {
   struct Term {
     std::string op;
     DType dtype;
@@ -48,7 +48,7 @@ struct Program {
     int64_t length = 0;
   };
 
-  explicit Program(std::string_view text, std::string message = "");
+  explicit KernelSpec(std::string_view text, std::string message = "");
 
   bool reduces() const { return !axes.empty(); }
   bool has_partials() const;

@@ -8,7 +8,7 @@ namespace ortbridge::kernels {
 class Epilogue;
 
 // c = scale * a @ b + addend. The operands have the same leading axes as c.
-struct Product {
+struct Matmul {
   Tensor a;  // [..., rows, depth]
   // [..., depth, columns], or if `packed` the dense panels of one matrix.
   Tensor b;
@@ -24,6 +24,6 @@ struct Product {
 };
 
 // `workspace` is scratch memory that products in turn share. It starts empty, and grows.
-void run_product(Context& context, const Product& product, std::span<char>& workspace);
+void run_matmul(Context& context, const Matmul& product, std::span<char>& workspace);
 
 }  // namespace ortbridge::kernels

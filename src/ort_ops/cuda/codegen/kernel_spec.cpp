@@ -1,4 +1,4 @@
-#include "ort_ops/cuda/codegen/program.h"
+#include "ort_ops/cuda/codegen/kernel_spec.h"
 
 #include <algorithm>
 #include <sstream>
@@ -8,9 +8,9 @@
 
 namespace ortbridge::cuda {
 
-bool Program::Term::reduces() const { return is_reduction(op); }
+bool KernelSpec::Term::reduces() const { return is_reduction(op); }
 
-Program::Program(std::string_view text, std::string message) : message(std::move(message)) {
+KernelSpec::KernelSpec(std::string_view text, std::string message) : message(std::move(message)) {
   std::istringstream statements{std::string(text)};
   for (std::string statement; std::getline(statements, statement, ';');) {
     std::istringstream words(statement);
@@ -44,11 +44,11 @@ Program::Program(std::string_view text, std::string message) : message(std::move
   }
 }
 
-bool Program::has_partials() const {
+bool KernelSpec::has_partials() const {
   return std::ranges::count(outputs, Output::Kind::partial, &Output::kind) != 0;
 }
 
-bool Program::is_one_walk() const {
+bool KernelSpec::is_one_walk() const {
   const auto is_early = [&](const Output& output) {
     return output.kind == Output::Kind::total ||
            std::ranges::all_of(output.terms, [&](int term) { return terms[term].stage == 0; });

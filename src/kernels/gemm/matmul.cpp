@@ -1,4 +1,4 @@
-#include "kernels/gemm/product.h"
+#include "kernels/gemm/matmul.h"
 
 #include <algorithm>
 #include <cstring>
@@ -28,7 +28,7 @@ Matrix matrix_at(const Tensor& tensor, int64_t batch) {
           tensor.strides[-1]};
 }
 
-Reading choose_reading(const Product& p, const ProductSize& size) {
+Reading choose_reading(const Matmul& p, const MatmulSize& size) {
   if (p.packed) return Reading::packed;
   const bool contiguous_sums = p.a.strides[-1] == 1 && p.b.strides[-2] == 1;
   if (contiguous_sums && size.depth >= kPanelWidth &&
@@ -51,7 +51,7 @@ struct Block {
 
 class Run {
  public:
-  Run(Context& context, const Product& product, const ProductSize& size, std::span<char>& workspace)
+  Run(Context& context, const Matmul& product, const MatmulSize& size, std::span<char>& workspace)
       : p_(product),
         size_(size),
         reading_(choose_reading(product, size)),
@@ -181,11 +181,11 @@ class Run {
                                block.column
                          : floats(member) + panel_floats_ + strip_floats_;
     for (; block.k < size_.depth; block.k += blocking_.depth) {
-      TileProduct tile{.columns = columns_of(block),
-                       .depth = depth_of(block),
-                       .c_stride = c_stride,
-                       .scale = p_.scale,
-                       .pairs = p_.pairs};
+      TileMatmul tile{.columns = columns_of(block),
+                      .depth = depth_of(block),
+                      .c_stride = c_stride,
+                      .scale = p_.scale,
+                      .pairs = p_.pairs};
       Upcoming next;
       const bool in_panels = reading_ != Reading::dots && reading_ != Reading::rows;
       if (in_panels) tile.b = panels_of(block, member);
@@ -225,8 +225,8 @@ class Run {
     }
   }
 
-  const Product& p_;
-  ProductSize size_;
+  const Matmul& p_;
+  MatmulSize size_;
   Reading reading_;
   int team_;
   Blocking blocking_;
@@ -242,11 +242,11 @@ class Run {
 
 }  // namespace
 
-void run_product(Context& context, const Product& product, std::span<char>& workspace) {
+void run_matmul(Context& context, const Matmul& product, std::span<char>& workspace) {
   const int64_t rows = product.c.shape[-2];
   const int64_t columns = product.c.shape[-1];
-  const ProductSize size{product.c.numel() / (rows * columns), rows, columns, product.a.shape[-1],
-                         product.b.strides[-1] == 1};
+  const MatmulSize size{product.c.numel() / (rows * columns), rows, columns, product.a.shape[-1],
+                        product.b.strides[-1] == 1};
   Run(context, product, size, workspace).start(context);
 }
 
