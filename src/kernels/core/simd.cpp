@@ -1,7 +1,28 @@
 #include "kernels/core/simd.h"
 
+#include <array>
+
+#if defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
+#endif
+
 namespace ortbridge::kernels {
 namespace {
+
+bool& presence_of(Extension extension) {
+  // In the order of Extension.
+  static std::array<bool, 5> present{
+      true,
+#ifdef __x86_64__
+      __builtin_cpu_supports("avxvnni") != 0,
+      __builtin_cpu_supports("avx512vnni") != 0,
+      __builtin_cpu_supports("avx512bf16") != 0,
+#elif defined(__aarch64__) && defined(__linux__)
+      false, false, false, (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0,
+#endif
+  };
+  return present[static_cast<size_t>(extension)];
+}
 
 Simd& current_target() {
   static Simd target = supported_simd_targets().back();
@@ -30,6 +51,10 @@ std::vector<Simd> supported_simd_targets() {
 Simd simd_target() { return current_target(); }
 
 void set_simd_target(Simd target) { current_target() = target; }
+
+bool has_extension(Extension extension) { return presence_of(extension); }
+
+void set_extension(Extension extension, bool present) { presence_of(extension) = present; }
 
 std::string_view name_of(Simd target) {
   switch (target) {

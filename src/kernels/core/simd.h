@@ -38,4 +38,12 @@ Simd simd_target();
 void set_simd_target(Simd target);
 std::string_view name_of(Simd target);
 
+// Instructions beyond a target's own. Each is written in assembly, as another target would mean
+// another copy of every kernel.
+enum class Extension { none, avx_vnni, avx512_vnni, avx512_bfloat16, arm_dot_product };
+
+bool has_extension(Extension extension);
+// For tests. No kernel may be running.
+void set_extension(Extension extension, bool present);
+
 }  // namespace ortbridge::kernels

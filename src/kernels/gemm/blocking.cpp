@@ -19,16 +19,7 @@ constexpr int64_t kBandRows = 1024;
 constexpr int64_t kMostColumns = 256;
 
 // The L2 cache also holds the next block, as it arrives, and the rows that stream through.
-int64_t block_floats() {
-  static const int64_t floats = [] {
-    int64_t bytes = 0;
-#ifdef _SC_LEVEL2_CACHE_SIZE
-    bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
-#endif
-    return std::clamp<int64_t>(bytes > 0 ? bytes : 1 << 20, 256 << 10, 2 << 20) / 4 / sizeof(float);
-  }();
-  return floats;
-}
+int64_t block_floats() { return level_2_bytes() / 4 / sizeof(float); }
 
 int64_t most_depth() { return std::min(kMostDepth, block_floats() / kTileColumns); }
 
@@ -105,8 +96,20 @@ Blocking for_deep(const MatmulSize& size, int team) {
 
 }  // namespace
 
+int64_t level_2_bytes() {
+  static const int64_t known = [] {
+    int64_t bytes = 0;
+#ifdef _SC_LEVEL2_CACHE_SIZE
+    bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
+#endif
+    return std::clamp<int64_t>(bytes > 0 ? bytes : 1 << 20, 256 << 10, 2 << 20);
+  }();
+  return known;
+}
+
 Blocking choose_blocking(const MatmulSize& size, Reading reading, int team) {
-  const bool streams = reading == Reading::rows || (reading == Reading::dots && size.rows <= 24) ||
+  const bool streams = reading == Reading::rows || reading == Reading::stream ||
+                       (reading == Reading::dots && size.rows <= 24) ||
                        (reading == Reading::packed && size.rows <= kTileRows);
   if (streams) return for_streaming(size, reading, team);
   if (reading == Reading::packing && size.row_major && size.rows <= 96 &&

@@ -10,6 +10,7 @@ enum class Reading {
   packed,    // It came in panels.
   packing,   // Each block is copied into panels.
   in_place,  // Its rows serve as panels.
+  stream,    // It came in panels of a narrow type, which are widened in registers.
   dots,      // By multiply_by_dots.
   rows,      // By multiply_by_rows.
 };
@@ -31,6 +32,9 @@ struct Blocking {
   int64_t band_rows = 0;
   int64_t task_rows = 0;
 };
+
+// The size of a core's L2 cache, within the limits that the kernels suit.
+int64_t level_2_bytes();
 
 Blocking choose_blocking(const MatmulSize& size, Reading reading, int team);
 

@@ -3,8 +3,8 @@
 namespace ortbridge::kernels {
 
 Epilogue::Epilogue(Context& context, const pointwise::Program& program, int64_t product_input,
-                   int first_input, const Dims& shape)
-    : program_(program), product_input_(product_input) {
+                   int first_input, const Dims& shape, bool in_place)
+    : program_(program), product_input_(product_input), in_place_(in_place) {
   const std::vector<DType>& inputs = program.inputs();
   require(shape.size() == 2, "an epilogue needs a matrix, not the shape ", shape);
   require(product_input >= 0 && product_input < inputs.size() &&
@@ -26,6 +26,12 @@ Epilogue::Epilogue(Context& context, const pointwise::Program& program, int64_t 
   int index = 0;
   for (const pointwise::Program::Output& described : program.outputs()) {
     require(described.parts == 1, "an epilogue must not join its outputs");
+    if (in_place) {
+      require(program.outputs().size() == 1 && described.dtype == DType::float32,
+              "the epilogue must have one output, of float32");
+      windows_[count_++] = {};
+      continue;
+    }
     const Tensor output = context.output(index++, described.dtype, shape);
     windows_[count_++] = rectangle_at(output.data, shape[1]);
     if (room_ == nullptr && output.dtype == DType::float32) room_ = output.as<float>();
@@ -43,6 +49,7 @@ void Epilogue::run(int64_t row, int64_t column, int64_t rows, int64_t columns,
   const Rectangle in_room = rectangle_at(room_, product.row_stride).from(row, column);
   const bool is_there = room_ && in_room.start(sizeof(float)) == product.start(sizeof(float));
   windows[product_input_] = is_there ? in_room : product;
+  if (in_place_) windows[count_ - 1] = product;
   program_.run(rows, columns, std::span(windows, count_));
 }
 

@@ -10,9 +10,9 @@ namespace ortbridge::kernels {
 // others are the node's inputs from `first_input` on. The program's outputs are the node's.
 class Epilogue {
  public:
-  // Allocates the outputs.
+  // Allocates the outputs. But `in_place`, the one output is written over the product.
   Epilogue(Context& context, const pointwise::Program& program, int64_t product_input,
-           int first_input, const Dims& shape);
+           int first_input, const Dims& shape, bool in_place = false);
 
   // An output that may hold the product meanwhile, or null.
   float* room_for_product() const { return room_; }
@@ -25,6 +25,7 @@ class Epilogue {
   static constexpr int kMostWindows = 40;
   const pointwise::Program& program_;
   int64_t product_input_;
+  bool in_place_;
   int count_ = 0;
   Rectangle windows_[kMostWindows];
   float* room_ = nullptr;

@@ -7,7 +7,7 @@
 // a and b are both float32 or both bfloat16, `ends` is int64, and the result is float32.
 #include <algorithm>
 
-#include "kernels/gemm/matmul.h"
+#include "kernels/gemm/formats/format.h"
 #include "kernels/gemm/pairs.h"
 #include "kernels/gemm/stack.h"
 
@@ -66,8 +66,7 @@ class GroupedGemm : public Kernel {
         clear(p.c);
         continue;
       }
-      if (dtype == DType::bfloat16) read_bfloat16(context, p);
-      run_matmul(context, p, workspace);
+      weight_format(dtype).multiply(context, p, workspace);
     }
     if (by_rows) clear(rows_of(c, begin, length));
   }

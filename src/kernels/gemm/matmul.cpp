@@ -5,7 +5,6 @@
 
 #include "kernels/gemm/blocking.h"
 #include "kernels/gemm/epilogue.h"
-#include "kernels/gemm/few_rows.h"
 #include "kernels/gemm/shares.h"
 #include "kernels/gemm/stack.h"
 #include "kernels/gemm/tile.h"
@@ -19,6 +18,8 @@ namespace {
 constexpr int64_t kStripRows = 48;
 // The tiles of this many rows have time to fetch one block.
 constexpr int64_t kFetchingRows = 120;
+// Up to here, narrow weights are widened in registers, for each tile anew.
+constexpr int64_t kStreamingRows = 36;
 
 // Lines this many floats apart compete for a few sets of the cache.
 bool crowds_the_cache(int64_t stride) { return stride > 0 && stride % 256 == 0; }
@@ -28,8 +29,51 @@ Matrix matrix_at(const Tensor& tensor, int64_t batch) {
           tensor.strides[-1]};
 }
 
+bool rows_continue(const Tensor& tensor, int axis) {
+  return tensor.shape[-2] == 1 || tensor.strides[axis] == tensor.shape[-2] * tensor.strides[-2];
+}
+
+void join_rows(Tensor& tensor, int axis) {
+  if (tensor.shape[-2] == 1) tensor.strides[-2] = tensor.strides[axis];
+  tensor.shape[-2] *= std::exchange(tensor.shape[axis], 1);
+}
+
+// Matrices that share their right operand are the rows of one, if they lie evenly apart.
+void join_batches(Matmul& p) {
+  for (int axis = p.c.rank() - 3; axis >= 0; --axis) {
+    if (p.c.shape[axis] == 1) continue;
+    if (!p.packed && p.b.strides[axis] != 0) return;
+    if (!rows_continue(p.a, axis) || (p.addend && !rows_continue(*p.addend, axis))) return;
+    join_rows(p.a, axis);
+    join_rows(p.c, axis);
+    if (p.addend) join_rows(*p.addend, axis);
+    if (!p.packed) p.b.shape[axis] = 1;
+  }
+}
+
+// A panel would be mostly padding, so the large operand is to be read along its contiguous axis.
+void suit_few_columns(Context& context, Matmul& p) {
+  const int64_t columns = p.c.shape[-1];
+  if (p.packed || columns > 8) return;
+  if (p.a.strides[-1] == 1) {
+    if (p.b.strides[-2] != 1 && p.a.shape[-2] >= 32 && p.a.shape[-1] >= 64) {
+      p.b = transposed(context.dense(transposed(p.b)));
+    }
+  } else if (columns == 1 && !p.epilogue && p.a.dtype == p.b.dtype && p.a.strides[-2] == 1 &&
+             (!p.addend || p.addend->strides[-2] == 1)) {
+    p.a = transposed(std::exchange(p.b, transposed(p.a)));
+    p.c = transposed(p.c);
+    if (p.addend) p.addend = transposed(*p.addend);
+  }
+}
+
 Reading choose_reading(const Matmul& p, const MatmulSize& size) {
-  if (p.packed) return Reading::packed;
+  const bool is_narrow = p.b.dtype != DType::float32;
+  if (p.packed) {
+    return !is_narrow                    ? Reading::packed
+           : size.rows <= kStreamingRows ? Reading::stream
+                                         : Reading::packing;
+  }
   const bool contiguous_sums = p.a.strides[-1] == 1 && p.b.strides[-2] == 1;
   if (contiguous_sums && size.depth >= kPanelWidth &&
       (size.rows <= std::min<int64_t>(16, size.depth / 8) || size.columns <= 8)) {
@@ -37,7 +81,7 @@ Reading choose_reading(const Matmul& p, const MatmulSize& size) {
   }
   if (p.b.strides[-1] != 1) return Reading::packing;
   const bool fits_l1 = size.depth * p.b.strides[-2] <= 4096;
-  if (fits_l1 && size.columns % kPanelWidth == 0) return Reading::in_place;
+  if (fits_l1 && !is_narrow && size.columns % kPanelWidth == 0) return Reading::in_place;
   if (size.rows <= 24 && !p.pairs) return Reading::rows;
   return Reading::packing;
 }
@@ -51,8 +95,10 @@ struct Block {
 
 class Run {
  public:
-  Run(Context& context, const Matmul& product, const MatmulSize& size, std::span<char>& workspace)
+  Run(Context& context, const Matmul& product, const MatmulSize& size, const Readers& readers,
+      std::span<char>& workspace)
       : p_(product),
+        readers_(readers),
         size_(size),
         reading_(choose_reading(product, size)),
         // Reading an element of b from beyond the L2 cache takes as long as several rows' sums.
@@ -86,7 +132,7 @@ class Run {
  private:
   // Heads a member's scratch memory, and says which block has been packed there.
   struct alignas(64) Holding {
-    const float* source = nullptr;
+    const char* source = nullptr;
     int64_t depth = 0;
     int64_t columns = 0;
   };
@@ -102,23 +148,34 @@ class Run {
   int64_t columns_of(const Block& block) const {
     return std::min(blocking_.columns, size_.columns - block.column);
   }
-  Matrix source_of(const Block& block) const {
-    return matrix_at(p_.b, block.batch).from(block.k, block.column);
+  int64_t width() const { return size_of(p_.b.dtype); }
+  // Of packed weights: see Readers. Each step along the depth takes one row of a panel.
+  Rectangle source_of(const Block& block) const {
+    if (p_.packed) {
+      return Rectangle{p_.b.data, kPanelWidth, p_.b.strides[0], 0}.from(block.k,
+                                                                        block.column / kPanelWidth);
+    }
+    return Rectangle{p_.b.data, p_.b.strides[-2], p_.b.strides[-1],
+                     matrix_offset(p_.b, block.batch)}
+        .from(block.k, block.column);
   }
-  Panels frozen_panels() const { return packed_panels(p_.b.as<float>(), p_.b.shape[1]); }
   Block first_block(int64_t index) const {
     return {index / column_blocks_ / bands_, 0, index % column_blocks_ * blocking_.columns};
   }
 
   Panels panels_of(const Block& block, int member) const {
-    if (p_.packed) return frozen_panels().from(block.k, block.column);
-    const Matrix source = source_of(block);
-    if (reading_ == Reading::in_place) return {source.data, source.row_stride};
-    const Holding wanted{source.data, depth_of(block), columns_of(block)};
+    const Rectangle source = source_of(block);
+    const char* start = source.start(width());
+    if (reading_ != Reading::packing) {
+      return {reinterpret_cast<const float*>(start), source.row_stride,
+              p_.packed ? source.column_stride : kPanelWidth};
+    }
+    const Holding wanted{start, depth_of(block), columns_of(block)};
     Holding& held = *holding(member);
     if (held.source != wanted.source || held.depth != wanted.depth ||
         held.columns != wanted.columns) {
-      pack_panels(source, wanted.depth, wanted.columns, floats(member));
+      (p_.packed ? readers_.unpack : readers_.to_panels)(source, wanted.depth, wanted.columns,
+                                                         floats(member));
       held = wanted;
     }
     return packed_panels(floats(member), wanted.depth);
@@ -133,12 +190,16 @@ class Run {
   Upcoming memory_of(const Block& block) const {
     const int64_t depth = depth_of(block);
     const int64_t columns = columns_of(block);
-    if (p_.packed) {
-      const Panels panels = frozen_panels().from(block.k, block.column);
-      return {panels.data, ceil_div(columns, kPanelWidth), depth * kPanelWidth,
-              panels.panel_stride};
-    }
-    return memory_of(source_of(block), depth, columns);
+    const Rectangle source = source_of(block);
+    const Matrix part{reinterpret_cast<const float*>(source.start(width())), source.row_stride,
+                      source.column_stride};
+    Upcoming memory = p_.packed ? Upcoming{part.data, ceil_div(columns, kPanelWidth),
+                                           depth * kPanelWidth, part.column_stride}
+                                : memory_of(part, depth, columns);
+    // It counts in floats.
+    memory.length = ceil_div(memory.length * width(), sizeof(float));
+    memory.stride = memory.stride * width() / 4;
+    return memory;
   }
 
   // The part of `whole` that rows [begin, end) out of `rows` fetch.
@@ -187,7 +248,8 @@ class Run {
                       .scale = p_.scale,
                       .pairs = p_.pairs};
       Upcoming next;
-      const bool in_panels = reading_ != Reading::dots && reading_ != Reading::rows;
+      const bool in_panels =
+          reading_ != Reading::dots && reading_ != Reading::rows && reading_ != Reading::stream;
       if (in_panels) tile.b = panels_of(block, member);
       if (in_panels && size_.rows > kTileRows) {
         if (block.k + blocking_.depth < size_.depth) {
@@ -203,9 +265,11 @@ class Run {
         tile.addend = block.k > 0 ? tile.c : addend.from(row, 0).data;
         tile.addend_stride = block.k > 0 ? c_stride : addend.row_stride;
         if (reading_ == Reading::dots) {
-          multiply_by_dots(tile, source_of(block));
+          readers_.dots(tile, source_of(block));
         } else if (reading_ == Reading::rows) {
-          multiply_by_rows(tile, source_of(block));
+          readers_.rows(tile, source_of(block));
+        } else if (reading_ == Reading::stream) {
+          readers_.stream(tile, source_of(block));
         } else {
           // The band's last rows fetch the next block, and the others the rows that follow them.
           const int64_t lead = std::max<int64_t>(band_rows - kFetchingRows, 0);
@@ -226,6 +290,7 @@ class Run {
   }
 
   const Matmul& p_;
+  const Readers& readers_;
   MatmulSize size_;
   Reading reading_;
   int team_;
@@ -242,12 +307,17 @@ class Run {
 
 }  // namespace
 
-void run_matmul(Context& context, const Matmul& product, std::span<char>& workspace) {
-  const int64_t rows = product.c.shape[-2];
-  const int64_t columns = product.c.shape[-1];
-  const MatmulSize size{product.c.numel() / (rows * columns), rows, columns, product.a.shape[-1],
-                        product.b.strides[-1] == 1};
-  Run(context, product, size, workspace).start(context);
+void run_matmul(Context& context, Matmul& p, const Readers& readers, std::span<char>& workspace) {
+  const int64_t depth = p.a.shape[-1];
+  p.a = p.a.broadcast_to(with_matrix(p.c.shape, p.c.shape[-2], depth));
+  if (!p.packed) p.b = p.b.broadcast_to(with_matrix(p.c.shape, depth, p.c.shape[-1]));
+  join_batches(p);
+  suit_few_columns(context, p);
+  const int64_t rows = p.c.shape[-2];
+  const int64_t columns = p.c.shape[-1];
+  const MatmulSize size{p.c.numel() / (rows * columns), rows, columns, depth,
+                        !p.packed && p.b.strides[-1] == 1};
+  Run(context, p, size, readers, workspace).start(context);
 }
 
 }  // namespace ortbridge::kernels

@@ -64,25 +64,7 @@ Tensor paired_rows(Context& context, const Tensor& matrices) {
   return result;
 }
 
-// The float32 panels [P, depth, 16] of panels of pairs, for a processor that cannot multiply those.
-Tensor widened_panels(Context& context, const Tensor& pairs) {
-  const int64_t count = pairs.shape[0];
-  const int64_t depth = pairs.shape[1];
-  const Tensor apart = widened(
-      context, {pairs.data, pairs.dtype, {count * depth, 2, kPanelWidth}, {2 * kPanelWidth, 1, 2}});
-  const Dims shape{count, 2 * depth, kPanelWidth};
-  return {apart.data, apart.dtype, shape, dense_strides(shape)};
-}
-
 }  // namespace
-
-bool multiplies_pairs() {
-#ifdef __x86_64__
-  return simd_target() == Simd::avx512 && __builtin_cpu_supports("avx512bf16");
-#else
-  return false;
-#endif
-}
 
 void interleave(const uint16_t* low, const uint16_t* high, int64_t step, int64_t count,
                 uint32_t* pairs) {
@@ -129,16 +111,6 @@ Tensor paired(Context& context, const Tensor& matrices, int axis) {
   }
   if (axis == -1) return transposed(paired_rows(context, transposed(matrices)));
   return paired_rows(context, matrices);
-}
-
-void read_bfloat16(Context& context, Matmul& p) {
-  p.pairs = multiplies_pairs();
-  p.a = p.pairs ? paired(context, p.a, -1) : widened(context, p.a);
-  if (!p.packed) {
-    p.b = p.pairs ? paired(context, p.b, -2) : widened(context, p.b);
-  } else if (!p.pairs) {
-    p.b = widened_panels(context, p.b);
-  }
 }
 
 }  // namespace ortbridge::kernels

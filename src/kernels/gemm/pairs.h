@@ -2,8 +2,8 @@
 // the processor's dot-product instruction takes. All else treats such a pair as a float32.
 #pragma once
 
+#include "kernels/core/operator.h"
 #include "kernels/core/rectangle.h"
-#include "kernels/gemm/matmul.h"
 
 namespace ortbridge::kernels {
 
@@ -14,9 +14,6 @@ DType operand_dtype(const Context& context);
 // is copied to scratch memory unless the pairs already lie side by side.
 Tensor paired(Context& context, const Tensor& matrices, int axis);
 
-// Whether the SIMD target in use has the instruction.
-bool multiplies_pairs();
-
 // pairs[i] = (low[i * step], high[i * step]). A null `high` stands for zeros.
 void interleave(const uint16_t* low, const uint16_t* high, int64_t step, int64_t count,
                 uint32_t* pairs);
@@ -25,8 +22,5 @@ void interleave(const uint16_t* low, const uint16_t* high, int64_t step, int64_t
 void widen_window(int64_t rows, int64_t columns, const Rectangle& from, const Rectangle& to);
 // A dense float32 copy of a bfloat16 tensor, in scratch memory.
 Tensor widened(Context& context, const Tensor& tensor);
-
-// Turns bfloat16 operands into pairs, or into float32 where the processor cannot multiply those.
-void read_bfloat16(Context& context, Matmul& p);
 
 }  // namespace ortbridge::kernels

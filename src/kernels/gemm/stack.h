@@ -13,6 +13,12 @@ inline Tensor transposed(Tensor stack) {
   return stack;
 }
 
+inline Dims with_matrix(Dims shape, int64_t rows, int64_t columns) {
+  shape[-2] = rows;
+  shape[-1] = columns;
+  return shape;
+}
+
 // Where a matrix starts, counting them in row-major order.
 inline int64_t matrix_offset(const Tensor& stack, int64_t index) {
   int64_t offset = 0;

@@ -17,16 +17,18 @@ constexpr int64_t ceil_div(int64_t count, int64_t step) { return (count + step -
 constexpr int64_t round_up(int64_t count, int64_t step) { return ceil_div(count, step) * step; }
 
 // Element (i, j) is data[i * row_stride + j * column_stride].
-struct Matrix {
-  const float* data = nullptr;
+template <class T>
+struct MatrixOf {
+  const T* data = nullptr;
   int64_t row_stride = 0;
   int64_t column_stride = 1;
 
-  Matrix from(int64_t row, int64_t column) const {
+  MatrixOf from(int64_t row, int64_t column) const {
     return {data + row * row_stride + column * column_stride, row_stride, column_stride};
   }
-  Matrix transposed() const { return {data, column_stride, row_stride}; }
+  MatrixOf transposed() const { return {data, column_stride, row_stride}; }
 };
+using Matrix = MatrixOf<float>;
 
 // Element (k, j) is data[k * row_stride + j / 16 * panel_stride + j % 16]. The last panel is read
 // whole. So {data, row_stride} reads a row-major matrix in place, if its width is a multiple of 16.
@@ -103,5 +105,7 @@ struct TileMatmul {
 };
 
 void multiply(const TileMatmul& product);
+// Whether the processor has a kernel for `pairs`.
+bool multiplies_pairs();
 
 }  // namespace ortbridge::kernels

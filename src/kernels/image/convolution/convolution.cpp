@@ -1,4 +1,5 @@
 // The convolution operator, and the one that packs its weight.
+#include "kernels/gemm/formats/integer_format.h"
 #include "kernels/gemm/pairs.h"
 #include "kernels/image/convolution/convolution_kernel.h"
 #include "kernels/image/convolution/paired_operands.h"
@@ -80,7 +81,8 @@ class PackFilter : public WeightReader {
 };
 
 // Conv(x, weight, bias?, residual?, output sizes if transposed, gate?); see ConvEpilogue.
-// With `packed_channels`, the number of output channels, the weight comes from PackFilter.
+// With `packed_channels`, the number of output channels, the weight comes from PackFilter. With a
+// quantizing `format` too, it comes from PackWeight, as [panels, kernel..., groups, bytes].
 //
 // A float32 depthwise one in two dimensions may have a 1x1 convolution on each side, given by a
 // packed weight and a bias:
@@ -100,6 +102,7 @@ class Conv : public WeightReader {
         packed_channels_(attributes.integer("packed_channels")),
         projection_channels_(attributes.integer("narrowing_channels").value_or(0)),
         product_input_(attributes.integer("product_input").value_or(0)) {
+    if (attributes.text("format")) format_ = &quantizing_format(attributes);
     const auto read = [&](RealName name, float& limit) {
       limit = attributes.real(name).value_or(limit);
     };
@@ -127,7 +130,9 @@ class Conv : public WeightReader {
   void run(Context& context) const override {
     const int axes = window_.axes;
     const DType dtype = operand_dtype(context);
-    Convolution c = packed_channels_ ? with_packed_weight(context) : with_weight(context, kWeight);
+    Convolution c = format_            ? with_quantized_weight(context)
+                    : packed_channels_ ? with_packed_weight(context)
+                                       : with_weight(context, kWeight);
     c.input = input_image(context, kInput, axes, dtype);
     Expansion expansion;
     if (context.has_input(kExpansionWeight)) {
@@ -159,7 +164,9 @@ class Conv : public WeightReader {
       read_residual_and_gate(context, c.output, c.epilogue);
       c.output = output_image(context, c.output, axes);
     }
-    if (c.output.channels != 0 && c.output.pixels() != 0) convolve(context, c, dtype);
+    if (c.output.channels == 0 || c.output.pixels() == 0) return;
+    if (!format_) return convolve(context, c, dtype);
+    convolve_quantized(context, c, *format_, context.dense(context.input(kWeight)).as<uint8_t>());
   }
 
  private:
@@ -194,6 +201,21 @@ class Conv : public WeightReader {
     return c;
   }
 
+  Convolution with_quantized_weight(Context& context) const {
+    const Tensor& weight = context.input(kWeight, DType::uint8, window_.axes + 3);
+    const int64_t depth = context.input(kInput, DType::float32, window_.axes + 2).shape[1];
+    const int64_t columns = packed_channels_.value_or(0);
+    require(groups_ == 1 && !transposed_ && !context.has_input(kInputScale),
+            "a quantized convolution cannot be grouped, transposed or scaled");
+    require(columns > 0 && columns <= weight.numel(),
+            "packed_channels does not suit the weight: ", columns);
+    require_packed({.shape = {weight.shape[0], weight.shape[-2], weight.shape[-1]}},
+                   format_->layout, depth, columns);
+    Convolution c{window_, last_axes(weight.shape.begin() + 1, window_.axes, 1)};
+    size_filter(c, columns, depth);
+    return c;
+  }
+
   static const float* bias_at(Context& context, int index, int64_t channels) {
     if (!context.has_input(index)) return nullptr;
     const Tensor bias = context.dense(context.input(index, DType::float32, 1));
@@ -218,7 +240,7 @@ class Conv : public WeightReader {
   }
 
   Expansion expansion_of(Context& context, const Convolution& c) const {
-    require(volume(c.input.size) > 0, "the image to widen must not be empty, but its shape is ",
+    require(volume(c.input.size) > 0, "the image to expand must not be empty, but its shape is ",
             context.input(kInput).shape);
     const int64_t channels = Dims{groups_, c.filter.depth}.product();
     return {c.input, panels_at(context, c, kExpansionWeight, c.input.channels, channels),
@@ -261,6 +283,7 @@ class Conv : public WeightReader {
     epilogue.gate = like_output(kGate);
   }
 
+  const QuantizingFormat* format_ = nullptr;
   std::optional<int64_t> packed_channels_;
   int64_t projection_channels_;
   ConvEpilogue epilogue_;

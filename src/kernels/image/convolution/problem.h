@@ -10,6 +10,8 @@
 
 namespace ortbridge::kernels {
 
+class QuantizingFormat;
+
 // output = clamp(sum + bias + residual, low, high), or 0 where gate <= gate_low or
 // gate >= gate_high, as in the gradient of a clamp.
 struct ConvEpilogue {
@@ -96,6 +98,11 @@ struct Convolution {
 void convolve_directly(Context& context, const Convolution& problem);
 void weight_gradient_directly(Context& context, const Convolution& problem,
                               const FilterGradient& gradient);
+
+// Of one group, and not transposed. `panels` hold a matrix with a row for each tap and channel, the
+// channels padded to whole groups.
+void convolve_quantized(Context& context, const Convolution& problem,
+                        const QuantizingFormat& format, const uint8_t* panels);
 
 bool suits_long_rows(const Convolution& problem);
 void convolve_long_rows(Context& context, const Convolution& problem);

@@ -1,27 +1,44 @@
-#include "kernels/gemm/few_rows.h"
+// The products of few_rows.h, for a right operand of any element type. `Element` is a format's: see
+// formats/readers-inl.h. Include after <hwy/highway.h>.
+
+#if defined(ORTBRIDGE_FEW_ROWS_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef ORTBRIDGE_FEW_ROWS_INL_H
+#undef ORTBRIDGE_FEW_ROWS_INL_H
+#else
+#define ORTBRIDGE_FEW_ROWS_INL_H
+#endif
+
+#include <hwy/highway.h>
 
 #include <algorithm>
 
-#include "kernels/core/simd.h"
-#undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "kernels/gemm/few_rows.cpp"
-#include <hwy/foreach_target.h>
-#include <hwy/highway.h>
-
-#include "kernels/gemm/multiply_add-inl.h"
+#include "kernels/gemm/micro/multiply_add-inl.h"
+#include "kernels/gemm/tile.h"
 
 HWY_BEFORE_NAMESPACE();
-namespace ortbridge::kernels::HWY_NAMESPACE {
-namespace {
+namespace ortbridge::kernels::HWY_NAMESPACE::few_rows {
 
 namespace hn = hwy::HWY_NAMESPACE;
 using Tag = hn::CappedTag<float, kPanelWidth>;
 using Vector = hn::Vec<Tag>;
 using Quad = hn::Full128<float>;
 
-constexpr int kLanes = hn::MaxLanes(Tag());
-constexpr int kColumns = 4;
-constexpr int kRows = HWY_REGISTERS >= 32 ? 4 : 2;
+inline constexpr int kLanes = hn::MaxLanes(Tag());
+inline constexpr int kColumns = 4;
+inline constexpr int kRows = HWY_REGISTERS >= 32 ? 4 : 2;
+
+template <class Element>
+using Source = MatrixOf<typename Element::Stored>;
+
+// As float32: a whole vector, or the first `count` elements if they are fewer.
+template <class Element>
+HWY_INLINE Vector load_whole(const typename Element::Stored* from) {
+  return Element::widen(hn::LoadU(hn::Rebind<typename Element::Stored, Tag>(), from));
+}
+template <class Element>
+HWY_INLINE Vector load_some(const typename Element::Stored* from, size_t count) {
+  return Element::widen(hn::LoadN(hn::Rebind<typename Element::Stored, Tag>(), from, count));
+}
 
 template <class D>
 HWY_INLINE hn::Vec<Quad> add_blocks(D, hn::Vec<D> v) {
@@ -44,14 +61,15 @@ HWY_INLINE hn::Vec<Quad> totals(const Vector (&v)[kColumns]) {
                     hn::Add(hn::InterleaveLower(d, even, odd), hn::InterleaveUpper(d, even, odd)));
 }
 
-template <int Rows, bool Pairs>
-HWY_INLINE void dot_tile(const TileMatmul& p, const Matrix& b, int64_t row, int64_t column) {
+template <class Element, int Rows, bool Pairs>
+HWY_INLINE void dot_tile(const TileMatmul& p, const Source<Element>& b, int64_t row,
+                         int64_t column) {
   const Tag d;
   const int64_t count = std::min<int64_t>(kColumns, p.columns - column);
   const float* a = p.a.from(row, 0).data;
   // Short columns end before the processor's own prefetcher has found them.
   const int64_t ahead = 2 * kColumns * b.column_stride;
-  const float* columns[kColumns];
+  const typename Element::Stored* columns[kColumns];
   Vector sums[Rows][kColumns];
 #pragma GCC unroll 4
   for (int j = 0; j < kColumns; ++j) {
@@ -59,23 +77,25 @@ HWY_INLINE void dot_tile(const TileMatmul& p, const Matrix& b, int64_t row, int6
 #pragma GCC unroll 4
     for (int r = 0; r < Rows; ++r) sums[r][j] = hn::Zero(d);
   }
-  const auto step = [&](int64_t k, auto load) __attribute__((always_inline)) {
+  const auto step = [&](int64_t k, bool whole) __attribute__((always_inline)) {
     Vector left[Rows];
 #pragma GCC unroll 4
-    for (int r = 0; r < Rows; ++r) left[r] = load(a + r * p.a.row_stride + k);
+    for (int r = 0; r < Rows; ++r) {
+      const float* from = a + r * p.a.row_stride + k;
+      left[r] = whole ? hn::LoadU(d, from) : hn::LoadN(d, from, p.depth - k);
+    }
 #pragma GCC unroll 4
     for (int j = 0; j < kColumns; ++j) {
-      const Vector right = load(columns[j] + k);
+      const Vector right = whole ? load_whole<Element>(columns[j] + k)
+                                 : load_some<Element>(columns[j] + k, p.depth - k);
       __builtin_prefetch(columns[j] + k + ahead, 0, 2);
 #pragma GCC unroll 4
       for (int r = 0; r < Rows; ++r) sums[r][j] = multiply_add<Pairs>(left[r], right, sums[r][j]);
     }
   };
   int64_t k = 0;
-  for (; k + kLanes <= p.depth; k += kLanes) {
-    step(k, [&](const float* from) { return hn::LoadU(d, from); });
-  }
-  if (k < p.depth) step(k, [&](const float* from) { return hn::LoadN(d, from, p.depth - k); });
+  for (; k + kLanes <= p.depth; k += kLanes) step(k, true);
+  if (k < p.depth) step(k, false);
 
   const Quad q;
 #pragma GCC unroll 4
@@ -88,16 +108,17 @@ HWY_INLINE void dot_tile(const TileMatmul& p, const Matrix& b, int64_t row, int6
   }
 }
 
-template <int Rows, bool Pairs>
-HWY_INLINE void dot_rows(const TileMatmul& p, const Matrix& b, int64_t row, int64_t column) {
-  for (; row + Rows <= p.rows; row += Rows) dot_tile<Rows, Pairs>(p, b, row, column);
-  if constexpr (Rows > 1) dot_rows<Rows / 2, Pairs>(p, b, row, column);
+template <class Element, int Rows, bool Pairs>
+HWY_INLINE void dot_rows(const TileMatmul& p, const Source<Element>& b, int64_t row,
+                         int64_t column) {
+  for (; row + Rows <= p.rows; row += Rows) dot_tile<Element, Rows, Pairs>(p, b, row, column);
+  if constexpr (Rows > 1) dot_rows<Element, Rows / 2, Pairs>(p, b, row, column);
 }
 
 // Adds Depth rows of b, from row k on, to Vectors vectors of each row of c. If Vectors is 1, there
 // may be fewer columns than that left.
-template <int Depth, int Vectors>
-HWY_INLINE void add_rows(const TileMatmul& p, const Matrix& b, int64_t k, int64_t column) {
+template <class Element, int Depth, int Vectors>
+HWY_INLINE void add_rows(const TileMatmul& p, const Source<Element>& b, int64_t k, int64_t column) {
   const Tag d;
   const size_t count = p.columns - column;
   const auto load = [&](const float* from) {
@@ -108,8 +129,9 @@ HWY_INLINE void add_rows(const TileMatmul& p, const Matrix& b, int64_t k, int64_
   for (int i = 0; i < Depth; ++i) {
 #pragma GCC unroll 2
     for (int v = 0; v < Vectors; ++v) {
-      rows[i][v] = load(b.data + (k + i) * b.row_stride + column + v * kLanes);
-      __builtin_prefetch(b.data + (k + i + Depth) * b.row_stride + column + v * kLanes, 0, 2);
+      const auto* from = b.data + (k + i) * b.row_stride + column + v * kLanes;
+      rows[i][v] = Vectors == 1 ? load_some<Element>(from, count) : load_whole<Element>(from);
+      __builtin_prefetch(from + Depth * b.row_stride, 0, 2);
     }
   }
   for (int64_t r = 0; r < p.rows; ++r) {
@@ -128,44 +150,34 @@ HWY_INLINE void add_rows(const TileMatmul& p, const Matrix& b, int64_t k, int64_
   }
 }
 
-template <int Depth>
-HWY_INLINE void sweep_rows(const TileMatmul& p, const Matrix& b, int64_t& k) {
+template <class Element, int Depth>
+HWY_INLINE void sweep_rows(const TileMatmul& p, const Source<Element>& b, int64_t& k) {
   for (; k + Depth <= p.depth; k += Depth) {
     int64_t column = 0;
     for (; column + 2 * kLanes <= p.columns; column += 2 * kLanes)
-      add_rows<Depth, 2>(p, b, k, column);
-    for (; column < p.columns; column += kLanes) add_rows<Depth, 1>(p, b, k, column);
+      add_rows<Element, Depth, 2>(p, b, k, column);
+    for (; column < p.columns; column += kLanes) add_rows<Element, Depth, 1>(p, b, k, column);
   }
 }
-
-}  // namespace
 
 // The operands are copies, so that the compiler knows that no store changes them.
-void row_tiles(TileMatmul p, Matrix b) {  // NOLINT(performance-unnecessary-value-param)
+template <class Element>
+void row_tiles(TileMatmul p, Source<Element> b) {  // NOLINT(performance-unnecessary-value-param)
   int64_t k = 0;
-  sweep_rows<2 * kRows>(p, b, k);
-  sweep_rows<1>(p, b, k);
+  sweep_rows<Element, 2 * kRows>(p, b, k);
+  sweep_rows<Element, 1>(p, b, k);
 }
 
-void dot_tiles(const TileMatmul& p, const Matrix& b) {
+template <class Element>
+void dot_tiles(const TileMatmul& p, const Source<Element>& b) {
+  constexpr bool kPairs = kHasPairs && std::is_same_v<typename Element::Stored, float>;
   for (int64_t column = 0; column < p.columns; column += kColumns) {
-    p.pairs ? dot_rows<kRows, kHasPairs>(p, b, 0, column) : dot_rows<kRows, false>(p, b, 0, column);
+    p.pairs ? dot_rows<Element, kRows, kPairs>(p, b, 0, column)
+            : dot_rows<Element, kRows, false>(p, b, 0, column);
   }
 }
 
-}  // namespace ortbridge::kernels::HWY_NAMESPACE
+}  // namespace ortbridge::kernels::HWY_NAMESPACE::few_rows
 HWY_AFTER_NAMESPACE();
 
-#if HWY_ONCE
-namespace ortbridge::kernels {
-
-void multiply_by_dots(const TileMatmul& product, const Matrix& b) {
-  ORTBRIDGE_DISPATCH(dot_tiles)(product, b);
-}
-
-void multiply_by_rows(const TileMatmul& product, const Matrix& b) {
-  ORTBRIDGE_DISPATCH(row_tiles)(product, b);
-}
-
-}  // namespace ortbridge::kernels
 #endif

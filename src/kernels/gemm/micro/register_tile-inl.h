@@ -11,7 +11,7 @@
 
 #include <algorithm>
 
-#include "kernels/gemm/multiply_add-inl.h"
+#include "kernels/gemm/micro/multiply_add-inl.h"
 #include "kernels/gemm/tile.h"
 #include "kernels/image/lanes-inl.h"
 

@@ -6,12 +6,13 @@
 #include <utility>
 
 #include "kernels/core/simd.h"
+#include "kernels/gemm/micro/table.h"
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "kernels/gemm/tile.cpp"
+#define HWY_TARGET_INCLUDE "kernels/gemm/micro/float_tile.cpp"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "kernels/gemm/register_tile-inl.h"
+#include "kernels/gemm/micro/register_tile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace ortbridge::kernels::HWY_NAMESPACE {
@@ -100,9 +101,10 @@ constexpr int64_t piece(int64_t left, int64_t most) {
 
 }  // namespace
 
+template <bool Pairs>
 void multiply_tiles(const TileMatmul& p) {
-  static constexpr std::array kKernels{kernels_by_layout<false>(), kernels_by_layout<kHasPairs>()};
-  const auto& kernels = kKernels[p.pairs ? 1 : 0][static_cast<size_t>(layout_of(p))];
+  static constexpr auto kKernels = kernels_by_layout<Pairs>();
+  const auto& kernels = kKernels[static_cast<size_t>(layout_of(p))];
   // The last row of c is asked for in time to arrive.
   const int64_t pace = std::min<int64_t>(depth_of(p) / kUnroll / (kTileRows + 2), 4);
   Fetcher fetcher(p);
@@ -124,7 +126,33 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace ortbridge::kernels {
 
-void multiply(const TileMatmul& product) { ORTBRIDGE_DISPATCH(multiply_tiles)(product); }
+namespace {
+
+struct FloatKernel {
+  Needs needs;
+  // See TileMatmul::pairs.
+  bool pairs;
+  void (*multiply)(const TileMatmul&);
+};
+
+constexpr FloatKernel kFloatKernels[] = {
+#ifdef __x86_64__
+    {{Simd::avx512}, false, N_AVX3::multiply_tiles<false>},
+    {{Simd::avx512, Extension::avx512_bfloat16}, true, N_AVX3::multiply_tiles<true>},
+    {{Simd::avx2}, false, N_AVX2::multiply_tiles<false>},
+#endif
+    {{Simd::baseline}, false, HWY_STATIC_DISPATCH(multiply_tiles) < false > },
+};
+
+const FloatKernel* float_kernel(bool pairs) {
+  return first_row(kFloatKernels, [&](const FloatKernel& row) { return row.pairs == pairs; });
+}
+
+}  // namespace
+
+bool multiplies_pairs() { return float_kernel(true) != nullptr; }
+
+void multiply(const TileMatmul& product) { float_kernel(product.pairs)->multiply(product); }
 
 }  // namespace ortbridge::kernels
 #endif

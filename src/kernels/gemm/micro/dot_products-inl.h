@@ -1,0 +1,103 @@
+// The ways in which processors multiply bytes. Each lane of 32 bits takes four weights, with their
+// offset, and four signed activations. Include after <hwy/highway.h>.
+
+#if defined(ORTBRIDGE_DOT_PRODUCTS_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef ORTBRIDGE_DOT_PRODUCTS_INL_H
+#undef ORTBRIDGE_DOT_PRODUCTS_INL_H
+#else
+#define ORTBRIDGE_DOT_PRODUCTS_INL_H
+#endif
+
+#include <hwy/highway.h>
+
+#include "kernels/image/lanes-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace ortbridge::kernels::HWY_NAMESPACE::dot_products {
+
+namespace hn = hwy::HWY_NAMESPACE;
+using IntTag = hn::RebindToSigned<lanes::Tag>;
+using ShortTag = hn::Repartition<int16_t, IntTag>;
+using ByteTag = hn::Repartition<uint8_t, IntTag>;
+using Ints = hn::Vec<IntTag>;
+using Shorts = hn::Vec<ShortTag>;
+
+// What a way does unless it says otherwise.
+struct Usual {
+  static constexpr int kRows = 6;
+  static HWY_INLINE Ints start(int32_t offset) { return hn::Set(IntTag(), offset); }
+  static HWY_INLINE Ints weights(Ints bytes) { return bytes; }
+  static HWY_INLINE Ints activations(Ints bytes) { return bytes; }
+  static HWY_INLINE Ints total(Ints sum) { return sum; }
+};
+
+// For any processor and any levels: the bytes are widened first.
+struct Widened : Usual {
+  static constexpr int kRows = 4;
+  struct Halves {
+    Shorts even, odd;
+  };
+
+  static HWY_INLINE Halves weights(Ints bytes) {
+    const hn::RebindToUnsigned<ShortTag> d;
+    return {hn::And(hn::BitCast(ShortTag(), bytes), hn::Set(ShortTag(), 0xFF)),
+            hn::BitCast(ShortTag(), hn::ShiftRight<8>(hn::BitCast(d, bytes)))};
+  }
+  static HWY_INLINE Halves activations(Ints bytes) {
+    const Shorts both = hn::BitCast(ShortTag(), bytes);
+    return {hn::ShiftRight<8>(hn::ShiftLeft<8>(both)), hn::ShiftRight<8>(both)};
+  }
+  static HWY_INLINE Ints add(Ints sum, const Halves& w, const Halves& a) {
+    return hn::Add(hn::Add(sum, hn::WidenMulPairwiseAdd(IntTag(), w.even, a.even)),
+                   hn::WidenMulPairwiseAdd(IntTag(), w.odd, a.odd));
+  }
+};
+
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+// Two 16-bit sums in each lane: see integer_tile.h. They may wrap on the way.
+struct ShortSums : Usual {
+  static HWY_INLINE Ints add(Ints sum, Ints w, Ints a) {
+    // As intrinsics, the compiler does all the multiplications first, and spills.
+    Ints products;
+    asm("vpmaddubsw %3, %2, %1\n\tvpaddw %1, %0, %0"
+        : "+v"(sum.raw), "=&v"(products.raw)
+        : "v"(w.raw), "v"(a.raw));
+    return sum;
+  }
+  static HWY_INLINE Ints total(Ints sum) {
+    return hn::WidenMulPairwiseAdd(IntTag(), hn::BitCast(ShortTag(), sum), hn::Set(ShortTag(), 1));
+  }
+};
+
+struct Vnni : Usual {
+  static HWY_INLINE Ints add(Ints sum, Ints w, Ints a) {
+    if constexpr (HWY_TARGET == HWY_AVX2) {
+      asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum.raw) : "x"(w.raw), "x"(a.raw));
+    } else {
+      asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(w.raw), "v"(a.raw));
+    }
+    return sum;
+  }
+};
+#endif
+
+#if HWY_ARCH_ARM_A64
+// Both operands are signed, so the weights lose their offset as they are loaded.
+struct ArmDot : Usual {
+  static HWY_INLINE Ints start(int32_t /*offset*/) { return hn::Zero(IntTag()); }
+  static HWY_INLINE Ints weights(Ints bytes) {
+    return hn::Xor(bytes, hn::BitCast(IntTag(), hn::Set(ByteTag(), 0x80)));
+  }
+  static HWY_INLINE Ints add(Ints sum, Ints w, Ints a) {
+    asm(".arch armv8.2-a+dotprod\n\tsdot %0.4s, %1.16b, %2.16b"
+        : "+w"(sum.raw)
+        : "w"(w.raw), "w"(a.raw));
+    return sum;
+  }
+};
+#endif
+
+}  // namespace ortbridge::kernels::HWY_NAMESPACE::dot_products
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,217 @@
+#include "kernels/gemm/quantize_rows.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "kernels/core/simd.h"
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/gemm/quantize_rows.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "kernels/image/lanes-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace ortbridge::kernels::HWY_NAMESPACE {
+namespace {
+
+using namespace lanes;
+using IntTag = hn::RebindToSigned<Tag>;
+using Quad = hn::Full128<float>;
+
+constexpr int kVectors = kGroupDepth / kLanes;
+using Group = Vector[kVectors];
+
+template <class Sign>
+constexpr std::array<float, kGroupDepth> signs(float size, Sign is_negative) {
+  std::array<float, kGroupDepth> all{};
+  for (int i = 0; i < kGroupDepth; ++i) all[i] = is_negative(i) ? -size : size;
+  return all;
+}
+
+// Stored weights depend on these bits. An eighth makes the rotation keep lengths.
+alignas(64) constexpr auto kSigns = signs(0.125F,
+                                          [](int i) { return (0x9E3779B97F4A7C15 >> i & 1) != 0; });
+template <int Distance>
+alignas(64) constexpr auto kUpper = signs(1, [](int i) { return (i & Distance) != 0; });
+
+// One stage of the Walsh-Hadamard transform: elements this far apart become their sum and
+// difference.
+template <int Distance>
+HWY_INLINE void butterflies(Group& x) {
+  const Tag d;
+#pragma GCC unroll 16
+  for (int i = 0; i < kVectors; ++i) {
+    if constexpr (Distance >= kLanes) {
+      constexpr int kApart = Distance / kLanes;
+      if ((i & kApart) != 0) continue;
+      const Vector sum = hn::Add(x[i], x[i | kApart]);
+      x[i | kApart] = hn::Sub(x[i], x[i | kApart]);
+      x[i] = sum;
+    } else {
+      const auto swapped = [&]<class V>(V v) __attribute__((always_inline)) {
+        if constexpr (Distance == 1) return hn::Reverse2(d, v);
+        if constexpr (Distance == 2) return hn::Shuffle1032(v);
+        if constexpr (Distance == 4) return hn::SwapAdjacentBlocks(v);
+        if constexpr (Distance == 8) return hn::ConcatLowerUpper(d, v, v);
+      };
+      x[i] = hn::MulAdd(x[i], load(kUpper<Distance>.data()), swapped(x[i]));
+    }
+  }
+}
+
+HWY_INLINE void all_but_last_stage(Group& x) {
+  butterflies<32>(x);
+  butterflies<16>(x);
+  butterflies<8>(x);
+  butterflies<4>(x);
+  butterflies<2>(x);
+}
+
+HWY_INLINE void load_signed(const float* from, Group& x) {
+#pragma GCC unroll 16
+  for (int i = 0; i < kVectors; ++i)
+    x[i] = hn::Mul(load(from + i * kLanes), load(kSigns.data() + i * kLanes));
+}
+
+// Merges the lanes whose places are equal modulo 4.
+template <class D, class Merge>
+HWY_INLINE auto to_quad(D, hn::Vec<D> v, Merge merge) {
+  if constexpr (hn::MaxLanes(D()) == 4) {
+    return v;
+  } else {
+    const hn::Half<D> half;
+    return to_quad(half, merge(hn::LowerHalf(half, v), hn::UpperHalf(half, v)), merge);
+  }
+}
+
+constexpr auto kAdd = [](auto a, auto b) __attribute__((always_inline)) { return hn::Add(a, b); };
+constexpr auto kMax = [](auto a, auto b) __attribute__((always_inline)) { return hn::Max(a, b); };
+
+HWY_INLINE float peak_of(const Group& x) {
+  Vector peaks[2] = {hn::Abs(x[0]), hn::Abs(x[1])};
+#pragma GCC unroll 16
+  for (int i = 2; i < kVectors; ++i) peaks[i % 2] = hn::Max(peaks[i % 2], hn::Abs(x[i]));
+  return hn::ReduceMax(Quad(), to_quad(Tag(), hn::Max(peaks[0], peaks[1]), kMax));
+}
+
+// The square of the larger of the two runs' norms.
+HWY_INLINE float energy_of(const Group& x) {
+  Vector sums[2] = {hn::Mul(x[0], x[0]), hn::Mul(x[1], x[1])};
+#pragma GCC unroll 16
+  for (int i = 2; i < kVectors; ++i) sums[i % 2] = hn::MulAdd(x[i], x[i], sums[i % 2]);
+  const auto quad = to_quad(Tag(), hn::Add(sums[0], sums[1]), kAdd);
+  const auto runs = hn::Add(quad, hn::Reverse2(Quad(), quad));
+  return hn::GetLane(hn::Max(runs, hn::Shuffle1032(runs)));
+}
+
+// Rotates a group into `rotated`, and gives its scale.
+template <bool ShortSums>
+HWY_INLINE float measure(const float* from, float* rotated) {
+  Group x;
+  load_signed(from, x);
+  all_but_last_stage(x);
+  // The last stage makes u + v and u - v, so this bounds both, and their sum.
+  float peak = ShortSums ? 2 * peak_of(x) : 0;
+  butterflies<1>(x);
+  if constexpr (!ShortSums) peak = peak_of(x);
+#pragma GCC unroll 16
+  for (int i = 0; i < kVectors; ++i) hn::Store(x[i], Tag(), rotated + i * kLanes);
+  float scale = peak * (1 / 126.9F);
+  if constexpr (ShortSums) {
+    // Rounding adds at most a half to each of 32 levels.
+    constexpr float kNorm = kMostNorm - 2.9F;
+    const bool has_squares = peak > 1e-15F && peak < 1e15F;
+    scale =
+        std::max(scale, has_squares ? std::sqrt(energy_of(x)) * (1 / kNorm) : peak * (6 / kNorm));
+  }
+  // The rotation has carried a NaN or an infinity to every lane.
+  return std::max(scale, 1e-37F) + hn::GetLane(x[0]) * 0;
+}
+
+template <bool ShortSums>
+HWY_INLINE void round_group(const float* rotated, RowGroup& group) {
+  const hn::Repartition<int16_t, Tag> shorts;
+  const hn::Repartition<int8_t, Tag> bytes;
+  const Vector inverse = splat(1 / group.scale);
+  auto sum = hn::Zero(IntTag());
+#pragma GCC unroll 4
+  for (int i = 0; i < kGroupDepth; i += 4 * kLanes) {
+    hn::Vec<IntTag> levels[4];
+#pragma GCC unroll 4
+    for (int j = 0; j < 4; ++j) {
+      // Adding 1.5 * 2^23 rounds, and leaves the integer in the low bits.
+      const Vector shift = splat(12582912);
+      const Vector shifted = hn::MulAdd(hn::Load(Tag(), rotated + i + j * kLanes), inverse, shift);
+      levels[j] = hn::Sub(hn::BitCast(IntTag(), shifted), hn::BitCast(IntTag(), shift));
+      sum = hn::Add(sum, levels[j]);
+    }
+    hn::StoreU(hn::OrderedDemote2To(bytes, hn::OrderedDemote2To(shorts, levels[0], levels[1]),
+                                    hn::OrderedDemote2To(shorts, levels[2], levels[3])),
+               bytes, group.levels + i);
+  }
+  const hn::RebindToSigned<Quad> q;
+  auto quad = to_quad(IntTag(), sum, kAdd);
+  quad = hn::Neg(hn::ShiftLeft<7>(hn::Add(quad, hn::Reverse2(q, quad))));
+  static_assert(kLevelOffset == 1 << 7);
+  const uint32_t first = hn::GetLane(quad), second = hn::ExtractLane(quad, 2);
+  group.start = static_cast<int32_t>(ShortSums ? (first & 0xFFFF) | second << 16 : first + second);
+}
+
+// A scale takes long to work out, so those of several groups are under way at once.
+template <bool ShortSums>
+void quantize(const Matrix& source, int64_t rows, int64_t depth, RowGroup* target, int64_t stride) {
+  constexpr int kBatch = 16;
+  HWY_ALIGN float rotated[kBatch][kGroupDepth];
+  RowGroup* pending[kBatch];
+  int count = 0;
+  const auto flush = [&] {
+    for (int i = 0; i < count; ++i) round_group<ShortSums>(rotated[i], *pending[i]);
+    count = 0;
+  };
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t k = 0; k < depth; k += kGroupDepth) {
+      const float* from = source.data + row * source.row_stride + k;
+      if (depth - k < kGroupDepth) {
+        std::fill(std::copy_n(from, depth - k, rotated[count]), std::end(rotated[count]), 0.0F);
+        from = rotated[count];
+      }
+      pending[count] = target + row * stride + k / kGroupDepth;
+      pending[count]->scale = measure<ShortSums>(from, rotated[count]);
+      if (++count == kBatch) flush();
+    }
+  }
+  flush();
+}
+
+template <bool Back>
+void rotate_group(float* group) {
+  Group x;
+  for (int i = 0; i < kVectors; ++i) x[i] = load(group + i * kLanes);
+  if constexpr (!Back) load_signed(group, x);
+  all_but_last_stage(x);
+  butterflies<1>(x);
+  for (int i = 0; i < kVectors; ++i)
+    store(Back ? hn::Mul(x[i], load(kSigns.data() + i * kLanes)) : x[i], group + i * kLanes);
+}
+
+}  // namespace
+}  // namespace ortbridge::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace ortbridge::kernels {
+
+void rotate(float* group) { ORTBRIDGE_DISPATCH(rotate_group<false>)(group); }
+void rotate_back(float* group) { ORTBRIDGE_DISPATCH(rotate_group<true>)(group); }
+
+void quantize_rows(const Matrix& source, int64_t rows, int64_t depth, const IntegerKernel& reader,
+                   RowGroup* target, int64_t target_stride) {
+  const auto run =
+      reader.short_sums ? ORTBRIDGE_DISPATCH(quantize<true>) : ORTBRIDGE_DISPATCH(quantize<false>);
+  run(source, rows, depth, target, target_stride);
+}
+
+}  // namespace ortbridge::kernels
+#endif
