@@ -29,14 +29,15 @@ bindings: bindings/handoff
 PYTHON = """
 _core:
 compiler:
+formats:
 torch_internals:
 contrib_ops: torch_internals
 runtime: _core torch_internals
-options: runtime
+options: runtime formats
 observers: options
 session: options
 ops: _core torch_internals
-capture: ops options
+capture: ops observers
 backend: capture observers compiler
 module: backend
 exporter: capture observers session

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import ortbridge
+from ortbridge.formats import FORMATS
 from ortbridge.tools.compare.settings import BACKENDS, EXPORTERS, REFERENCES, Settings
 from ortbridge.tools.messages import UsageError, one_line
 
@@ -95,6 +96,7 @@ def _add_comparison_arguments(parser: argparse.ArgumentParser) -> None:
         type=_number(int, 1, 4096, "a number of threads"),
         help="threads for every contender (PyTorch's default)",
     )
+    add("--quantize", choices=FORMATS, help="the weights' format, for ortbridge's contenders")
     add(
         "--tolerance",
         type=_number(float, 0, 1e9, "a number from 0 up"),
@@ -118,6 +120,9 @@ def _add_diagnosis_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--options", type=_json_object, metavar="JSON", help="the backend's options"
+    )
+    parser.add_argument(
+        "--quantize", choices=FORMATS, help="that option, with freeze unless --train"
     )
 
 
@@ -177,7 +182,9 @@ def _parser() -> _Parser:
 
     explain = command(commands, "explain", "show what runs where, and why", _explain)
     _add_diagnosis_arguments(explain)
-    explain.add_argument("--profile", action="store_true", help="add the time by operator")
+    explain.add_argument(
+        "--profile", action="store_true", help="add the time by operator and by module"
+    )
 
     verify = command(commands, "verify", "compare with eager, and find what differs", _verify)
     _add_diagnosis_arguments(verify)
@@ -211,6 +218,7 @@ def _settings(arguments: argparse.Namespace, model: str, **more: bool) -> Settin
         threads=arguments.threads,
         device=arguments.device,
         tolerance=arguments.tolerance,
+        quantize=arguments.quantize,
         **more,
     )
 
@@ -229,7 +237,8 @@ def _compare_exporters(arguments: argparse.Namespace) -> int:
 def _compare_backends(arguments: argparse.Namespace) -> int:
     depths = sorted(set(arguments.layers)) if arguments.layers else [None]
     model = f"llama:{depths[-1]}" if arguments.layers else _spec(arguments)
-    settings = _settings(arguments, model, train=arguments.train, freeze=arguments.freeze)
+    freeze = arguments.freeze or bool(arguments.quantize and not arguments.train)
+    settings = _settings(arguments, model, train=arguments.train, freeze=freeze)
     from ortbridge.tools.compare.backends import Backends
 
     names = _unique(arguments.only + arguments.backend)
@@ -242,6 +251,9 @@ def _diagnose(tool: str, arguments: argparse.Namespace, **keywords: Any) -> Any:
     from ortbridge.options import Options
     from ortbridge.tools import workload
 
+    if arguments.quantize:
+        implied = {"quantize": arguments.quantize, "freeze": not arguments.train}
+        arguments.options = implied | (arguments.options or {})
     try:
         Options.parse(arguments.options)
     except (TypeError, ValueError) as error:

@@ -12,7 +12,9 @@ from typing import Any
 import torch
 from torch import nn
 
+from ortbridge.backend import old_quantization
 from ortbridge.backend.compiled_forward import CompiledForward
+from ortbridge.capture.weights import check_kept_names
 from ortbridge.options import Options
 from ortbridge.torch_internals import has_been_compiled, is_traced, make_parametrizable
 
@@ -43,8 +45,9 @@ class ORTModule(nn.Module):
         return object.__new__(_wrapper_class(type(module)))
 
     def __init__(self, module: nn.Module, **options: Any) -> None:
-        Options.parse(options)
+        parsed = Options.parse(options)
         module = _original(module)
+        check_kept_names(parsed, module)
         object.__setattr__(self, "__dict__", module.__dict__)
         object.__setattr__(self, "_ortbridge", _State(module, options))
 
@@ -102,6 +105,7 @@ class _State:
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
         if not self.has_run:
             self.has_run = True
+            self.compiled.advise(old_quantization.advice_for(self.module))
             for part in _parts_between_shards(self.module):
                 compiled = CompiledForward(type(part).__name__, self.options)
                 part.forward = _through(compiled, part.forward)

@@ -27,6 +27,20 @@ class Leftover:
 
 
 @dataclasses.dataclass(frozen=True)
+class Layer:
+    """What the option `quantize` did with one weight."""
+
+    name: str
+    elements: int
+    # None if it stays as it is.
+    format: str | None
+    # Why that is not the format that was asked for.
+    reason: str
+    # The `id` of the tensor that the graph was first compiled for.
+    identity: int = dataclasses.field(default=0, repr=False)
+
+
+@dataclasses.dataclass(frozen=True)
 class CompiledPartition:
     runner: _core.Runner
     # The ATen nodes that it holds, and how many ONNX nodes of each type they became.
@@ -36,6 +50,8 @@ class CompiledPartition:
     prologue_counts: Counter[str]
     # The type and the text of each node that runs a pointwise program.
     programs: list[tuple[str, str]]
+    # By the number in an ONNX node's name, the ATen node that it stands for.
+    origins: dict[int, torch.fx.Node]
 
     @property
     def pytorch_kernels(self) -> Counter[str]:
@@ -50,6 +66,7 @@ class CompiledGraph:
     partitions: list[CompiledPartition]
     leftovers: list[Leftover]
     options: Options
+    layers: list[Layer]
 
 
 @dataclasses.dataclass(eq=False)
@@ -58,6 +75,8 @@ class Observer:
     optimize: bool = True
     # If set, ONNX Runtime profiles each session: see Runner.end_profiling.
     profile_prefix: str = ""
+    # False turns off the option of that name.
+    quantize: bool = True
     graphs: list[CompiledGraph] = dataclasses.field(default_factory=list)
 
 
@@ -66,8 +85,10 @@ active: list[Observer] = []
 
 
 @contextlib.contextmanager
-def observe(*, optimize: bool = True, profile_prefix: str = "") -> Iterator[Observer]:
-    observer = Observer(optimize, profile_prefix)
+def observe(
+    *, optimize: bool = True, profile_prefix: str = "", quantize: bool = True
+) -> Iterator[Observer]:
+    observer = Observer(optimize, profile_prefix, quantize)
     active.append(observer)
     try:
         yield observer

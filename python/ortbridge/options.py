@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from ortbridge.formats import FORMATS
 from ortbridge.runtime import providers as execution_providers
 
 ENVIRONMENT_VARIABLE = "ORTBRIDGE_OPTIONS"
@@ -24,14 +25,17 @@ class Options:
     torch_ops: tuple[str, ...] = ()
     dump_dir: Path | None = None
     session_options: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    quantize: str | None = None
+    keep_precision: tuple[str, ...] = ()
 
     @classmethod
-    def parse(cls, given: Mapping[str, Any] | None) -> "Options":
+    def parse(cls, given: Mapping[str, Any] | None, *, environment: bool = True) -> "Options":
         """Checks `given`, and fills in what it lacks from the environment."""
         if not isinstance(given, Mapping | None):
             raise TypeError(f"ortbridge: options must be a dict, not {given!r}.")
         values = {}
-        for source, entries in ((f" in {ENVIRONMENT_VARIABLE}", _defaults()), ("", given or {})):
+        defaults = _defaults() if environment else {}
+        for source, entries in ((f" in {ENVIRONMENT_VARIABLE}", defaults), ("", given or {})):
             for name, value in entries.items():
                 if name not in _CHECKS:
                     raise ValueError(
@@ -127,6 +131,25 @@ def _entries(name: str, value: object) -> dict[str, str]:
     return {str(k): str(int(v) if isinstance(v, bool) else v) for k, v in value.items()}
 
 
+def _format(name: str, value: object) -> str | None:
+    if value is False:
+        return None
+    # A dtype of that name means the same.
+    text = str(value).strip().lower().removeprefix("torch.")
+    if text not in FORMATS:
+        raise ValueError(_wrong(name, f"one of {', '.join(map(repr, FORMATS))}", value))
+    return text
+
+
+def _layer_names(name: str, value: object) -> tuple[str, ...]:
+    names = [value] if isinstance(value, str) else value
+    if not isinstance(names, list | tuple | set | frozenset) or not all(
+        isinstance(each, str) for each in names
+    ):
+        raise TypeError(_wrong(name, 'a list of names, such as ["lm_head"]', value))
+    return tuple(each.strip() for each in names)
+
+
 _CHECKS: dict[str, Any] = {
     "strict": _flag,
     "freeze": _flag,
@@ -135,4 +158,6 @@ _CHECKS: dict[str, Any] = {
     "torch_ops": _operators,
     "dump_dir": _folder,
     "session_options": _entries,
+    "quantize": _format,
+    "keep_precision": _layer_names,
 }

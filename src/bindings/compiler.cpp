@@ -47,15 +47,25 @@ void bind_plan(nb::module_& m) {
   m.def("can_lower", &can_lower, "graph"_a, "target"_a);
   m.def("partition", &plan::partition, "graph"_a, "target"_a);
 
+  nb::class_<Quantization>(m, "Quantization")
+      .def(nb::init<>())
+      .def(nb::init<std::string, std::map<std::string, std::string>>(), "format"_a, "weights"_a);
+  nb::class_<LayerOutcome>(m, "LayerOutcome")
+      .def_ro("weight", &LayerOutcome::weight)
+      .def_ro("elements", &LayerOutcome::elements)
+      .def_ro("format", &LayerOutcome::format)
+      .def_ro("reason", &LayerOutcome::reason);
   nb::class_<plan::Model>(m, "CompiledModel")
       .def_prop_ro(
           "bytes",
           [](const plan::Model& self) { return nb::bytes(self.bytes.data(), self.bytes.size()); })
+      .def_ro("origins", &plan::Model::origins)
       .def_ro("programs", &plan::Model::programs)
       .def_ro("node_counts", &plan::Model::node_counts);
   nb::class_<plan::Executable>(m, "Executable")
       .def_ro("prologue", &plan::Executable::prologue)
       .def_ro("main", &plan::Executable::main)
+      .def_ro("layers", &plan::Executable::layers, nb::rv_policy::copy)
       .def("to_bytes",
            [](const plan::Executable& self) {
              const std::string bytes = plan::to_bytes(self);
@@ -77,10 +87,10 @@ void bind_plan(nb::module_& m) {
   m.def(
       "compile",
       [](const aten::Graph& graph, const plan::Partition& partition, const Target& target,
-         bool optimize, bool checks_indices) {
-        return plan::compile(graph, partition, {target, optimize, checks_indices});
+         bool optimize, bool checks_indices, const Quantization& quantization) {
+        return plan::compile(graph, partition, {target, optimize, checks_indices, quantization});
       },
-      "graph"_a, "partition"_a, "target"_a, "optimize"_a, "checks_indices"_a);
+      "graph"_a, "partition"_a, "target"_a, "optimize"_a, "checks_indices"_a, "quantization"_a);
 }
 
 }  // namespace

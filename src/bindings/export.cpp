@@ -24,9 +24,10 @@ void bind_export(nb::module_& m) {
       });
   nb::class_<Export>(m, "Export")
       .def(nb::init<const aten::Graph&, const Target&, const Names&, const Names&,
-                    std::map<std::string, std::string>, uint64_t>(),
+                    std::map<std::string, std::string>, uint64_t, const Quantization&>(),
            "graph"_a, "target"_a, "input_names"_a, "output_names"_a, "size_names"_a,
-           "largest_model"_a)
+           "largest_model"_a, "quantization"_a)
+      .def_prop_ro("layers", &Export::layers, nb::rv_policy::copy)
       .def_prop_ro("weights", &Export::weights, nb::rv_policy::copy)
       .def(
           "pieces",

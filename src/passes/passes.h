@@ -38,6 +38,7 @@ enum class Stage {
   X(fuse, group_heads, optional) \
   X(fuse, fuse_sum_into_contrib_norm, optional) \
   X(fuse, drop_open_masks, optional) \
+  X(fuse, fuse_int8_matmul, optional) \
   X(cpu, write_in_place, optional) \
   X(cpu, drop_pool_indices, optional) \
   X(cpu, fold_scales, optional) \
@@ -46,15 +47,18 @@ enum class Stage {
   X(cpu, keep_bfloat16, optional) \
   X(cpu, split_concat, optional) \
   X(cpu, narrow_matmuls, optional) \
+  X(cpu, keep_narrow_weights, optional) \
   X(cpu, absorb_convolution_input_scale, optional) \
   X(cpu, pack_filters, optional) \
   X(cpu, pack_weights, optional) \
+  X(cpu, merge_matmuls, optional) \
   X(portable, chain_collectives, needed) \
   X(portable, fuse_gelu, optional) \
   X(cpu_kernels, fuse_pointwise, needed) \
   X(cpu_kernels, choose_order, optional) \
   X(cpu_kernels, merge_pointwise, optional) \
   X(cpu_kernels, fuse_epilogue, optional) \
+  X(cpu_kernels, quantize_in_producer, optional) \
   X(cpu_kernels, fuse_expansion, optional) \
   X(cpu_kernels, fuse_projection, optional) \
   X(cpu_kernels, inline_random, needed) \

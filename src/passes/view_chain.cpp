@@ -83,11 +83,10 @@ bool has_many_readers(Value value) {
   return false;
 }
 
-Value before_widening(Builder& b, Value value) {
+Value before_widening(Builder& b, Value value, DType narrow) {
   const ViewChain chain(value);
   const Node* cast = chain.base().made_by("pointwise.cast");
-  if (cast == nullptr || cast->input(0).dtype() != DType::bfloat16 ||
-      value.dtype() != DType::float32) {
+  if (cast == nullptr || cast->input(0).dtype() != narrow || value.dtype() != DType::float32) {
     return {};
   }
   const auto overwrites = [](const Reader& reader) {

@@ -39,8 +39,8 @@ std::vector<Reader> readers_of(Value value);
 // Whether they are so many that a pass which listed them for each would take quadratic time.
 bool has_many_readers(Value value);
 
-// The bfloat16 tensor that a float32 `value` was widened from. Null if there is none, or if the
+// The tensor of `narrow` that a float32 `value` was widened from. Null if there is none, or if the
 // graph overwrites it, so that a later reader would get the new contents.
-Value before_widening(Builder& b, Value value);
+Value before_widening(Builder& b, Value value, DType narrow = DType::bfloat16);
 
 }  // namespace ortbridge

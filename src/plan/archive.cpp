@@ -21,18 +21,21 @@ void each_field(T& whole, Visit& visit) {
   } else if constexpr (OneOf<Plain, Layout, Target>) {
     auto& [a, b, c] = whole;
     all(a, b, c);
-  } else if constexpr (OneOf<Plain, Feed>) {
+  } else if constexpr (OneOf<Plain, Feed, LayerOutcome>) {
     auto& [a, b, c, d] = whole;
     all(a, b, c, d);
   } else if constexpr (OneOf<Plain, Fetch>) {
     auto& [a, b, c, d, e] = whole;
     all(a, b, c, d, e);
-  } else if constexpr (OneOf<Plain, Parameter, Model, Result, SymbolSource>) {
+  } else if constexpr (OneOf<Plain, Parameter, Result, SymbolSource>) {
     auto& [a, b, c, d, e, f] = whole;
     all(a, b, c, d, e, f);
-  } else if constexpr (OneOf<Plain, Executable>) {
+  } else if constexpr (OneOf<Plain, Model>) {
     auto& [a, b, c, d, e, f, g] = whole;
     all(a, b, c, d, e, f, g);
+  } else if constexpr (OneOf<Plain, Executable>) {
+    auto& [a, b, c, d, e, f, g, h] = whole;
+    all(a, b, c, d, e, f, g, h);
   } else {
     auto& [a, b] = whole;
     all(a, b);

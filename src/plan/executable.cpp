@@ -46,7 +46,7 @@ class Compiler {
     for (const int node : partition_.nodes) lowerer_.lower(b_, node, values_);
     add_outputs();
 
-    optimize_whole(graph_, settings_.optimize);
+    result_.layers = optimize_whole(graph_, settings_.optimize, settings_.quantization);
     const size_t prepared_from = graph_.inputs().size();
     if (const auto prologue = wants_prologue() ? split_prologue(graph_) : nullptr) {
       for (Recipe& recipe : separate_recipes(*prologue)) add_recipe(recipe);
@@ -65,7 +65,7 @@ class Compiler {
 
   // A GPU works out masks and positions faster than it reads them.
   bool wants_prologue() const {
-    return settings_.optimize &&
+    return (settings_.optimize || !result_.layers.empty()) &&
            (!on_gpu() || std::ranges::any_of(graph_.inputs(), &Value::frozen));
   }
 
@@ -282,6 +282,7 @@ class Compiler {
       model.fetches.push_back({output.type(), !std::ranges::all_of(symbols, is_known)});
     }
     for (const Node* node : order) {
+      model.origins.emplace_back(node->id, node->position);
       if (!node->is("Constant"))
         ++model.node_counts[node->is(kTorchOp) ? node->text("name") : node->name()];
       for (const TextName name : {TextName("program"), TextName("epilogue")}) {

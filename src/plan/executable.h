@@ -4,6 +4,7 @@
 #include <map>
 
 #include "ops/lower.h"
+#include "passes/quantize/quantize.h"
 #include "plan/partition.h"
 
 namespace ortbridge::plan {
@@ -58,6 +59,8 @@ struct Model {
   std::map<std::string, int> node_counts;
   // The type and the text of each node that runs a pointwise program.
   std::vector<std::pair<std::string, std::string>> programs;
+  // For each node, the number in its name, and the index of the ATen node that it stands for.
+  std::vector<std::pair<int, int>> origins;
 };
 
 // What a call returns in one place.
@@ -86,6 +89,7 @@ struct Executable {
   std::vector<Model> prologue;
   Model main;
   std::vector<Result> results;
+  std::vector<LayerOutcome> layers;
 };
 
 struct Settings {
@@ -93,6 +97,7 @@ struct Settings {
   bool optimize = true;
   // For a provider whose own kernels do not.
   bool checks_indices = false;
+  Quantization quantization;
 };
 
 Executable compile(const aten::Graph& graph, const Partition& partition, const Settings& settings);

@@ -70,6 +70,18 @@ bool keeps_file_small(const Node& node) {
   return node.is("Constant") || added <= freed;
 }
 
+// These must be folded, though some of them make a tensor larger.
+std::set<const Node*> nodes_that_quantize(Graph& graph) {
+  std::set<const Node*> found;
+  const std::vector<Node*> nodes = graph.nodes();
+  for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
+    if (!gives_stored_weight(**node) && !found.contains(*node)) continue;
+    found.insert(*node);
+    for (const Node* earlier : (*node)->dependencies()) found.insert(earlier);
+  }
+  return found;
+}
+
 // Copies what `value` depends on into the builder's graph.
 Value extract(Builder& b, Value value, std::map<int, Value>& copies) {
   if (!value || copies.contains(value.id())) return value ? copies[value.id()] : value;
@@ -112,11 +124,12 @@ std::vector<Refusal> export_refusals(const aten::Graph& graph, const Target& tar
 Export::Export(const aten::Graph& source, const Target& target,
                const std::vector<std::string>& input_names,
                const std::vector<std::string>& output_names,
-               std::map<std::string, std::string> size_names, uint64_t largest_model)
+               std::map<std::string, std::string> size_names, uint64_t largest_model,
+               const Quantization& quantization)
     : graph_(std::make_unique<Graph>(target)),
       settings_{!target.has_cpu_kernels(), std::move(size_names)} {
   const std::vector<IntegerInput> integers = lower_all(source, input_names, *graph_);
-  optimize_whole(*graph_, true);
+  layers_ = optimize_whole(*graph_, true, quantization);
   const size_t prepared_from = graph_->inputs().size();
   std::unique_ptr<Graph> prologue;
   if (target.has_cpu_kernels()) {
@@ -124,7 +137,10 @@ Export::Export(const aten::Graph& source, const Target& target,
     optimize_part(*graph_, true);
   } else {
     optimize_part(*graph_, true);
-    prologue = split_prologue(*graph_, keeps_file_small);
+    const std::set<const Node*> rounding = nodes_that_quantize(*graph_);
+    prologue = split_prologue(*graph_, [&](const Node& node) {
+      return rounding.contains(&node) || keeps_file_small(node);
+    });
   }
   order_ = finish_standalone(*graph_, output_names, integers);
   collect_weights(prologue.get(), prepared_from);

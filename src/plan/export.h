@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "onnx/writer.h"
+#include "passes/quantize/quantize.h"
 #include "plan/partition.h"
 
 namespace ortbridge::plan {
@@ -30,9 +31,11 @@ class Export {
   // A model of more than `largest_model` bytes gets an external file for its weights.
   Export(const aten::Graph& source, const Target& target,
          const std::vector<std::string>& input_names, const std::vector<std::string>& output_names,
-         std::map<std::string, std::string> size_names, uint64_t largest_model);
+         std::map<std::string, std::string> size_names, uint64_t largest_model,
+         const Quantization& quantization);
 
   const std::vector<Weight>& weights() const { return weights_; }
+  const std::vector<LayerOutcome>& layers() const { return layers_; }
   // See onnx::write_model_in_pieces. `external_file` is relative to the model's folder.
   std::vector<std::string> pieces(const std::string& external_file) const;
 
@@ -44,6 +47,7 @@ class Export {
   onnx::WriterSettings settings_;
   std::vector<Node*> order_;
   std::vector<Weight> weights_;
+  std::vector<LayerOutcome> layers_;
   std::vector<onnx::StoredTensor> stored_;
 };
 

@@ -41,10 +41,13 @@ void finish_region(Region& region) {
 
 }  // namespace
 
-void optimize_whole(Graph& graph, bool optimize) {
+std::vector<LayerOutcome> optimize_whole(Graph& graph, bool optimize,
+                                         const Quantization& quantization) {
   passes::inspect(graph, "lowering");
   passes::run(graph, Stage::simplify, optimize);
   passes::run(graph, Stage::fuse, optimize);
+  std::vector<LayerOutcome> layers = quantize(graph, quantization);
+  if (!layers.empty()) passes::inspect(graph, "quantize");
   expand_definitions(graph);
   passes::inspect(graph, "definitions");
   passes::run(graph, Stage::simplify, optimize);
@@ -55,6 +58,7 @@ void optimize_whole(Graph& graph, bool optimize) {
                                          : Stage::portable,
               optimize);
   expand_definitions(graph);
+  return layers;
 }
 
 void optimize_part(Graph& graph, bool optimize) {

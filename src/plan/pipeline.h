@@ -2,12 +2,14 @@
 #pragma once
 
 #include "ir/window.h"
+#include "passes/quantize/quantize.h"
 #include "plan/views.h"
 
 namespace ortbridge::plan {
 
 // The passes up to where the prologue may be split off. With `optimize` off, only what is required.
-void optimize_whole(Graph& graph, bool optimize);
+std::vector<LayerOutcome> optimize_whole(Graph& graph, bool optimize,
+                                         const Quantization& quantization = {});
 // The remaining passes.
 void optimize_part(Graph& graph, bool optimize);
 

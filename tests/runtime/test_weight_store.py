@@ -71,7 +71,7 @@ def test_damaged_bytes_of_a_compiled_graph_are_refused():
     traced = torch.fx.experimental.proxy_tensor.make_fx(lambda x: [x.sin()])(torch.ones(3))
     graph, target = FxImport(traced, device=torch.device("cpu")).graph, host_target("native")
     (part,) = _core.partition(graph, target).steps
-    whole = _core.compile(graph, part, target, True, False).to_bytes()
+    whole = _core.compile(graph, part, target, True, False, _core.Quantization()).to_bytes()
     assert _core.Executable.from_bytes(whole).to_bytes() == whole
     for damaged in b"", whole[:-1], whole[:40] + bytes([whole[40] ^ 1]) + whole[41:]:
         with pytest.raises(ValueError, match="a compiled graph is"):

@@ -1,15 +1,16 @@
 """The `torch.compile` backend: takes Dynamo's graph through AOTAutograd to our compiler."""
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import torch
 
 from ortbridge import _core, torch_internals
-from ortbridge.backend import fallback
+from ortbridge.backend import fallback, old_quantization
 from ortbridge.backend.graph_compiler import GraphCompiler
 from ortbridge.backend.inner_outputs import InnerOutputs
+from ortbridge.backend.quantizing import Quantizer
 from ortbridge.backend.replay import Replays
 from ortbridge.backend.unusual_tensors import with_plain_gradients
 from ortbridge.capture import idle_outputs, saving
@@ -37,6 +38,7 @@ def backend(
     parsed = Options.parse(options)
     if reason := fallback.size_refusal(len(module.graph.nodes)):
         return _left_to_pytorch(module, reason, parsed)
+    old_quantization.warn_if_it_ends(module)
     engine.start(parsed.threads)
     devices = [x.device for x in example_inputs if isinstance(x, torch.Tensor)]
     device = next((d for d in devices if d.type != "cpu"), torch.device("cpu"))
@@ -54,7 +56,8 @@ def backend(
     if not stays and share_repeated_heads(module.graph, on_gpu):
         module.recompile()
     replays = on_gpu and device.type == "cuda" and mode == "reduce-overhead"
-    stages = _Stages(parsed, Replays() if replays else None)
+    quantizer = Quantizer(module.graph, example_inputs, parsed, target)
+    stages = _Stages(parsed, Replays() if replays else None, quantizer)
     compile_with_autograd = torch_internals.aot_autograd(
         inference_compiler=stages.inference,
         fw_compiler=stages.forward,
@@ -93,14 +96,20 @@ def _left_to_pytorch(module: torch.fx.GraphModule, reason: str, options: Options
     return module.forward
 
 
+def _reset() -> None:
+    cuda_graphs.forget_recordings()
+    old_quantization.warned.clear()
+
+
 # `torch.compiler.reset` calls this.
-backend.reset = cuda_graphs.forget_recordings  # type: ignore[attr-defined]
+backend.reset = _reset  # type: ignore[attr-defined]
 
 
 class _Stages:
     """What AOTAutograd calls for one of Dynamo's graphs."""
 
-    def __init__(self, options: Options, replays: Replays | None) -> None:
+    def __init__(self, options: Options, replays: Replays | None, quantizer: Quantizer) -> None:
+        self._quantizer = quantizer
         self._options = options
         self._replays = replays
         self._first_saved_output: int | None = None
@@ -111,8 +120,14 @@ class _Stages:
         # Set if the backward graph can leave out the outputs that the loss ignores.
         self.node_finder: gradients.NodeFinder | None = None
 
-    def _compile(self, compiler: GraphCompiler, **settings: Any) -> BoxedCall:
-        call = compiler.compile(**settings)
+    def _compile(
+        self, compiler: GraphCompiler, frozen: Collection[int] = (), **settings: Any
+    ) -> BoxedCall:
+        is_backward = compiler.kind == "backward"
+        unwritten = () if is_backward else torch_internals.unwritten_static_inputs()
+        call = compiler.compile(**settings, **self._quantizer.settings(compiler, frozen, unwritten))
+        if not is_backward:
+            self._quantizer.report(compiler.layers)
         return self._replays.wrap(call, compiler) if self._replays else call
 
     def inference(self, module: torch.fx.GraphModule, _: object) -> BoxedCall:

@@ -89,6 +89,10 @@ class CompiledForward:
             ignore_logger_methods=_advisory_log_methods(),
         )
 
+    def advise(self, advice: str) -> None:
+        """Ends the report of what Dynamo leaves, if there is one, with a cause known beforehand."""
+        self._reporter.advice = advice
+
     def __call__(self, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         if is_traced():
             return forward(*args, **kwargs)
@@ -115,6 +119,7 @@ class _Reporter:
         self.name = name
         self.strict = strict
         self.has_warned = False
+        self.advice = ""
         # No loss if the call does raise, so the report waits for its end.
         self.raising: GraphBreak | None = None
 
@@ -138,6 +143,8 @@ class _Reporter:
         message = f"ortbridge: Dynamo leaves part of {self.name} to PyTorch{_describe(graph_break)}"
         if self.name.startswith("FSDP"):
             message += " A loop over FSDP units cannot be compiled, but the units themselves are."
+        if self.advice:
+            message += f" {self.advice}"
         if self.strict:
             raise RuntimeError(f"{message}\nDrop strict=True to let PyTorch run it.")
         self.has_warned = True

@@ -15,6 +15,7 @@ from ortbridge.backend.unusual_tensors import refuse_tangents
 from ortbridge.capture import transfers
 from ortbridge.capture.fx_import import FxImport, has_lowering, location_of, name_of
 from ortbridge.capture.left_whole import is_asked_of_pytorch
+from ortbridge.capture.weights import Weight, layers_of
 from ortbridge.ops import seeds
 from ortbridge.options import Options
 from ortbridge.runtime import engine, gpu, providers
@@ -40,6 +41,9 @@ class GraphCompiler:
         self._target = providers.target_on(place, self._providers)
         self.on_gpu = self._target.has_cuda_kernels
         self._partitions: list[observers.CompiledPartition] = []
+        self._quantization = _core.Quantization()
+        self._outcomes: list[_core.LayerOutcome] = []
+        self.layers: list[observers.Layer] = []
         self.is_one_program = False
         # By the name of the node, the strides that `compile` chose for saved activations.
         self.saved_strides: dict[str, list[_core.Size]] = {}
@@ -50,8 +54,14 @@ class GraphCompiler:
         frozen: Collection[int] = (),
         first_saved_output: int | None = None,
         input_strides: Mapping[str, list[_core.Size]] | None = None,
+        weights: Mapping[str, Weight] | None = None,
+        quantization: _core.Quantization | None = None,
     ) -> BoxedCall:
-        """`input_strides` tells of inputs that will come with other strides than were traced."""
+        """`input_strides` tells of inputs that will come with other strides than were traced.
+
+        `weights` are the inputs that `quantization` names.
+        """
+        self._quantization = quantization or self._quantization
         module, draw_seeds = seeds.as_input(self.module)
         if not self._refusal:
             module = transfers.with_operands_sent(module, self.device, has_lowering)
@@ -71,10 +81,11 @@ class GraphCompiler:
             call = stitching.stitch(imported, plan, lambda part: self._program(imported, part))
         stray = (input_strides or {}).keys() - imported.restrided
         call = stitching.with_traced_layout(call, module.graph, stray)
+        self.layers = layers_of(self._outcomes, weights or {})
         for observer in self._observers:
             observer.graphs.append(
                 observers.CompiledGraph(
-                    self.kind, self.module, self._partitions, leftovers, self._options
+                    self.kind, self.module, self._partitions, leftovers, self._options, self.layers
                 )
             )
         return torch_internals.boxed(draw_seeds(call))
@@ -124,9 +135,12 @@ class GraphCompiler:
     ) -> BoxedCall:
         optimize = all(observer.optimize for observer in self._observers)
         unchecked = not self._target.has_our_kernels and providers.uses_cuda(self._providers)
-        executable = _core.compile(imported.graph, part, self._target, optimize, unchecked)
+        executable = _core.compile(
+            imported.graph, part, self._target, optimize, unchecked, self._quantization
+        )
         if os.environ.get("ORTBRIDGE_VERIFY") == "1":
             executable = _core.Executable.from_bytes(executable.to_bytes())
+        self._outcomes += executable.layers
         if first_saved_output is not None:
             for index in range(first_saved_output, len(imported.outputs)):
                 output, strides = imported.outputs[index], executable.saved_strides(index)
@@ -161,6 +175,11 @@ class GraphCompiler:
                 Counter(executable.main.node_counts),
                 sum((Counter(recipe.node_counts) for recipe in executable.prologue), Counter()),
                 executable.main.programs,
+                {
+                    number: imported.nodes[place]
+                    for number, place in executable.main.origins
+                    if place < len(imported.nodes)
+                },
             )
         )
         return torch_internals.heeding_modes(call, f"ortbridge::{self.kind}", refuse_tangents)

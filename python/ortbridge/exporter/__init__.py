@@ -60,6 +60,7 @@ def export(
         traced.output_names,
         traced.size_names,
         LARGEST_MODEL,
+        _core.Quantization(),
     )
     files.write(compiled, traced.weights, file)
     _warn_of_bfloat16(traced)

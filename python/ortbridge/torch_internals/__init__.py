@@ -191,6 +191,21 @@ def unwritten_static_inputs() -> set[int]:
     return set(metadata.static_input_indices) - written
 
 
+def source_of(placeholder: torch.fx.Node) -> str:
+    """How Dynamo reached an input of its graph, as Python text, or ""."""
+    name = getattr(getattr(placeholder.meta.get("grapharg"), "source", None), "name", "")
+    return str(name() if callable(name) else name)
+
+
+def captured_place(placeholder: torch.fx.Node) -> int | None:
+    """For an input of an AOTAutograd graph: which of Dynamo's inputs it is, or is part of."""
+    described = placeholder.meta.get("desc")
+    while type(described).__name__ == "SubclassGetAttrAOTInput":
+        described = getattr(described, "base", None)
+    is_plain = type(described).__name__ == "PlainAOTInput"
+    return getattr(described, "idx", None) if is_plain else None
+
+
 def leaves_no_work_to_wrappers() -> bool:
     """Whether the outputs of the inference graph being compiled are final as they are."""
     metadata = forward_metadata()

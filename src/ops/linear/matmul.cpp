@@ -137,7 +137,18 @@ Value product_on_gpu(Builder& b, Value left, Value right, Value addend, double s
 }  // namespace
 
 bool has_product_kernel(const Node& node) {
-  return node.input(0).dtype() == DType::float32 || node.input(0).dtype() == DType::bfloat16;
+  return node.input(0).dtype() == DType::float32 || node.input(0).dtype() == DType::bfloat16 ||
+         node.has("format");
+}
+
+Value packed_weight(Builder& b, Value matrix, const std::string& format) {
+  const WeightLayout& layout =
+      *(format.empty() ? weight_layout(matrix.dtype()) : weight_layout(format));
+  const auto sizes = layout.packed_shape(matrix.size(0).value(), matrix.size(1).value());
+  Attributes attributes;
+  if (!format.empty()) attributes["format"] = format;
+  return b.fused("PackWeight", {matrix}, {{layout.stored, {sizes.begin(), sizes.end()}}},
+                 attributes)[0];
 }
 
 Value matmul(Builder& b, Value left, Value right, Value addend, double scale) {

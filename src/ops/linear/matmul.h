@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ir/builder.h"
+#include "schema/weight_layouts.h"
 
 namespace ortbridge {
 
@@ -11,5 +12,8 @@ Value matmul(Builder& b, Value left, Value right, Value addend = {}, double scal
 
 // Whether our kernels take the operands of this product.
 bool has_product_kernel(const Node& node);
+
+// The panels of a matrix of constant shape, in its own dtype unless `format` names another.
+Value packed_weight(Builder& b, Value matrix, const std::string& format = "");
 
 }  // namespace ortbridge

@@ -20,7 +20,7 @@ constexpr int64_t kMostDepth = 512;
 
 bool is_packed(const Node* node) {
   return node != nullptr && node->is("ortbridge.Conv") && node->has("packed_channels") &&
-         node->input(conv::kInput).rank() == 4 &&
+         !node->has("format") && node->input(conv::kInput).rank() == 4 &&
          node->input(conv::kInput).dtype() == DType::float32;
 }
 

@@ -1,7 +1,7 @@
 // Gives Gemm its frozen right operand in panels, which the prologue then writes once.
+#include "ops/linear/matmul.h"
 #include "passes/passes.h"
 #include "passes/pattern.h"
-#include "schema/panel.h"
 
 namespace ortbridge {
 namespace {
@@ -15,13 +15,8 @@ Values with_packed_weight(Builder& b, const Node& gemm) {
   // A few columns are multiplied faster as they are than padded to a panel.
   const int64_t columns = weight.size(1).value();
   if (columns <= kPanelWidth / 2) return {};
-  // bfloat16 is packed in pairs along the summed axis.
-  const int64_t joined = weight.dtype() == DType::bfloat16 ? 2 : 1;
-  const Type panels{
-      weight.dtype(),
-      {ceil_div(columns, kPanelWidth), ceil_div(weight.size(0), joined), kPanelWidth * joined}};
   Values inputs = gemm.inputs;
-  inputs[1] = b.fused("PackWeight", {weight}, {panels})[0];
+  inputs[1] = packed_weight(b, weight);
   Attributes attributes = gemm.attributes;
   attributes["packed_columns"] = columns;
   return b.fused("Gemm", inputs, gemm.output_types(), attributes);

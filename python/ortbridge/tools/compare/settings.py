@@ -14,6 +14,7 @@ class Settings:
     tolerance: float | None = None
     train: bool = False
     freeze: bool = False
+    quantize: str | None = None
 
 
 REFERENCES = ["eager", "torch.export"]

@@ -1,0 +1,91 @@
+// Joins the frozen linear layers that read one matrix, such as attention's three. That matrix is
+// then read, and perhaps quantized, once, and the threads meet once.
+#include <algorithm>
+
+#include "ir/window.h"
+#include "passes/passes.h"
+#include "passes/pattern.h"
+#include "passes/view_chain.h"
+#include "schema/weight_layouts.h"
+
+namespace ortbridge {
+namespace {
+
+// The rounding to 16 bits that is the only reader of a product, or else the product.
+Value result_of(const Node& gemm) {
+  const Node* cast = gemm.output().only_user();
+  const bool rounds = cast && cast->is("pointwise.cast") && is_half(cast->output().dtype());
+  return rounds ? cast->output() : gemm.output();
+}
+
+// Whether elementwise work reads the value in its own order, and so would be an epilogue.
+bool invites_epilogue(Value value) {
+  return std::ranges::any_of(readers_of(value), [](const Reader& reader) {
+    return reader.node->is("return") ||
+           (reader.node->is_primitive() && !reader.node->is("pointwise.cast") &&
+            window_of(reader.view).is_whole());
+  });
+}
+
+bool can_join(const Node& gemm) {
+  if (!gemm.is("ortbridge.Gemm") || gemm.removed || gemm.output().rank() != 2) return false;
+  const Node* packing = gemm.input(1).made_by("ortbridge.PackWeight");
+  const Value bias = gemm.input(2);
+  return packing != nullptr && packing->output().frozen() && packing->output().only_user() &&
+         gemm.integer("packed_columns") % kGroupColumns == 0 &&
+         (!bias || (bias.frozen() && bias.shape() == Shape{gemm.output().size(1)})) &&
+         !invites_epilogue(result_of(gemm));
+}
+
+bool are_alike(const Node& a, const Node& b) {
+  Attributes attributes = b.attributes;
+  attributes["packed_columns"] = a.integer("packed_columns");
+  return attributes == a.attributes && a.input(0) == b.input(0) &&
+         a.input(1).dtype() == b.input(1).dtype() && result_of(a).dtype() == result_of(b).dtype();
+}
+
+void join(Graph& graph, const std::vector<Node*>& group) {
+  Builder b(graph);
+  graph.set_position(std::ranges::min(group, {}, &Node::position)->position);
+  Values panels, biases, results;
+  int64_t columns = 0;
+  for (const Node* gemm : group) {
+    panels.push_back(gemm->input(1));
+    const Value bias = gemm->input(2);
+    biases.push_back(bias ? bias : b.zeros({DType::float32, {gemm->output().size(1)}}));
+    results.push_back(result_of(*gemm));
+    columns += gemm->integer("packed_columns");
+  }
+  const bool has_bias = std::ranges::any_of(group, [](const Node* n) { return !!n->input(2); });
+  const Value x = group[0]->input(0);
+  Attributes attributes = group[0]->attributes;
+  attributes["packed_columns"] = columns;
+  const Value product =
+      b.fused("Gemm", {x, b.concat(panels, 0), has_bias ? b.concat(biases, 0) : Value()},
+              {{DType::float32, {x.size(0), columns}}}, attributes)[0];
+  const Value all = b.cast(product, results[0].dtype());
+  for (Size first = 0; const Value result : results) {
+    graph.replace(result, b.slice(all, 1, first, result.size(1)));
+    first = first + result.size(1);
+  }
+}
+
+}  // namespace
+
+bool passes::merge_matmuls(Graph& graph) {
+  bool changed = false;
+  for (const Node* gemm : graph.nodes()) {
+    if (!can_join(*gemm) || has_many_readers(gemm->input(0))) continue;
+    std::vector<Node*> group;
+    for (Node* other : gemm->input(0).users()) {
+      if (can_join(*other) && are_alike(*gemm, *other)) group.push_back(other);
+    }
+    if (group.size() < 2) continue;
+    std::ranges::stable_sort(group, {}, &Node::position);
+    join(graph, group);
+    changed = true;
+  }
+  return changed;
+}
+
+}  // namespace ortbridge
