@@ -30,13 +30,14 @@ PYTHON = """
 _core:
 compiler:
 torch_internals:
+user_code: torch_internals
 contrib_ops: torch_internals
 runtime: _core torch_internals
 options: runtime
 observers: options
 session: options
 ops: _core torch_internals
-capture: ops options
+capture: ops options user_code
 backend: capture observers compiler
 module: backend
 exporter: capture observers session

@@ -13,7 +13,6 @@ from typing import Any
 import torch
 
 from ortbridge.backend import backend
-from ortbridge.backend.fallback import calling_line
 from ortbridge.options import Options
 from ortbridge.torch_internals import (
     TORCH_FOLDER,
@@ -24,6 +23,7 @@ from ortbridge.torch_internals import (
     wait_for_other_tracers,
 )
 from ortbridge.torch_internals.graph_breaks import GraphBreak, compile_watched
+from ortbridge.user_code import calling_line
 
 # Modes, sizes of 1 and optional arguments each double the graphs that an ordinary script needs.
 GRAPHS_PER_MODULE = 64

@@ -1,21 +1,14 @@
 """Tells the user of work that stays in PyTorch: where it is, why, and how much."""
 
-import os
-import sys
-import traceback
 import warnings
 from collections.abc import Sequence
 
 from ortbridge.compiler import FallbackWarning
 from ortbridge.observers import Leftover
-from ortbridge.torch_internals import TORCH_FOLDER
+from ortbridge.user_code import calling_line
 
 # A graph of this size takes minutes to trace, and some passes grow faster than it does.
 MOST_NODES = 100_000
-
-# PyTorch, ourselves, and the standard library's modules and generated code between the two.
-_LIBRARIES = (TORCH_FOLDER, os.path.dirname(os.path.dirname(__file__)) + os.sep, "<")
-_STANDARD_LIBRARY = os.path.dirname(os.__file__)
 
 
 def size_refusal(nodes: int) -> str | None:
@@ -25,16 +18,6 @@ def size_refusal(nodes: int) -> str | None:
         f"its graph has more than {MOST_NODES:,} nodes. "
         "Compile the body of a long loop, and not the loop"
     )
-
-
-def calling_line() -> str:
-    """The innermost line of the user's that has led here, or "" on one of autograd's threads."""
-    for frame, line in traceback.walk_stack(sys._getframe()):
-        path = frame.f_code.co_filename
-        is_library = path.startswith(_LIBRARIES) and path not in ("<string>", "<stdin>")
-        if not is_library and os.path.dirname(path) != _STANDARD_LIBRARY:
-            return f"{path}:{line}"
-    return ""
 
 
 def report(

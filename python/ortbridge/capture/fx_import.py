@@ -14,17 +14,13 @@ from ortbridge import _core, torch_internals
 from ortbridge.capture.handles import handles_in
 from ortbridge.capture.sizes import Sizes
 from ortbridge.capture.transfers import is_host_work
+from ortbridge.user_code import is_users
 
 _DTYPES = {getattr(torch, name): dtype for name, dtype in _core.DType.__members__.items()}
 _LOWERED = frozenset(_core.lowered_operators())
 _ITEM = torch.ops.aten._local_scalar_dense.default
 _COPY_INTO = torch.ops.aten.copy_.default
 _FRAME = re.compile(r'File "(.*)", line (\d+), in (.*)')
-_LIBRARIES = (
-    torch_internals.TORCH_FOLDER,
-    os.path.dirname(os.path.dirname(__file__)) + os.sep,
-    "<eval",
-)
 
 
 def has_lowering(op: object) -> bool:
@@ -52,7 +48,7 @@ def location_of(node: torch.fx.Node) -> str:
 @functools.lru_cache(maxsize=4096)
 def _innermost_line(stack: str) -> str:
     frames = _FRAME.findall(stack)
-    frames = [frame for frame in frames if not frame[0].startswith(_LIBRARIES)] or frames
+    frames = [frame for frame in frames if is_users(frame[0])] or frames
     if not frames:
         return ""
     path, line, function = frames[-1]

@@ -11,8 +11,8 @@ from typing import Any
 import torch
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from ortbridge.exporter.watching import LIBRARIES
 from ortbridge.torch_internals import exporting
+from ortbridge.user_code import LIBRARIES
 
 # Where PyTorch checks that an operator takes its operands. The file's operator demands the same.
 _CHECKS = {"infer_size", "_view_unbacked_meta", "_broadcast_in_dim_meta", "expand"}

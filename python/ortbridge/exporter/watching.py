@@ -1,25 +1,12 @@
 """Sees each call that the model makes of PyTorch while it is captured."""
 
-import os
-import sys
-import traceback
 from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
 
-from ortbridge import torch_internals
 from ortbridge.torch_internals import exporting
-
-# PyTorch, and our own decompositions.
-LIBRARIES = (torch_internals.TORCH_FOLDER, os.path.dirname(os.path.dirname(__file__)) + os.sep)
-
-
-def _users_line() -> str:
-    for frame, line in traceback.walk_stack(sys._getframe()):
-        if not frame.f_code.co_filename.startswith((*LIBRARIES, "<")):
-            return f"{frame.f_code.co_filename}:{line}"
-    return "an unknown line"
+from ortbridge.user_code import calling_line
 
 
 class Watcher(TorchFunctionMode):
@@ -34,11 +21,11 @@ class Watcher(TorchFunctionMode):
             return call(*args, **(kwargs or {}))
         if call == torch.Tensor.data.__set__:  # type: ignore[attr-defined]
             raise ValueError(
-                f"ortbridge: the model assigns to a tensor's .data ({_users_line()}), which "
+                f"ortbridge: the model assigns to a tensor's .data ({calling_line()}), which "
                 "tracing cannot follow, and an ONNX file keeps no state. Use the new tensor "
                 "itself, or make that state an input and an output."
             )
         known = len(conditions)
         result = call(*args, **(kwargs or {}))
-        self.lines |= {guard.expr: _users_line() for guard in conditions[known:]}
+        self.lines |= {guard.expr: calling_line() for guard in conditions[known:]}
         return result
