@@ -60,6 +60,22 @@ class SeparateOutputs:
                 uses[place][node] = saved
         return uses
 
+    @functools.cached_property
+    def _sharers(self) -> dict[int, set[int]]:
+        """For each gradient, those whose way has such a node in common with its own."""
+        places: dict[Node, set[int]] = {}
+        for place, uses in self._uses.items():
+            for node in uses:
+                places.setdefault(node, set()).add(place)
+        return {
+            p: set[int]().union(*map(places.__getitem__, uses)) for p, uses in self._uses.items()
+        }
+
+    @functools.cached_property
+    def _needs(self) -> dict[int, set[int]]:
+        """For each gradient, the places of all saved tensors that its way reads."""
+        return {place: set[int]().union(*uses.values()) for place, uses in self._uses.items()}
+
     def before_backward(self, arguments: list[Any], idle: Collection[int]) -> None:
         node = gradients.running_node()
         kept, is_freed = gradients.take_kept(node)
@@ -68,9 +84,8 @@ class SeparateOutputs:
         live = self._places.difference(idle)
         if is_freed:
             self._require_usable(kept, live, arguments)
-        spent = {used for place in live for used in self._uses[place]}
         waiting = kept.places - live if is_freed else idle
-        left = frozenset(place for place in waiting if spent.isdisjoint(self._uses[place]))
+        left = frozenset(place for place in waiting if live.isdisjoint(self._sharers[place]))
         if not left or node is None:
             return
         needed = self._needed_by(left)
@@ -84,7 +99,7 @@ class SeparateOutputs:
         gradients.keep(node, tensors, _Kept(left, versions))
 
     def _needed_by(self, places: Collection[int]) -> set[int]:
-        return set[int]().union(*(saved for p in places for saved in self._uses[p].values()))
+        return set[int]().union(*(self._needs[place] for place in places))
 
     def _require_usable(self, kept: _Kept, live: frozenset[int], arguments: list[Any]) -> None:
         if not live <= kept.places:
