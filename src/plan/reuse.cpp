@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "ir/window.h"
+#include "passes/assignment.h"
 #include "passes/copy.h"
 #include "passes/view_chain.h"
 
@@ -21,31 +22,23 @@ struct Write {
 
 std::optional<Write> as_write_of_part(Builder& b, const Node& concat) {
   const Value result = concat.output();
-  const int axis = normal_axis(concat.integer("axis"), result.rank());
   const Shape strides = dense_strides(result.shape());
-  Value buffer, changed;
-  Size start = 0, changed_start = 0;
-  for (const Value part : concat.inputs) {
+  Value buffer;
+  const auto found = as_assignment(concat, [&](Value part, int axis, const Size& start) {
     const Window window = window_of(part);
     bool stays = is_assigned(window.buffer) && (!buffer || buffer == window.buffer) &&
                  window.buffer.numel() == result.numel() && window.offset == start * strides[axis];
     for (int d = 0; d < part.rank(); ++d) {
       stays = stays && (part.size(d) == 1 || window.strides[d] == strides[d]);
     }
-    if (stays) {
-      buffer = window.buffer;
-    } else if (std::exchange(changed, part)) {
-      return std::nullopt;
-    } else {
-      changed_start = start;
-    }
-    start = start + part.size(axis);
-  }
-  if (!buffer) return std::nullopt;
-  if (!changed) return Write{buffer};
-  const Value place =
-      b.slice(b.reshape(buffer, result.shape()), axis, changed_start, changed.size(axis));
-  return Write{buffer, "CopyInto", {place, changed}};
+    if (stays) buffer = window.buffer;
+    return stays;
+  });
+  if (!found || !buffer) return std::nullopt;
+  const auto& [part, axis, start] = *found;
+  if (!part) return Write{buffer};
+  const Value place = b.slice(b.reshape(buffer, result.shape()), axis, start, part.size(axis));
+  return Write{buffer, "CopyInto", {place, part}};
 }
 
 std::optional<Write> as_write(Builder& b, const Node& node) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/window.h"
+#include "passes/assignment.h"
 #include "passes/copy.h"
 #include "passes/passes.h"
 #include "passes/pattern.h"
@@ -24,24 +25,17 @@ bool is_slice_of(Value part, Value target, int axis, const Size& start) {
          slice->integer("step") == 1 && slice->sizes("start")[0] == start;
 }
 
-// A slice assignment is the target's own slices around one new part.
-std::optional<Update> as_assignment(Builder& b, const Node& concat, Value target) {
-  const int axis = static_cast<int>(concat.integer("axis"));
-  std::optional<Update> update;
-  Size start = 0;
-  for (const Value part : concat.inputs) {
-    if (!is_slice_of(part, target, axis, start)) {
-      if (update) return std::nullopt;
-      update =
-          Update{"ScatterSlicesInPlace", {part, b.iota(part.size(axis)) + start}, {{"axis", axis}}};
-    }
-    start = start + part.size(axis);
-  }
-  return update;
+std::optional<Update> as_update_of_part(Builder& b, const Node& concat, Value target) {
+  const auto found = as_assignment(concat, [&](Value part, int axis, const Size& start) {
+    return is_slice_of(part, target, axis, start);
+  });
+  if (!found || !found->part) return std::nullopt;
+  const auto& [part, axis, start] = *found;
+  return Update{"ScatterSlicesInPlace", {part, b.iota(part.size(axis)) + start}, {{"axis", axis}}};
 }
 
 std::optional<Update> as_update(Builder& b, const Node& node, Value target) {
-  if (node.is("ortbridge.Concat")) return as_assignment(b, node, target);
+  if (node.is("ortbridge.Concat")) return as_update_of_part(b, node, target);
   const std::optional<FusedName> op = scatter_in_place(node);
   if (!op || node.input(0) != target) return std::nullopt;
   return Update{*op, {node.inputs.begin() + 1, node.inputs.end()}, node.attributes};
