@@ -10,7 +10,7 @@ namespace {
 
 OpName name_of(Primitive primitive) {
   static constexpr OpName kNames[] = {
-#define ORTBRIDGE_ENTRY(name, operands) OpName("pointwise." #name),
+#define ORTBRIDGE_ENTRY(name, operands, ...) OpName("pointwise." #name),
       ORTBRIDGE_PRIMITIVES(ORTBRIDGE_ENTRY)
 #undef ORTBRIDGE_ENTRY
   };

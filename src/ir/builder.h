@@ -96,35 +96,22 @@ class Builder {
   Value isnan(Value x) { return ne(x, x); }
   Value clamp(Value x, const Operand& low, const Operand& high) { return min(max(x, low), high); }
 
-  // clang-format off
-#define ORTBRIDGE_UNARY(name) \
+  // One method for each of the others, such as exp(x) and add(a, b).
+#define ORTBRIDGE_METHOD_1(name) \
   Value name(Value x) { return primitive(Primitive::name, {x}); }
-#define ORTBRIDGE_BINARY(name) \
+#define ORTBRIDGE_METHOD_2(name) \
   Value name(const Operand& a, const Operand& b) { return primitive(Primitive::name, {a, b}); }
-  ORTBRIDGE_BINARY(eq) ORTBRIDGE_BINARY(ne) ORTBRIDGE_BINARY(lt) ORTBRIDGE_BINARY(le)
-  ORTBRIDGE_BINARY(add) ORTBRIDGE_BINARY(sub) ORTBRIDGE_BINARY(mul) ORTBRIDGE_BINARY(div)
-  ORTBRIDGE_BINARY(floor_div) ORTBRIDGE_BINARY(fmod) ORTBRIDGE_BINARY(remainder)
-  ORTBRIDGE_BINARY(pow) ORTBRIDGE_BINARY(max) ORTBRIDGE_BINARY(min) ORTBRIDGE_BINARY(bit_and)
-  ORTBRIDGE_BINARY(bit_or) ORTBRIDGE_BINARY(bit_xor) ORTBRIDGE_BINARY(shift_left)
-  ORTBRIDGE_BINARY(shift_right) ORTBRIDGE_BINARY(atan2) ORTBRIDGE_BINARY(copysign)
-  ORTBRIDGE_UNARY(neg) ORTBRIDGE_UNARY(abs) ORTBRIDGE_UNARY(bit_not) ORTBRIDGE_UNARY(floor)
-  ORTBRIDGE_UNARY(ceil) ORTBRIDGE_UNARY(round) ORTBRIDGE_UNARY(trunc) ORTBRIDGE_UNARY(sqrt)
-  ORTBRIDGE_UNARY(rsqrt) ORTBRIDGE_UNARY(exp) ORTBRIDGE_UNARY(expm1) ORTBRIDGE_UNARY(log)
-  ORTBRIDGE_UNARY(log1p) ORTBRIDGE_UNARY(sin) ORTBRIDGE_UNARY(cos) ORTBRIDGE_UNARY(tan)
-  ORTBRIDGE_UNARY(asin) ORTBRIDGE_UNARY(acos) ORTBRIDGE_UNARY(atan) ORTBRIDGE_UNARY(sinh)
-  ORTBRIDGE_UNARY(cosh) ORTBRIDGE_UNARY(tanh) ORTBRIDGE_UNARY(asinh) ORTBRIDGE_UNARY(acosh)
-  ORTBRIDGE_UNARY(atanh) ORTBRIDGE_UNARY(erf) ORTBRIDGE_UNARY(erfc) ORTBRIDGE_UNARY(sigmoid)
-  ORTBRIDGE_UNARY(gelu) ORTBRIDGE_UNARY(gelu_slope) ORTBRIDGE_UNARY(gelu_tanh)
-  ORTBRIDGE_UNARY(gelu_tanh_slope)
-#undef ORTBRIDGE_UNARY
-#undef ORTBRIDGE_BINARY
+#define ORTBRIDGE_METHOD(name, operands, ...) ORTBRIDGE_METHOD_##operands(name)
+  ORTBRIDGE_ARITHMETIC(ORTBRIDGE_METHOD)
+#undef ORTBRIDGE_METHOD
+#undef ORTBRIDGE_METHOD_2
+#undef ORTBRIDGE_METHOD_1
 
   // A copy of `node`, which may be of another graph, with other inputs. Views are simplified anew.
   Values rebuild(const Node& node, const Values& inputs);
 
  private:
   Graph& graph_;
-  // clang-format on
 };
 
 // The primitive that a "pointwise.*" node computes.

@@ -36,7 +36,7 @@ inline constexpr Operator kOthers[] = {
     {"return", Home::compiler, "outputs...", "", {integer("first_free")}},
     // Stands in for a value while a pass weighs a choice.
     {"trial", Home::compiler, "", "tensor"},
-#define ORTBRIDGE_ENTRY(name, operands) primitive("pointwise." #name, operands),
+#define ORTBRIDGE_ENTRY(name, operands, ...) primitive("pointwise." #name, operands),
     ORTBRIDGE_PRIMITIVES(ORTBRIDGE_ENTRY)
 #undef ORTBRIDGE_ENTRY
     // For a GPU: a random number, and an index that is known to be in range.

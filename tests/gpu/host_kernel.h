@@ -16,9 +16,7 @@
 // clang-format off
 #define ONE(name) extern "C" float name##f(float); extern "C" double name(double);
 #define TWO(name) extern "C" float name##f(float, float); extern "C" double name(double, double);
-ONE(floor) ONE(ceil) ONE(trunc) ONE(rint) ONE(fabs) ONE(sqrt) ONE(exp) ONE(expm1) ONE(log) ONE(log1p)
-ONE(sin) ONE(cos) ONE(tan) ONE(asin) ONE(acos) ONE(atan) ONE(sinh) ONE(cosh) ONE(tanh) ONE(asinh)
-ONE(acosh) ONE(atanh) ONE(erf) ONE(erfc) TWO(atan2) TWO(copysign) TWO(fmod) TWO(pow)
+ONE(floor) ONE(ceil) ONE(trunc) ONE(rint) ONE(fabs) ONE(sqrt) TWO(fmod) TWO(pow)
 static float rsqrtf(float x) { return 1 / sqrtf(x); }
 static double rsqrt(double x) { return 1 / sqrt(x); }
 // clang-format on

@@ -133,10 +133,17 @@ T normal_density(T x) {
   return std::exp(-x * x / 2) * std::numbers::inv_sqrtpi_v<T> / std::numbers::sqrt2_v<T>;
 }
 
-template <class T>
-T sigmoid(T x) {
-  return 1 / (1 + std::exp(-x));
-}
+#define ORTBRIDGE_USING(name, operands) using std::name;
+ORTBRIDGE_LIBRARY_PRIMITIVES(ORTBRIDGE_USING)
+
+#define ORTBRIDGE_PARAMETERS_1 T x
+#define ORTBRIDGE_PARAMETERS_2 T x, T y
+#define ORTBRIDGE_FUNCTION(name, operands, formula) \
+  template <class T>                                \
+  T name(ORTBRIDGE_PARAMETERS_##operands) {         \
+    return formula;                                 \
+  }
+ORTBRIDGE_FORMULA_PRIMITIVES(ORTBRIDGE_FUNCTION)
 
 template <class T>
 constexpr T kGeluScale = 2 * std::numbers::sqrt2_v<T> * std::numbers::inv_sqrtpi_v<T>;
@@ -160,7 +167,9 @@ T gelu_tanh_slope(T x) {
 #define ORTBRIDGE_BINARY(name, result) \
   case Primitive::name:                \
     return step<T, T, T>([](T x, T y) { return result; })
-#define ORTBRIDGE_STANDARD(name) ORTBRIDGE_UNARY(name, std::name(x))
+#define ORTBRIDGE_CALL_1(name) ORTBRIDGE_UNARY(name, name(x));
+#define ORTBRIDGE_CALL_2(name) ORTBRIDGE_BINARY(name, name(x, y));
+#define ORTBRIDGE_CALL(name, operands, ...) ORTBRIDGE_CALL_##operands(name)
 
 template <class T>
 Step float_step(Primitive primitive) {
@@ -177,38 +186,18 @@ Step float_step(Primitive primitive) {
     ORTBRIDGE_BINARY(pow, std::pow(x, y));
     ORTBRIDGE_BINARY(max, x > y || std::isnan(x) ? x : y);
     ORTBRIDGE_BINARY(min, x < y || std::isnan(x) ? x : y);
-    ORTBRIDGE_BINARY(atan2, std::atan2(x, y));
-    ORTBRIDGE_BINARY(copysign, std::copysign(x, y));
     ORTBRIDGE_UNARY(round, std::nearbyint(x));
     ORTBRIDGE_UNARY(rsqrt, 1 / std::sqrt(x));
-    ORTBRIDGE_UNARY(sigmoid, sigmoid(x));
     ORTBRIDGE_UNARY(gelu, x * normal_cdf(x));
     ORTBRIDGE_UNARY(gelu_slope, normal_cdf(x) + x * normal_density(x));
     ORTBRIDGE_UNARY(gelu_tanh, x * gelu_gate(x));
     ORTBRIDGE_UNARY(gelu_tanh_slope, gelu_tanh_slope(x));
-    ORTBRIDGE_STANDARD(abs);
-    ORTBRIDGE_STANDARD(floor);
-    ORTBRIDGE_STANDARD(ceil);
-    ORTBRIDGE_STANDARD(trunc);
-    ORTBRIDGE_STANDARD(sqrt);
-    ORTBRIDGE_STANDARD(exp);
-    ORTBRIDGE_STANDARD(expm1);
-    ORTBRIDGE_STANDARD(log);
-    ORTBRIDGE_STANDARD(log1p);
-    ORTBRIDGE_STANDARD(sin);
-    ORTBRIDGE_STANDARD(cos);
-    ORTBRIDGE_STANDARD(tan);
-    ORTBRIDGE_STANDARD(asin);
-    ORTBRIDGE_STANDARD(acos);
-    ORTBRIDGE_STANDARD(atan);
-    ORTBRIDGE_STANDARD(sinh);
-    ORTBRIDGE_STANDARD(cosh);
-    ORTBRIDGE_STANDARD(tanh);
-    ORTBRIDGE_STANDARD(asinh);
-    ORTBRIDGE_STANDARD(acosh);
-    ORTBRIDGE_STANDARD(atanh);
-    ORTBRIDGE_STANDARD(erf);
-    ORTBRIDGE_STANDARD(erfc);
+    ORTBRIDGE_UNARY(abs, std::abs(x));
+    ORTBRIDGE_UNARY(floor, std::floor(x));
+    ORTBRIDGE_UNARY(ceil, std::ceil(x));
+    ORTBRIDGE_UNARY(trunc, std::trunc(x));
+    ORTBRIDGE_LIBRARY_PRIMITIVES(ORTBRIDGE_CALL)
+    ORTBRIDGE_FORMULA_PRIMITIVES(ORTBRIDGE_CALL)
     default:
       return nullptr;
   }

@@ -107,6 +107,17 @@ __forceinline__ To cast(From x) {
   }
 }
 
+// NVRTC knows the C library's functions by itself.
+#ifndef __CUDA_ARCH__
+#define DECLARE1(name)             \
+  extern "C" float name##f(float); \
+  extern "C" double name(double);
+#define DECLARE2(name)                    \
+  extern "C" float name##f(float, float); \
+  extern "C" double name(double, double);
+LIBRARY_FUNCTIONS(DECLARE1, DECLARE2)
+#endif
+
 // The primitives of schema/primitives.h. The caller converts each result to its dtype. Integers are
 // added and multiplied unsigned, where overflow is defined.
 namespace op {
@@ -117,19 +128,23 @@ namespace op {
 #define BINARY(name) \
   template <class T> \
   __forceinline__ auto name(T x, T y)
-#define LIBRARY(name)                                          \
+#define LIBRARY1(name)                                         \
   __forceinline__ float name(float x) { return ::name##f(x); } \
   __forceinline__ double name(double x) { return ::name(x); }
 #define LIBRARY2(name)                                                     \
   __forceinline__ float name(float x, float y) { return ::name##f(x, y); } \
   __forceinline__ double name(double x, double y) { return ::name(x, y); }
+#define FORMULA1(name, formula) \
+  UNARY(name) { return formula; }
+#define FORMULA2(name, formula) \
+  BINARY(name) { return formula; }
 
+// The generator defines these two lists before this text.
 // clang-format off
-LIBRARY(floor) LIBRARY(ceil) LIBRARY(trunc) LIBRARY(rint) LIBRARY(fabs) LIBRARY(sqrt) LIBRARY(rsqrt)
-LIBRARY(exp) LIBRARY(expm1) LIBRARY(log) LIBRARY(log1p) LIBRARY(sin) LIBRARY(cos) LIBRARY(tan)
-LIBRARY(asin) LIBRARY(acos) LIBRARY(atan) LIBRARY(sinh) LIBRARY(cosh) LIBRARY(tanh) LIBRARY(asinh)
-LIBRARY(acosh) LIBRARY(atanh) LIBRARY(erf) LIBRARY(erfc)
-LIBRARY2(atan2) LIBRARY2(copysign) LIBRARY2(fmod) LIBRARY2(pow);
+LIBRARY_FUNCTIONS(LIBRARY1, LIBRARY2)
+FORMULAS(FORMULA1, FORMULA2)
+LIBRARY1(floor) LIBRARY1(ceil) LIBRARY1(trunc) LIBRARY1(rint) LIBRARY1(fabs) LIBRARY1(rsqrt)
+LIBRARY2(fmod) LIBRARY2(pow);
 // clang-format on
 
 UNARY(wrapping) {
@@ -217,7 +232,6 @@ BINARY(bit_xor) { return x ^ y; }
 BINARY(shift_left) { return uint64(y) < 8 * sizeof(T) ? wrapping(x) << y : 0; }
 BINARY(shift_right) { return int64(x) >> (uint64(y) < 8 * sizeof(T) ? y : 63); }
 
-UNARY(sigmoid) { return 1 / (1 + exp(-x)); }
 UNARY(normal_cdf) { return T(0.5) * (1 + erf(x * T(0.70710678118654752440))); }
 UNARY(gelu) { return x * normal_cdf(x); }
 UNARY(gelu_slope) { return normal_cdf(x) + x * exp(T(-0.5) * x * x) * T(0.39894228040143267794); }

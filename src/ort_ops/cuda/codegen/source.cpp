@@ -12,6 +12,7 @@
 
 #include "kernels/core/operator.h"
 #include "schema/cuda_nodes.h"
+#include "schema/primitives.h"
 #include "schema/random.h"
 
 namespace ortbridge::cuda {
@@ -407,11 +408,19 @@ std::string type_name(DType dtype) {
 }
 
 const std::string& prelude() {
-  static const std::string text = cat("constexpr unsigned kIndexStep = ", random::kIndexStep,
-                                      ", kFirstMultiplier = ", random::kFirstMultiplier,
-                                      ", kSecondMultiplier = ", random::kSecondMultiplier, ";\n",
+#define ORTBRIDGE_LIBRARY(name, operands) " X" #operands "(" #name ")"
+#define ORTBRIDGE_FORMULA(name, operands, formula) " X" #operands "(" #name ", " #formula ")"
+  // clang-format off
+  constexpr const char* kLists =
+      "#define LIBRARY_FUNCTIONS(X1, X2)" ORTBRIDGE_LIBRARY_PRIMITIVES(ORTBRIDGE_LIBRARY) "\n"
+      "#define FORMULAS(X1, X2)" ORTBRIDGE_FORMULA_PRIMITIVES(ORTBRIDGE_FORMULA) "\n";
+  // clang-format on
+  static const std::string text =
+      cat(kLists, "constexpr unsigned kIndexStep = ", random::kIndexStep,
+          ", kFirstMultiplier = ", random::kFirstMultiplier,
+          ", kSecondMultiplier = ", random::kSecondMultiplier, ";\n",
 #include "cuda_prelude.inc"
-  );
+      );
   return text;
 }
 
