@@ -19,6 +19,7 @@ from ortbridge.exporter.watching import Watcher
 from ortbridge.ops.overrides import overrides_installed
 from ortbridge.options import Options
 from ortbridge.torch_internals import exporting, pytree
+from ortbridge.torch_internals.export_scope import export_scope, quiet_guards
 
 
 @dataclasses.dataclass
@@ -53,15 +54,8 @@ class _Function(torch.nn.Module):
 def trace(
     model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], shapes: Any, target: _core.Target
 ) -> Traced:
-    # With oneDNN on, an LSTM becomes an operator of that library's.
-    no_onednn = torch.backends.mkldnn.flags(enabled=False, allow_tf32=None, fp32_precision=None)
     watcher = Watcher()
-    with (
-        torch_internals.tracing_lock(),
-        torch.no_grad(),
-        no_onednn,
-        exporting.sizes_of_one_stay_dynamic(),
-    ):
+    with export_scope():
         if isinstance(model, torch.export.ExportedProgram):
             if shapes is not None:
                 raise ValueError("ortbridge: give dynamic_shapes to torch.export.export instead.")
@@ -138,7 +132,7 @@ def _exported(
         program = None
     if program is None or size_conditions.fixes_a_number(program):
         # Python's len(), int() and float() must give a plain number. Dynamo sees them first.
-        with contextlib.suppress(Exception), exporting.quiet_guards():
+        with contextlib.suppress(Exception), quiet_guards():
             program = attempt(loosened, by_dynamo=True)
     if program is None:
         raise failure

@@ -1,7 +1,6 @@
 """What `ortbridge.export` needs of torch.export and of tracing."""
 
 import contextlib
-import logging
 import os
 import re
 import traceback
@@ -11,13 +10,7 @@ from typing import Any
 import torch
 
 from ortbridge.torch_internals import pytree
-
-
-def sizes_of_one_stay_dynamic() -> contextlib.AbstractContextManager[Any]:
-    """Otherwise an example with a batch of one gives a graph for batches of one."""
-    from torch.fx.experimental import _config
-
-    return _config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
+from ortbridge.torch_internals.export_scope import marked_as_compiling
 
 
 @contextlib.contextmanager
@@ -68,17 +61,6 @@ def _place_of(location: Any) -> Any:
     return traceback.FrameSummary(line[1], int(line[2]), line[3]) if is_dynamos and line else place
 
 
-@contextlib.contextmanager
-def quiet_guards() -> Iterator[None]:
-    """Dynamo logs a page for an error that it then raises."""
-    log = logging.getLogger("torch._guards")
-    was_disabled, log.disabled = log.disabled, True
-    try:
-        yield
-    finally:
-        log.disabled = was_disabled
-
-
 def conditions_beside(arguments: Any) -> list[Any] | None:
     """If an argument is being traced, the growing list of its trace's guards."""
     from torch._subclasses import FakeTensor
@@ -111,6 +93,6 @@ def trace_functional(
             written.extend(map(functional_utils.has_data_mutation, wrapped))
             return [functional_utils.from_fun(result) for result in results]
 
-    with torch.fx.traceback.preserve_node_meta():
+    with torch.fx.traceback.preserve_node_meta(), marked_as_compiling():
         traced = make_fx(functional, decompositions, tracing_mode="symbolic")(*examples)
     return traced, written
