@@ -113,6 +113,12 @@ void bind_aten_graph(nb::module_& m) {
           },
           "parameters"_a, "returns"_a, "draws_numbers"_a, "Of the node that was added last.")
       .def(
+          "add_branch",
+          [](aten::Graph& self, const aten::Graph& branch) {
+            self.nodes.back().branches.push_back(std::make_shared<aten::Graph>(branch));
+          },
+          "branch"_a, "To the node that was added last.")
+      .def(
           "add_integer",
           [](aten::Graph& self, const Size& value) {
             return add_value(self, {.kind = Kind::integer, .integer = value});

@@ -5,6 +5,8 @@
 
 namespace ortbridge::aten {
 
+struct Graph;
+
 struct ValueId {
   int index;
 };
@@ -69,6 +71,8 @@ struct Node {
     std::vector<std::string> parameters, returns;
     bool draws_numbers = false;
   } schema;
+  // The graphs of torch.cond, for true and for false. They have this graph's symbols.
+  std::vector<std::shared_ptr<const Graph>> branches;
 };
 
 struct Graph {

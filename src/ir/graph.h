@@ -91,7 +91,7 @@ struct Node {
   Values inputs;
   Values outputs;
   Attributes attributes;
-  // Graphs that the node runs, such as the body of a loop. They read only their own inputs.
+  // Graphs that the node runs: a loop's body or two branches. They read only their own inputs.
   std::vector<std::shared_ptr<Region>> regions;
   // Values that must be computed first, though the node does not read them.
   Values after;

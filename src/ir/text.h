@@ -9,8 +9,8 @@
 //   return %1
 //
 // `_` is an absent operand, and constants stand where they are used. After its attributes, a node
-// may have `effect`, `in_place`, `after(...)`, and regions in braces. `bind u0 = %3` gives a size
-// that depends on data.
+// may have `effect`, `in_place`, `after(...)`, and regions in braces, each a whole graph: a
+// Loop's body, or the two sides of an If. `bind u0 = %3` gives a size that depends on data.
 #pragma once
 
 #include "ir/graph.h"

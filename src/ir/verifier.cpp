@@ -99,14 +99,43 @@ void check_primitive(const Node& node) {
 
 // ONNX's Loop takes a count, a condition and the state. Its body takes an index, the condition and
 // the state, and gives the condition and then one value for each result.
-void check_regions(const Node& node) {
-  require(node.regions.size() == (node.is("Loop") ? 1 : 0), node, "only a loop has a region");
+void check_loop(const Node& node) {
+  const Graph& body = node.regions[0]->graph;
+  require(body.inputs().size() == node.inputs.size() &&
+              body.outputs().size() == node.outputs.size() + 1,
+          node, "the body must have an input for each operand, and an output for each result");
+}
+
+void check_branches(const Node& node) {
+  require(node.input(0).type() == Type{DType::boolean, {}}, node, "the condition must be bool[]");
+  const Values operands(node.inputs.begin() + 1, node.inputs.end());
+  const auto fits = [](Value a, Value b) {
+    return a && b && a.dtype() == b.dtype() && may_be_equal(a.shape(), b.shape());
+  };
   for (const auto& region : node.regions) {
-    Graph& body = region->graph;
-    require(body.inputs().size() == node.inputs.size() &&
-                body.outputs().size() == node.outputs.size() + 1,
-            node, "the body must have an input for each operand, and an output for each result");
-    if (region->order.empty()) verify(body);
+    require(std::ranges::equal(region->graph.inputs(), operands, fits), node,
+            "a branch must have an input of each operand's type");
+    require(std::ranges::equal(region->graph.outputs(), node.outputs, fits), node,
+            "a branch must have an output of each result's type");
+  }
+  const size_t symbols = node.has("symbols") ? node.sizes("symbols").size() : 0;
+  const auto is_number = [](Value x) { return x.type() == Type{DType::int64, {}}; };
+  require(symbols <= operands.size() &&
+              std::all_of(operands.end() - static_cast<int>(symbols), operands.end(), is_number),
+          node, "each symbol needs an operand that is int64[]");
+}
+
+void check_regions(const Node& node) {
+  const size_t count = node.is("If") ? 2 : node.is("Loop") ? 1 : 0;
+  require(node.regions.size() == count, node, "If has two regions, Loop one, and others none");
+  if (node.is("Loop")) check_loop(node);
+  if (node.is("If")) check_branches(node);
+  for (const auto& region : node.regions) {
+    if (!region->order.empty()) continue;
+    verify(region->graph);
+    require(node.is("Loop") || node.effect ||
+                std::ranges::none_of(region->graph.nodes(), &Node::effect),
+            node, "it must be an effect, as a branch has one");
   }
 }
 

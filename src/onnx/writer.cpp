@@ -17,12 +17,31 @@ constexpr int kIrVersion = 10;
 
 // Before 22, shape inference for a pool with `ceil_mode` is wrong. At 22, the CUDA provider has no
 // MaxPool. The two differ in nothing else that we use.
-int opset_for(const std::vector<Node*>& order) {
-  const auto rounds_up = [](const Node* node) {
-    return !node->is_fused() && node->integer("ceil_mode", 0) != 0;
-  };
-  return std::ranges::any_of(order, rounds_up) ? 22 : 21;
+bool has_pool_that_rounds_up(const std::vector<Node*>& order) {
+  return std::ranges::any_of(order, [](const Node* node) {
+    const auto has_one = [](const auto& region) { return has_pool_that_rounds_up(region->order); };
+    return (!node->is_fused() && node->integer("ceil_mode", 0) != 0) ||
+           std::ranges::any_of(node->regions, has_one);
+  });
 }
+int opset_for(const std::vector<Node*>& order) { return has_pool_that_rounds_up(order) ? 22 : 21; }
+
+// The names in one graph. ONNX forbids a region a name that an outer graph has too.
+struct Scope {
+  std::string prefix;
+  // ONNX's branches have no inputs. They read the outer values of these names in their place.
+  std::vector<std::string> captured;
+
+  bool captures(Value value) const { return !captured.empty() && value.producer() == nullptr; }
+  std::string operator()(Value value) const {
+    if (!value) return "";
+    if (captures(value)) {
+      const Values& inputs = value.graph().inputs();
+      return captured.at(std::ranges::find(inputs, value) - inputs.begin());
+    }
+    return prefix + (value.name().empty() ? "_" + std::to_string(value.id()) : value.name());
+  }
+};
 
 std::string size_name(const Size& size, const WriterSettings& settings) {
   std::string result;
@@ -40,7 +59,8 @@ std::string size_name(const Size& size, const WriterSettings& settings) {
   return result;
 }
 
-Message value_info(Value value, bool with_shape, const WriterSettings& settings) {
+Message value_info(Value value, bool with_shape, const WriterSettings& settings,
+                   const Scope& name_of) {
   Message tensor;
   tensor.integer(1, static_cast<int>(value.dtype()));
   if (with_shape) {
@@ -51,14 +71,14 @@ Message value_info(Value value, bool with_shape, const WriterSettings& settings)
     }
     tensor.message(2, shape);
   }
-  return Message().text(1, name_in_model(value)).message(2, Message().message(1, tensor));
+  return Message().text(1, name_of(value)).message(2, Message().message(1, tensor));
 }
 
 // A TensorProto, but for its contents.
-Message tensor_heading(Value value) {
+Message tensor_heading(Value value, const Scope& name_of = {}) {
   Message tensor;
   for (const Size& size : value.shape()) tensor.integer(1, size.value());
-  return tensor.integer(2, static_cast<int>(value.dtype())).text(8, name_in_model(value));
+  return tensor.integer(2, static_cast<int>(value.dtype())).text(8, name_of(value));
 }
 
 // Each writes a value and its AttributeType.
@@ -76,33 +96,42 @@ void put(Message& out, const Shape& sizes) {
 
 Message graph_message(const Graph& graph, const std::vector<Node*>& order,
                       const WriterSettings& settings, const std::vector<StoredTensor>& stored,
-                      std::set<std::string>& domains);
+                      const Scope& name_of, std::set<std::string>& domains);
 
-Message node_message(const Node& node, bool on_gpu, std::set<std::string>& domains) {
+Message node_message(const Node& node, const WriterSettings& settings, const Scope& name_of,
+                     bool on_gpu, std::set<std::string>& domains) {
   if (node.op->home == schema::compiler) {
     throw std::logic_error(node.name() + " is still in a finished graph");
   }
   const std::string type(node.op->type());
   Message out;
-  size_t given = node.inputs.size();
+  const bool branches = node.is("If");
+  size_t given = branches ? 1 : node.inputs.size();
   while (given > 0 && !node.inputs[given - 1]) --given;
-  for (size_t i = 0; i < given; ++i) out.text(1, name_in_model(node.inputs[i]));
+  for (size_t i = 0; i < given; ++i) out.text(1, name_of(node.inputs[i]));
   if (node.is_fused()) {
-    for (Value earlier : node.after) out.text(1, name_in_model(earlier));
+    for (Value earlier : node.after) out.text(1, name_of(earlier));
   }
-  for (Value output : node.outputs) out.text(2, name_in_model(output));
+  for (Value output : node.outputs) out.text(2, name_of(output));
   const std::string label = node.has("label") ? ": " + node.text("label") : "";
-  out.text(3, type + "_" + std::to_string(node.id) + label).text(4, type);
+  const std::string own_name = name_of.prefix + type + "_" + std::to_string(node.id);
+  out.text(3, own_name + label).text(4, type);
   for (const auto& [name, attribute] : node.attributes) {
-    if (name == "label") continue;
+    if (name == "label" || name == "symbols") continue;
     Message entry;
     entry.text(1, name);
     std::visit([&](const auto& value) { put(entry, value); }, attribute);
     out.message(5, entry);
   }
-  for (const auto& region : node.regions) {
-    const Message body = graph_message(region->graph, region->order, {}, {}, domains);
-    out.message(5, Message().text(1, "body").message(6, body).integer(20, 5));
+  for (size_t i = 0; i < node.regions.size(); ++i) {
+    const Region& region = *node.regions[i];
+    const char* role = !branches ? "body" : i == 0 ? "then_branch" : "else_branch";
+    Scope inner{own_name + '/' + role + '/'};
+    for (size_t k = given; branches && k < node.inputs.size(); ++k) {
+      inner.captured.push_back(name_of(node.inputs[k]));
+    }
+    const Message body = graph_message(region.graph, region.order, settings, {}, inner, domains);
+    out.message(5, Message().text(1, role).message(6, body).integer(20, 5));
   }
   if (const size_t dot = node.op->name.rfind('.'); dot != std::string::npos) {
     out.text(7, *domains.insert(on_gpu ? kCudaDomain : node.name().substr(0, dot)).first);
@@ -112,39 +141,36 @@ Message node_message(const Node& node, bool on_gpu, std::set<std::string>& domai
 
 Message graph_message(const Graph& graph, const std::vector<Node*>& order,
                       const WriterSettings& settings, const std::vector<StoredTensor>& stored,
-                      std::set<std::string>& domains) {
+                      const Scope& name_of, std::set<std::string>& domains) {
   std::vector<bool> is_output(graph.value_count());
   for (Value output : graph.outputs()) is_output[output.id()] = true;
   std::vector<bool> is_stored(graph.value_count());
   for (const StoredTensor& tensor : stored) is_stored[tensor.value.id()] = true;
 
   Message body;
-  body.text(2, "main");
+  body.text(2, name_of.prefix + "main");
   for (const Node* node : order) {
     if (node->is("Constant")) {
-      body.message(5, tensor_heading(node->output()).text(9, node->text("bytes")));
+      body.message(5, tensor_heading(node->output(), name_of).text(9, node->text("bytes")));
       continue;
     }
-    body.message(1, node_message(*node, graph.target().has_cuda_kernels(), domains));
+    body.message(
+        1, node_message(*node, settings, name_of, graph.target().has_cuda_kernels(), domains));
     for (Value output : node->outputs) {
       if (is_output[output.id()]) continue;
-      body.message(13, value_info(output, settings.inner_shapes, settings));
+      body.message(13, value_info(output, settings.inner_shapes, settings, name_of));
     }
   }
   for (Value input : graph.inputs()) {
-    if (input.name().empty() || is_stored[input.id()]) continue;
-    body.message(11, value_info(input, true, settings));
+    if (input.name().empty() || is_stored[input.id()] || name_of.captures(input)) continue;
+    body.message(11, value_info(input, true, settings, name_of));
   }
-  for (Value output : graph.outputs()) body.message(12, value_info(output, true, settings));
+  for (Value output : graph.outputs())
+    body.message(12, value_info(output, true, settings, name_of));
   return body;
 }
 
 }  // namespace
-
-std::string name_in_model(Value value) {
-  if (!value) return "";
-  return value.name().empty() ? "_" + std::to_string(value.id()) : value.name();
-}
 
 uint64_t byte_count(const Type& type) { return product(type.shape).value() * size_of(type.dtype); }
 
@@ -160,7 +186,7 @@ std::vector<std::string> write_model_in_pieces(const Graph& graph, const std::ve
                                                const std::vector<StoredTensor>& stored,
                                                const std::string& external_file) {
   std::set<std::string> domains;
-  const Message body = graph_message(graph, order, settings, stored, domains);
+  const Message body = graph_message(graph, order, settings, stored, {}, domains);
   uint64_t length = body.bytes().size();
   std::vector<std::string> pieces(1);
   for (const auto& [value, offset] : stored) {

@@ -33,7 +33,5 @@ std::vector<std::string> write_model_in_pieces(const Graph& graph, const std::ve
                                                const std::string& external_file);
 
 uint64_t byte_count(const Type& type);
-// The name that a value has in the model.
-std::string name_in_model(Value value);
 
 }  // namespace ortbridge::onnx

@@ -44,6 +44,22 @@ bool all_results_empty(const aten::Graph& graph, const aten::Node& node) {
   });
 }
 
+// Nothing in a branch can be left to PyTorch or to Python.
+std::string refusal_in(const aten::Graph& branch, const Target& target) {
+  const Lowerer lowerer(branch);
+  for (int index = 0; index < branch.nodes.size(); ++index) {
+    const aten::Node& node = branch.nodes[index];
+    if (node.kind == aten::Node::Kind::python ||
+        (node.kind == aten::Node::Kind::size && lowerer.defines_symbol(index))) {
+      return "has a branch that needs Python";
+    }
+    if (const std::string reason = lowerer.refusal(index, target); !reason.empty()) {
+      return "has a branch in which " + (node.op.empty() ? "a size" : node.op) + ' ' + reason;
+    }
+  }
+  return "";
+}
+
 }  // namespace
 
 std::vector<SymbolSource> symbol_sources(const aten::Graph& graph, int index) {
@@ -219,6 +235,9 @@ std::string Lowerer::refusal(int index, const Target& target) const {
   if (find_lowering(node.op) == nullptr &&
       !(all_results_empty(source_, node) && !defines_symbol(index))) {
     return "has no lowering";
+  }
+  for (const auto& branch : node.branches) {
+    if (std::string reason = refusal_in(*branch, target); !reason.empty()) return reason;
   }
   const std::string reason = try_lowering(index, target, By::us);
   const bool torch_may = target.has_cuda_kernels() && !reason.empty();

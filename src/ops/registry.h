@@ -53,6 +53,7 @@ class Call {
   DType default_float() const { return graph_.default_float; }
   // A tensor argument as eager PyTorch lays it out.
   const aten::Variable& traced(std::string_view name) const;
+  const aten::Graph& branch(size_t index) const { return *node_.branches.at(index); }
 
   size_t result_count() const { return node_.results.size(); }
   // False for a result that is None, such as a gradient that `output_mask` leaves out.

@@ -27,6 +27,17 @@ Size span_of(const Layout& layout) {
   return span * min(product(layout.sizes), 1);
 }
 
+void count_nodes(const std::vector<Node*>& order, Model& model) {
+  for (const Node* node : order) {
+    if (!node->is("Constant"))
+      ++model.node_counts[node->is(kTorchOp) ? node->text("name") : node->name()];
+    for (const TextName name : {TextName("program"), TextName("epilogue")}) {
+      if (node->has(name)) model.programs.emplace_back(node->name(), node->text(name));
+    }
+    for (const auto& region : node->regions) count_nodes(region->order, model);
+  }
+}
+
 class Compiler {
  public:
   Compiler(const aten::Graph& source, const Partition& partition, const Settings& settings)
@@ -243,7 +254,8 @@ class Compiler {
       return graph.add_input(name, {DType::int64, {std::ssize(sizes)}});
     };
     std::vector<Node*> order = finish(
-        graph, [&](const std::string& symbol) { return feed(symbol, {Size::symbol(symbol)}); });
+        graph, [&](const std::string& symbol) { return feed(symbol, {Size::symbol(symbol)}); },
+        settings_);
     if (order.empty()) return model;
     // The tables of a GPU's graph. Computed in the graph, they would lie on the device.
     for (Node* node : order) {
@@ -281,13 +293,7 @@ class Compiler {
       graph.set_name(output, "output_" + std::to_string(model.fetches.size()));
       model.fetches.push_back({output.type(), !std::ranges::all_of(symbols, is_known)});
     }
-    for (const Node* node : order) {
-      if (!node->is("Constant"))
-        ++model.node_counts[node->is(kTorchOp) ? node->text("name") : node->name()];
-      for (const TextName name : {TextName("program"), TextName("epilogue")}) {
-        if (node->has(name)) model.programs.emplace_back(node->name(), node->text(name));
-      }
-    }
+    count_nodes(order, model);
     model.bytes = onnx::write_model(graph, order, {!settings_.target.has_our_kernels()});
     return model;
   }

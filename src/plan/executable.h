@@ -5,6 +5,7 @@
 
 #include "ops/lower.h"
 #include "plan/partition.h"
+#include "plan/settings.h"
 
 namespace ortbridge::plan {
 
@@ -32,7 +33,8 @@ struct Feed {
   int index = 0;
   // For sizes, the input is a vector on the host that holds this shape.
   Type type;
-  // How many nodes have run when the last that reads it has. Only a GPU's graph is sure to.
+  // How many of our kernels have run when the last that reads it has. 0 if the run does not say
+  // when that is.
   int read_until = 0;
 };
 
@@ -86,13 +88,6 @@ struct Executable {
   std::vector<Model> prologue;
   Model main;
   std::vector<Result> results;
-};
-
-struct Settings {
-  Target target;
-  bool optimize = true;
-  // For a provider whose own kernels do not.
-  bool checks_indices = false;
 };
 
 Executable compile(const aten::Graph& graph, const Partition& partition, const Settings& settings);

@@ -7,6 +7,7 @@
 #include "passes/legalize/widen_dtypes.h"
 #include "passes/passes.h"
 #include "passes/pattern.h"
+#include "plan/index_checks.h"
 #include "plan/reuse.h"
 #include "plan/schedule.h"
 #include "plan/standalone.h"
@@ -16,27 +17,30 @@ namespace {
 
 using passes::Stage;
 
-bool is_computed(Value value) {
+// Whether a node stores the value in memory that it asks ONNX Runtime for.
+bool has_own_buffer(Value value) {
   const Node* node = value.producer();
   return node != nullptr && !node->is("Constant") && !node->is("sizes") && !node->in_place &&
          !node->is_view() && !(value.graph().target().has_cuda_kernels() && is_positions(value));
 }
 
 // A region goes through all stages by itself. Copies of its node share it.
-void finish_region(Region& region) {
+void finish_region(const Node& owner, Region& region, const Settings& settings) {
   if (!region.order.empty()) return;
   Graph& body = region.graph;
-  optimize_whole(body, true);
-  optimize_part(body, true);
-  std::vector<std::string> names(body.outputs().size());
-  for (size_t i = 0; i < names.size(); ++i) names[i] = "loop_result_" + std::to_string(i);
-  region.order = finish_standalone(body, names);
-  // ONNX forbids a name that the outer graph has too.
-  for (const Node* node : region.order) {
-    for (Value value : node->outputs) {
-      if (value.name().empty()) body.set_name(value, "loop_" + std::to_string(value.id()));
-    }
+  optimize_whole(body, settings.optimize);
+  optimize_part(body, settings.optimize);
+  // A loop's indices are all our own.
+  if (settings.checks_indices && owner.is("If")) check_indices_on_host(body);
+  std::vector<IntegerInput> integers;
+  if (owner.has("symbols")) {
+    const Shape& symbols = owner.sizes("symbols");
+    size_t place = body.inputs().size() - symbols.size();
+    for (const Size& symbol : symbols) integers.push_back({symbol, body.inputs()[place++]});
   }
+  std::vector<std::string> names(body.outputs().size());
+  for (size_t i = 0; i < names.size(); ++i) names[i] = "result_" + std::to_string(i);
+  region.order = finish_standalone(body, names, integers, settings);
 }
 
 }  // namespace
@@ -101,7 +105,7 @@ std::vector<Window> settle_outputs(Graph& graph, size_t first_free) {
     if ((known != places.end() && known->second < exact_count) ||
         (!is_free && !window.is_whole()) || is_row) {
       window = window_of(copy(output));
-    } else if (!is_computed(window.buffer)) {
+    } else if (!has_own_buffer(window.buffer)) {
       const bool repeats = is_free && window.buffer.numel() == 1;
       if (repeats) window.buffer = copy(window.buffer);
       if (!repeats) window = window_of(copy(output));
@@ -114,7 +118,7 @@ std::vector<Window> settle_outputs(Graph& graph, size_t first_free) {
   return windows;
 }
 
-std::vector<Node*> finish(Graph& graph, const SymbolReader& read) {
+std::vector<Node*> finish(Graph& graph, const SymbolReader& read, const Settings& settings) {
   if (graph.target().has_our_kernels()) {
     reuse_assigned_buffers(graph);
     passes::inspect(graph, "reuse");
@@ -127,7 +131,7 @@ std::vector<Node*> finish(Graph& graph, const SymbolReader& read) {
   passes::print(graph, "finishing");
   std::vector<Node*> order = schedule(graph);
   for (const Node* node : order) {
-    for (const auto& region : node->regions) finish_region(*region);
+    for (const auto& region : node->regions) finish_region(*node, *region, settings);
   }
   return order;
 }

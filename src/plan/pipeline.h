@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ir/window.h"
+#include "plan/settings.h"
 #include "plan/views.h"
 
 namespace ortbridge::plan {
@@ -17,7 +18,8 @@ void optimize_part(Graph& graph, bool optimize);
 std::vector<Window> settle_outputs(Graph& graph, size_t first_free);
 
 // Leaves only what ONNX can hold, and gives the order of the nodes. A graph for a GPU keeps its
-// "sizes" nodes, as the caller works them out on the host.
-std::vector<Node*> finish(Graph& graph, const SymbolReader& read);
+// "sizes" nodes, as the caller works them out on the host. Regions go through all stages here, by
+// `settings` but for their own targets.
+std::vector<Node*> finish(Graph& graph, const SymbolReader& read, const Settings& settings);
 
 }  // namespace ortbridge::plan

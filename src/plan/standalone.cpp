@@ -42,13 +42,16 @@ Value measured_size(Value x, int axis) {
 }
 
 std::vector<Node*> finish_standalone(Graph& graph, const std::vector<std::string>& names,
-                                     const std::vector<IntegerInput>& integers) {
+                                     const std::vector<IntegerInput>& integers,
+                                     const Settings& settings) {
   Builder b(graph);
   for (size_t i = 0; i < names.size(); ++i) {
     const Value output = graph.outputs()[i];
     graph.set_output(i, b.onnx("Identity", {output}, output.type()));
   }
-  finish(graph, [&](const std::string& symbol) { return read_symbol(graph, integers, symbol); });
+  finish(
+      graph, [&](const std::string& symbol) { return read_symbol(graph, integers, symbol); },
+      settings);
   // The copy is needed only of an input, a constant or an earlier output.
   for (size_t i = 0; i < names.size(); ++i) {
     const Value source = graph.outputs()[i].producer()->input(0);

@@ -7,9 +7,11 @@
 
 namespace ortbridge::schema {
 
-// Any node may have these. `label` goes into its name in the model. The others are for a GPU.
-inline constexpr Operator kAnyNode{
-    .attributes = {text("label"), integer("needs_order"), sizes("numbers"), integer("sizes_vary")}};
+// Any node may have these. `label` goes into its name in the model. A kernel with `progress` tells
+// that number to its caller when it has run. The others are for a GPU.
+inline constexpr Operator kAnyNode{.attributes = {text("label"), integer("progress"),
+                                                  integer("needs_order"), sizes("numbers"),
+                                                  integer("sizes_vary")}};
 
 constexpr Operator primitive(std::string_view name, int operands) {
   return {name, Home::compiler, operands == 1 ? "x" : operands == 2 ? "x y" : "x y z", "result"};
@@ -77,6 +79,9 @@ inline constexpr Operator kOthers[] = {
     other("Gelu", {text("approximate")}),
     other("Gemm", {real("alpha"), integer("transA"), integer("transB")}),
     other("GridSample", {text("mode"), text("padding_mode"), integer("align_corners")}),
+    // Each of its two regions has an input for each operand. The last operands are the values of
+    // `symbols`, as int64 of rank 0.
+    {"If", Home::foreign, "condition operands...", "results...", {sizes("symbols")}},
     other("LayerNormalization", {real("epsilon")}),
     other("MaxPool", {integers("strides"), integers("dilations"), integers("pads"),
                       integers("kernel_shape"), integer("ceil_mode")}),

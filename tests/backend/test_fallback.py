@@ -81,13 +81,6 @@ def test_writes_keep_their_order():
     check(function, torch.randn(3), torch.randn(3), strict=False)
 
 
-def test_cond():
-    def function(x):
-        return torch.cond(x.sum() > 0, torch.sin, torch.cos, (x * 2,)) + 1
-
-    check(function, torch.ones(3), then=[(-torch.ones(3),)], strict=False)
-
-
 def test_sparse_gradient():
     table = torch.nn.Embedding(5, 3, sparse=True)
     index = torch.tensor([1, 3, 1])

@@ -9,6 +9,7 @@ from conformance.compiling import compiled
 from torch import nn
 
 import ortbridge
+from ortbridge.compiler import FallbackWarning
 from ortbridge.ops.cuda_only import CUDA_ONLY
 
 HALF = {"rtol": 0.03, "atol": 0.03}
@@ -166,3 +167,12 @@ def test_the_fused_cells_of_cuda_traces_are_the_cpus_cells(kind, has_bias):
     leaves = [leaf for leaf in leaves if leaf is not None]
     gradients = torch.autograd.grad(results, leaves, (dh, dc)[: len(results)])
     torch.testing.assert_close([part for part in found if part is not None], list(gradients))
+
+
+def test_a_branch_is_left_to_pytorch(gpu):
+    def function(x):
+        return torch.cond(x.sum() > 0, torch.sin, torch.cos, (x * 2,))
+
+    x = torch.ones(3, device=gpu)
+    with pytest.warns(FallbackWarning, match="cond has no lowering"):
+        check(function, x, then=[(-x,)], strict=False)

@@ -76,7 +76,7 @@ def triple(x: torch.Tensor) -> torch.Tensor:
 triple.register_fake(torch.empty_like)
 
 
-def test_branches_sparse_results_and_foreign_operators_fall_back():
+def test_sparse_results_and_foreign_operators_fall_back_beside_a_branch():
     def function(x):
         return torch.cond(x.sum() > 0, torch.sin, torch.cos, (x + 1,)) * 2, triple(x - 1).exp()
 

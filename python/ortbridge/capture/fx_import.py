@@ -14,12 +14,14 @@ from ortbridge import _core, torch_internals
 from ortbridge.capture.handles import handles_in
 from ortbridge.capture.sizes import Sizes
 from ortbridge.capture.transfers import is_host_work
+from ortbridge.ops.seeds import SEED
 from ortbridge.user_code import is_users
 
 _DTYPES = {getattr(torch, name): dtype for name, dtype in _core.DType.__members__.items()}
 _LOWERED = frozenset(_core.lowered_operators())
 _ITEM = torch.ops.aten._local_scalar_dense.default
 _COPY_INTO = torch.ops.aten.copy_.default
+_COND = torch.ops.higher_order.cond
 _FRAME = re.compile(r'File "(.*)", line (\d+), in (.*)')
 
 
@@ -237,8 +239,13 @@ class FxImport(GraphWriter):
         self.nodes.append(next(iter(self.module.graph.nodes)))
         return number
 
+    def _attribute(self, node: torch.fx.Node) -> Any:
+        return operator.attrgetter(str(node.target))(self.module)
+
     def _add_attribute(self, node: torch.fx.Node) -> None:
-        held = operator.attrgetter(str(node.target))(self.module)
+        held = self._attribute(node)
+        if isinstance(held, torch.fx.GraphModule) and all(map(self._is_branching, node.users)):
+            return
         if not isinstance(held, torch.Tensor) or self._obstacle(held):
             self._add_node(node, _core.NodeKind.python)
             return
@@ -261,12 +268,14 @@ class FxImport(GraphWriter):
             self._add_node(node, _core.NodeKind.size)
         elif self.device.type != "cpu" and is_host_work(node):
             self._add_node(node, _core.NodeKind.python)
+        elif self._is_branching(node):
+            self._add_cond(node)
         elif not torch_internals.is_operator(op) or (op is _ITEM and not is_integer):
             is_plain = op in (_ITEM, operator.getitem) or not isinstance(traced, torch.Tensor)
             kind = _core.NodeKind.python if is_plain else _core.NodeKind.operation
-            self._add_node(node, kind, refusal="has no lowering")
+            self._add_node(node, kind, name_of(node), refusal="has no lowering")
         elif not torch_internals.is_aten_like(op):
-            self._add_node(node, _core.NodeKind.operation, refusal="has no lowering")
+            self._add_node(node, _core.NodeKind.operation, name_of(node), refusal="has no lowering")
         else:
             self._add_operator(node)
 
@@ -279,6 +288,32 @@ class FxImport(GraphWriter):
         self._add_node(node, kind, str(op), arguments, self._refuse(node) or refusal)
         if self._calls_torch:
             self.graph.set_schema(*torch_internals.schema_of(op), _draws_numbers(op, arguments))
+
+    def _is_branching(self, node: torch.fx.Node) -> bool:
+        """Whether the node is a torch.cond whose branches cross too. A GPU leaves it to PyTorch."""
+        return node.target is _COND and self.device.type == "cpu" and not self._calls_torch
+
+    def _add_cond(self, node: torch.fx.Node) -> None:
+        given: Any = node.args
+        condition, operands = (self._argument(x, self._operand) for x in (given[0], given[3]))
+        arguments = {
+            "pred": condition,
+            "tensors": [x for x in operands if isinstance(x, _core.TensorId)],
+            "integers": [x for x in operands if isinstance(x, int | _core.Size)],
+        }
+        kind = _core.NodeKind.operation
+        self._add_node(node, kind, "higher_order.cond", arguments, self._refuse(node))
+        for side in given[1:3]:
+            self.graph.add_branch(self._import_branch(self._attribute(side)).graph)
+
+    def _import_branch(self, module: torch.fx.GraphModule) -> "FxImport":
+        def refuse(node: torch.fx.Node) -> str:
+            # Only a seed that is an input of the whole graph comes from PyTorch's generator.
+            if node.target is SEED:
+                return "draws random numbers"
+            return refusal_in_branch(node) or self._refuse(node)
+
+        return FxImport(module, device=self.device, refuse=refuse)
 
     def _operand(self, node: torch.fx.Node) -> Any:
         traced = node.meta.get("val")
@@ -301,6 +336,8 @@ class FxImport(GraphWriter):
     ) -> None:
         uses = uses or []
         for used in node.all_input_nodes:
+            if used.op == "get_attr" and self._is_branching(node) and used not in self.values:
+                continue
             # A result that is None still needs its node to have run.
             whole = used if used in self.values or used in self._results else used.args[0]
             uses += [self.values[whole]] if whole in self.values else self._results.get(whole, [])  # type: ignore[arg-type, index]
@@ -330,6 +367,11 @@ class FxImport(GraphWriter):
         self.values[node] = value
         self.origins[value] = (node, None)
         return [value]
+
+
+def refusal_in_branch(node: torch.fx.Node) -> str:
+    """A branch works on its own copies, and has no place in the order of collectives."""
+    return "writes a tensor or is a collective" if torch_internals.has_effect(node) else ""
 
 
 def _draws_numbers(op: Any, arguments: Mapping[str, Any]) -> bool:

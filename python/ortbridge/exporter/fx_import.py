@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from ortbridge import _core, torch_internals
-from ortbridge.capture.fx_import import FxImport
+from ortbridge.capture.fx_import import FxImport, refusal_in_branch
 from ortbridge.exporter.size_conditions import Condition
 from ortbridge.exporter.tracing import Traced
 
@@ -19,24 +19,7 @@ def _traced(argument: Any) -> Any:
     return argument.meta.get("val") if isinstance(argument, torch.fx.Node) else argument
 
 
-class ExportImport(FxImport):
-    def __init__(self, traced: Traced) -> None:
-        frozen = {i for i, name in enumerate(traced.input_names) if name in traced.weights}
-        super().__init__(traced.module, device=traced.device, frozen=frozen, guarded=False)
-        for condition in traced.conditions:
-            self._add_check(condition, traced.size_names.keys())
-
-    def _add_check(self, condition: Condition, symbols: Set[str]) -> None:
-        holds = self._size(condition.holds)
-        # A condition in floats has only its warning.
-        if set(holds.symbols()) <= symbols:
-            # The file should not tell where its source lay.
-            text = re.sub(r"\(\S*/", "(", condition.text)
-            arguments = {"holds": holds, "message": f"this file is right only where {text}"}
-            kind = _core.NodeKind.operation
-            self.graph.add_node(kind, "ortbridge.require", arguments, [], [], "", "", True)
-            self.nodes.append(self.module.graph.output_node())
-
+class _WithoutPython(FxImport):
     def _obstacle(self, tensor: torch.Tensor) -> str:
         # A file has no devices.
         self.device = tensor.device
@@ -58,3 +41,28 @@ class ExportImport(FxImport):
             self._add_node(node, _core.NodeKind.operation, "python.arithmetic", arguments)
         else:
             super()._add_call(node)
+
+    def _is_branching(self, node: torch.fx.Node) -> bool:
+        return node.target is torch.ops.higher_order.cond
+
+    def _import_branch(self, module: torch.fx.GraphModule) -> FxImport:
+        return _WithoutPython(module, device=self.device, refuse=refusal_in_branch, guarded=False)
+
+
+class ExportImport(_WithoutPython):
+    def __init__(self, traced: Traced) -> None:
+        frozen = {i for i, name in enumerate(traced.input_names) if name in traced.weights}
+        super().__init__(traced.module, device=traced.device, frozen=frozen, guarded=False)
+        for condition in traced.conditions:
+            self._add_check(condition, traced.size_names.keys())
+
+    def _add_check(self, condition: Condition, symbols: Set[str]) -> None:
+        holds = self._size(condition.holds)
+        # A condition in floats has only its warning.
+        if set(holds.symbols()) <= symbols:
+            # The file should not tell where its source lay.
+            text = re.sub(r"\(\S*/", "(", condition.text)
+            arguments = {"holds": holds, "message": f"this file is right only where {text}"}
+            kind = _core.NodeKind.operation
+            self.graph.add_node(kind, "ortbridge.require", arguments, [], [], "", "", True)
+            self.nodes.append(self.module.graph.output_node())

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "ir/verifier.h"
+#include "ops/branch.h"
 
 namespace ortbridge {
 namespace {
@@ -37,6 +38,45 @@ TEST(Text, ParsesBackToItself) {
   const auto graph = parse_graph(kEverything);
   verify(*graph);
   EXPECT_EQ(to_string(*graph), kEverything);
+}
+
+constexpr const char* kBranches = R"(target cpu native
+input %c: bool[]
+input %x: float32[3]
+input %y: float32[n]
+%0: int64[1] = sizes() sizes=[n]
+%1: int64[] = view.reshape(%0)
+%2: float32[3] = If(%c, %x, %1) symbols=[n] {
+  target cpu native
+  input %operand_0: float32[3]
+  input %size_0: int64[]
+  %0: int64[1] = sizes() sizes=[n]
+  %1: int64[] = view.reshape(%0)
+  %2: float32[] = pointwise.cast(%1)
+  %3: float32[3] = pointwise.mul(%operand_0, %2)
+  return %3
+} {
+  target cpu native
+  input %operand_0: float32[3]
+  input %size_0: int64[]
+  return %operand_0
+}
+return %2
+)";
+
+TEST(Text, HoldsTheBranchesThatTheBuilderMakes) {
+  Graph graph{Target{}};
+  Builder b(graph);
+  const Value condition = graph.add_input("c", {DType::boolean, {}});
+  const Value x = graph.add_input("x", {DType::float32, {3}});
+  const Size n =
+      graph.add_input("y", {DType::float32, {Size::symbol("n", Size::kUnbounded)}}).size(0);
+  graph.set_outputs(branch(
+      b, condition, {x}, {x.type()}, [&](Builder&, const Values& in) { return Values{in[0] * n}; },
+      [](Builder&, const Values& in) { return in; }));
+  verify(graph);
+  EXPECT_EQ(to_string(graph), kBranches);
+  EXPECT_EQ(to_string(*parse_graph(kBranches)), kBranches);
 }
 
 TEST(Text, ASizeKeepsItsValue) {
@@ -72,6 +112,28 @@ TEST(Verifier, NamesWhatIsWrong) {
       {"%0: float32[2, 3] = pointwise.add(%x, int64[]{1})", "share a dtype"},
       {"%0: float32[2, 3] = pointwise.add(%x, float32[3]{1})", "do not fill"},
       {"%0: float32[2, 3] = Loop(%x)", "region"},
+  };
+  for (const auto& [line, words] : cases) {
+    EXPECT_NE(fault_of(line).find(words), std::string::npos) << line << ": " << fault_of(line);
+  }
+}
+
+TEST(Verifier, NamesWhatIsWrongWithBranches) {
+  const auto side = [](const std::string& type, const std::string& line = "") {
+    return " {\ntarget cpu native\ninput %a: " + type + "\n" + line + "\nreturn %a\n}";
+  };
+  const std::string head = "%0: float32[2, 3] = If(bool[]{1}, %x)", good = side("float32[2, 3]");
+  const std::string checks = "%t: bool[0] = ortbridge.Assert(bool[]{0}) effect";
+  const std::pair<std::string, const char*> cases[] = {
+      {head + good + good, "none"},
+      {head + good, "two regions"},
+      {"%0: float32[2, 3] = If(%x, %x)" + good + good, "condition"},
+      {head + good + side("float32[3, 2]"), "each operand's type"},
+      {"%0: int64[2, 3] = If(bool[]{1}, %x)" + good + good, "each result's type"},
+      {head + " symbols=[n]" + good + good, "each symbol"},
+      {head + good + side("float32[2, 3]", checks), "must be an effect"},
+      {head + good + side("float32[2, 3]", "%b: float32[7] = view.reshape(%a) effect"),
+       "cannot give"},
   };
   for (const auto& [line, words] : cases) {
     EXPECT_NE(fault_of(line).find(words), std::string::npos) << line << ": " << fault_of(line);
