@@ -10,6 +10,7 @@
 #include "kernels/core/simd.h"
 #include "ort_ops/collectives/contrib_operators.h"
 #include "ort_ops/core/kernel_context.h"
+#include "ort_ops/core/progress.h"
 #include "ort_ops/core/status.h"
 #include "ort_ops/core/variadic_op.h"
 #include "schema/view_table.h"
@@ -25,6 +26,7 @@ struct Instance {
   std::unique_ptr<kernels::Kernel> kernel;
   std::shared_ptr<OrtAllocator> allocator;
   bool in_place;
+  int progress;
 };
 
 struct CustomOp : VariadicOp {
@@ -40,8 +42,10 @@ struct CustomOp : VariadicOp {
       OrtAllocator* allocator = nullptr;
       check(*api, api->KernelInfoGetAllocator(info, OrtMemTypeDefault, &allocator));
       const std::shared_ptr<OrtAllocator> owner(allocator, api->ReleaseAllocator);
-      *instance = new Instance{*api, of(op).name, of(op).create(NodeAttributes(*api, info)), owner,
-                               of(op).in_place};
+      const NodeAttributes attributes(*api, info);
+      const auto progress = static_cast<int>(attributes.integer("progress").value_or(0));
+      *instance = new Instance{*api,  of(op).name,     of(op).create(attributes),
+                               owner, of(op).in_place, progress};
     });
   }
 
@@ -51,6 +55,7 @@ struct CustomOp : VariadicOp {
       KernelContext context(instance.api, call, instance.allocator.get());
       context.read_views(instance.in_place);
       instance.kernel->run(context);
+      if (instance.progress > 0) ProgressListener::tell(instance.progress);
     });
   }
 

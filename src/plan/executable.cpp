@@ -267,7 +267,11 @@ class Compiler {
     if (graph.outputs().empty()) add_token(graph, order);
     enforce(graph, order);
 
-    const std::vector<int> read_until = last_reads(graph, order);
+    const bool is_main = &graph == &graph_;
+    const std::vector<int> read_until = on_gpu() ? last_reads(graph, order)
+                                        : is_main && settings_.target.has_cpu_kernels()
+                                            ? announce_last_reads(graph, order)
+                                            : std::vector<int>(graph.value_count());
     for (size_t i = 0; i < graph.inputs().size(); ++i) {
       const Value input = graph.inputs()[i];
       if (input.users().empty()) {

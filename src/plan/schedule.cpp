@@ -91,4 +91,26 @@ std::vector<int> last_reads(const Graph& graph, const std::vector<Node*>& order)
   return counts;
 }
 
+std::vector<int> announce_last_reads(const Graph& graph, const std::vector<Node*>& order) {
+  constexpr int64_t kFewestBytes = 32 << 10;
+  std::vector<Node*> kernels = order;
+  std::erase_if(kernels, [](const Node* node) { return !node->is_fused(); });
+  std::vector<int> counts = last_reads(graph, order);
+  for (Value input : graph.inputs()) {
+    const Size bytes = input.numel() * static_cast<int64_t>(size_of(input.dtype()));
+    // ONNX Runtime runs its own nodes when it likes, and a Reshape's result is its operand's
+    // memory.
+    const auto is_safe = [&](const Node* user) {
+      return user->is_fused() && !(user->in_place && user->input(1) == input);
+    };
+    int& count = counts[input.id()];
+    if (input.frozen() || (bytes.is_constant() && bytes.value() < kFewestBytes) ||
+        !std::ranges::all_of(input.users(), is_safe)) {
+      count = 0;
+    }
+    if (count > 0) kernels[count - 1]->attributes["progress"] = int64_t{count};
+  }
+  return counts;
+}
+
 }  // namespace ortbridge::plan

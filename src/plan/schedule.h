@@ -17,4 +17,8 @@ void enforce(Graph& graph, const std::vector<Node*>& order);
 // has.
 std::vector<int> last_reads(const Graph& graph, const std::vector<Node*>& order);
 
+// The same on the CPU, where only a kernel with the attribute `progress` says that it has run. This
+// sets that for the inputs that are worth freeing early, and gives 0 for the others.
+std::vector<int> announce_last_reads(const Graph& graph, const std::vector<Node*>& order);
+
 }  // namespace ortbridge::plan

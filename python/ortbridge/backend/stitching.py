@@ -1,5 +1,6 @@
 """Joins programs and the operators that PyTorch runs into one callable."""
 
+import functools
 import operator
 from collections.abc import Callable, Collection
 from typing import Any
@@ -17,7 +18,9 @@ def stitch(
     source = imported.module
     graph = torch.fx.Graph()
     placeholders = source.graph.find_nodes(op="placeholder")
-    copies = {node: graph.placeholder(node.name) for node in placeholders}
+    # Generated code drops a variable after its last use, but the caller would hold on to arguments.
+    given = graph.placeholder("arguments")
+    copies = {node: graph.call_method("pop", (given,)) for node in reversed(placeholders)}
     from_partitions: dict[int, torch.fx.Node] = {}
 
     def copy_of(node: torch.fx.Node) -> torch.fx.Node:
@@ -47,17 +50,18 @@ def stitch(
         if isinstance(step, int):
             copy_of(imported.nodes[step])
             continue
-        arguments = tuple(map(argument, step.inputs))
-        results = graph.call_function(_as_function(compile_partition(step)), arguments)
+        arguments = graph.call_function(list, (tuple(map(argument, step.inputs)),))
+        results = graph.call_function(_as_function(compile_partition(step)), (arguments,))
         for index, value in enumerate(step.outputs):
             from_partitions[value] = graph.call_function(operator.getitem, (results, index))
     graph.output(torch.fx.map_arg(list(imported.outputs), copy_of))
-    return torch_internals.boxed_forward(source, graph)
+    # A bound method could not be marked as boxed.
+    return functools.partial(torch.fx.GraphModule(source, graph).forward)
 
 
 def _as_function(call: BoxedCall) -> Callable[..., Any]:
-    def ortbridge_partition(*arguments: Any) -> Any:
-        return call(list(arguments))
+    def ortbridge_partition(arguments: list[Any]) -> Any:
+        return call(arguments)
 
     return ortbridge_partition
 

@@ -244,18 +244,6 @@ def lazy_graph_module(root: torch.nn.Module, graph: torch.fx.Graph) -> torch.fx.
     return _LazyGraphModule(root, graph)
 
 
-def boxed_forward(root: torch.nn.Module, graph: torch.fx.Graph) -> Callable[[list[Any]], Any]:
-    """Runs `graph`, whose attributes are those of `root`, on a list that it empties."""
-    forward = torch.fx.GraphModule(root, graph).forward
-
-    def call(arguments: list[Any]) -> Any:
-        held = tuple(arguments)
-        arguments.clear()
-        return forward(*held)
-
-    return call
-
-
 def is_composite(op: Any) -> bool:
     """Whether the dispatcher takes `op` apart into other operators."""
     if not is_aten_like(op) or not torch._C._dispatch_has_kernel(op.name()):

@@ -1,7 +1,5 @@
 #include "bindings/handoff/gpu.h"
 
-#include <algorithm>
-
 #include "ort_ops/cuda/run.h"
 
 namespace ortbridge::runtime {
@@ -10,29 +8,6 @@ namespace {
 // Never released, as Python may be gone when statics are destroyed.
 PyObject* to_handle = nullptr;
 PyObject* to_tensor = nullptr;
-
-// Drops arguments in batches, as each takes the GIL.
-class Dropper {
- public:
-  explicit Dropper(std::vector<Spent> spent) : spent_(std::move(spent)) {
-    std::ranges::sort(spent_, {}, &Spent::after_nodes);
-  }
-
-  void after(int nodes) {
-    constexpr size_t kBatchBytes = size_t{16} << 20;
-    while (due_ < spent_.size() && spent_[due_].after_nodes <= nodes)
-      bytes_ += spent_[due_++].bytes;
-    if (bytes_ < kBatchBytes) return;
-    const PyGILState_STATE state = PyGILState_Ensure();
-    for (; dropped_ < due_; ++dropped_) Py_SETREF(*spent_[dropped_].argument, Py_NewRef(Py_None));
-    PyGILState_Release(state);
-    bytes_ = 0;
-  }
-
- private:
-  std::vector<Spent> spent_;
-  size_t due_ = 0, dropped_ = 0, bytes_ = 0;
-};
 
 }  // namespace
 
@@ -56,7 +31,8 @@ PyRef tensor_of(cuda::torch::Handle handle) {
 void run_on_gpu(const Session& session, const OrtValues& inputs, OrtValues& outputs,
                 DLDevice tensors, DLDevice place, std::vector<Spent> spent) {
   const bool on_card = tensors.device_type == kDLCUDA;
-  Dropper dropper(std::move(spent));
+  constexpr size_t kBatchBytes = size_t{16} << 20;
+  Dropper dropper(std::move(spent), kBatchBytes);
   const cuda::Run run(on_card ? tensors.device_id : cuda::torch::kHost,
                       on_card ? current_stream(tensors) : nullptr,
                       [&](int nodes) { dropper.after(nodes); });

@@ -1,7 +1,7 @@
 // Runs a session of our CUDA operators on PyTorch's stream and memory. All of this needs the GIL.
 #pragma once
 
-#include "bindings/handoff/torch_tensor.h"
+#include "bindings/handoff/spent_arguments.h"
 #include "ort_ops/cuda/torch_api.h"
 #include "runtime/session.h"
 
@@ -13,16 +13,8 @@ void set_handle_converters(PyObject* to_handle, PyObject* to_tensor);
 cuda::torch::Handle handle_of(PyObject* tensor);
 PyRef tensor_of(cuda::torch::Handle handle);
 
-// An argument that nobody else holds, and that the graph has done with after so many nodes.
-struct Spent {
-  int after_nodes;
-  size_t bytes;
-  // Its reference is replaced by one to None.
-  PyObject** argument;
-};
-
 // Returns when the work is queued. `tensors` is the device to PyTorch, and `place` to ONNX Runtime.
-// Dropping each of `spent` on the way lets a backward pass reuse the memory of saved activations.
+// Each of `spent` is dropped on the way.
 void run_on_gpu(const Session& session, const OrtValues& inputs, OrtValues& outputs,
                 DLDevice tensors, DLDevice place, std::vector<Spent> spent);
 

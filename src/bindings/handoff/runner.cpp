@@ -5,6 +5,7 @@
 #include "bindings/handoff/gpu.h"
 #include "bindings/handoff/torch_calls.h"
 #include "ir/window.h"
+#include "ort_ops/core/progress.h"
 #include "ort_ops/cuda/memory.h"
 #include "runtime/arena.h"
 #include "runtime/weight_store.h"
@@ -106,27 +107,18 @@ class Runner::Call {
   std::vector<Buffer> run(const plan::Model& model, const Session& session,
                           const OrtValues& inputs) {
     if (executable_.target.has_cuda_kernels()) return run_cuda_operators(model, session, inputs);
-    OrtValues outputs(model.fetches.size());
-    std::vector<Buffer> buffers(model.fetches.size());
-    for (size_t i = 0; i < buffers.size(); ++i) {
-      const plan::Fetch& fetch = model.fetches[i];
-      if (fetch.data_dependent) continue;
-      const Numbers sizes(fetch.type.shape, bindings_);
-      TensorView view{nullptr, element_type_of(fetch.type.dtype), sizes, {}, device()};
-      buffers[i] = allocate(view, &model == &executable_.main && !fetch.saved ? i : -1);
-      view.data = buffers[i].data;
-      outputs.set(i, view);
-    }
-    {
-      const ReleasedGil released;
-      session.run(inputs, outputs, device());
-    }
-    for (size_t i = 0; i < buffers.size(); ++i) {
-      if (!model.fetches[i].data_dependent) continue;
-      buffers[i].data = outputs.view(i).data;
-      buffers[i].owner = outputs.take(i);
-    }
-    return buffers;
+    if (!runner_.tells_progress_) return run_session(model, session, inputs, false);
+    // Below this there is too little to gain. Above it, the GIL is taken a bounded number of times.
+    constexpr size_t kFewestBytes = size_t{2} << 20, kMostBatches = 16;
+    std::vector<Spent> spent = spent_arguments(model);
+    size_t bytes = 0;
+    for (const Spent& argument : spent) bytes += argument.bytes;
+    const bool drops = bytes >= kFewestBytes;
+    if (!drops) spent.clear();
+    Dropper dropper(std::move(spent), std::max(kFewestBytes / 2, bytes / kMostBatches));
+    // Even with nothing to drop: this run may lie inside another, whose listener must not hear it.
+    const ort_ops::ProgressListener listener([&](int nodes) { dropper.after(nodes); });
+    return run_session(model, session, inputs, drops && !runner_.settings_.resizable_results);
   }
 
   PyRef results(std::vector<Buffer> buffers) {
@@ -151,14 +143,45 @@ class Runner::Call {
 
   std::vector<Spent> spent_arguments(const plan::Model& model) const {
     std::vector<Spent> spent;
-    for (const Feed& feed : model.feeds) {
-      if (feed.from != Feed::From::parameter || &model != &executable_.main) continue;
-      const int argument = model.parameters[feed.index].argument;
-      if (Py_REFCNT(arguments_[argument]) > 1 || runner_.is_returned_[argument]) continue;
-      const size_t bytes = product(feed.type.shape).evaluate(bindings_) * size_of(feed.type.dtype);
-      spent.push_back({feed.read_until, bytes, &arguments_[argument]});
+    if (&model != &executable_.main) return spent;
+    for (const Feed* feed : runner_.droppable_) {
+      PyObject*& argument = arguments_[model.parameters[feed->index].argument];
+      if (Py_REFCNT(argument) > 1) continue;
+      size_t bytes = size_of(feed->type.dtype);
+      for (const Size& size : feed->type.shape) bytes *= size.evaluate(bindings_);
+      spent.push_back({feed->read_until, bytes, &argument});
     }
     return spent;
+  }
+
+  // With `late_results`, ONNX Runtime takes each from the arena when it is due, so that a gradient
+  // gets the memory of the activations that were dropped before.
+  std::vector<Buffer> run_session(const plan::Model& model, const Session& session,
+                                  const OrtValues& inputs, bool late_results) {
+    const auto comes_late = [&](size_t i) {
+      return late_results || model.fetches[i].data_dependent;
+    };
+    OrtValues outputs(model.fetches.size());
+    std::vector<Buffer> buffers(model.fetches.size());
+    for (size_t i = 0; i < buffers.size(); ++i) {
+      if (comes_late(i)) continue;
+      const plan::Fetch& fetch = model.fetches[i];
+      const Numbers sizes(fetch.type.shape, bindings_);
+      TensorView view{nullptr, element_type_of(fetch.type.dtype), sizes, {}, device()};
+      buffers[i] = allocate(view, &model == &executable_.main && !fetch.saved ? i : -1);
+      view.data = buffers[i].data;
+      outputs.set(i, view);
+    }
+    {
+      const ReleasedGil released;
+      session.run(inputs, outputs, device());
+    }
+    for (size_t i = 0; i < buffers.size(); ++i) {
+      if (!comes_late(i)) continue;
+      buffers[i].data = outputs.view(i).data;
+      buffers[i].owner = outputs.take(i);
+    }
+    return buffers;
   }
 
   // Each operator makes its own results, so none takes memory before its time.
@@ -290,7 +313,6 @@ Runner::Runner(plan::Executable executable, const RunnerSettings& settings)
     : executable_(std::move(executable)),
       settings_(settings),
       place_(settings.device),
-      is_returned_(executable_.argument_count),
       base_results_(executable_.main.fetches.size(), -1) {
   settings_.session.cuda_operators = executable_.target.has_cuda_kernels();
   if (settings_.session.cuda_operators &&
@@ -307,11 +329,12 @@ Runner::Runner(plan::Executable executable, const RunnerSettings& settings)
   std::ranges::sort(weights_);
   weights_.erase(std::unique(weights_.begin(), weights_.end()), weights_.end());
 
+  std::vector<bool> is_returned(executable_.argument_count);
   std::vector<int> views(base_results_.size());
   for (int i = 0; i < executable_.results.size(); ++i) {
     const Result& result = executable_.results[i];
     if (result.kind == Result::Kind::argument || result.kind == Result::Kind::view_of_argument) {
-      is_returned_[result.index] = true;
+      is_returned[result.index] = true;
     }
     if (result.kind != Result::Kind::view_of_fetch) continue;
     const auto& [sizes, strides, offset] = result.layout;
@@ -321,6 +344,13 @@ Runner::Runner(plan::Executable executable, const RunnerSettings& settings)
     int& base = base_results_[result.index];
     if (base >= 0 && executable_.results[base].is_base) continue;
     base = (++views[result.index] == 1 || result.is_base) && covers ? i : -1;
+  }
+  for (const Feed& feed : executable_.main.feeds) {
+    if (feed.read_until == 0) continue;
+    tells_progress_ = true;
+    if (!is_returned[executable_.main.parameters[feed.index].argument]) {
+      droppable_.push_back(&feed);
+    }
   }
 }
 

@@ -37,8 +37,10 @@ class Runner {
   RunnerSettings settings_;
   // Where ONNX Runtime takes the tensors to be.
   DLDevice place_;
-  // By argument: whether a result is made from it.
-  std::vector<bool> is_returned_;
+  // Whether the main model says when it has done with a parameter.
+  bool tells_progress_ = false;
+  // The feeds of the main model whose arguments can be dropped during the run.
+  std::vector<const plan::Feed*> droppable_;
   // The arguments that the prologue reads.
   std::vector<int> weights_;
   std::unique_ptr<Session> main_;

@@ -79,6 +79,18 @@ ReleasedGil::~ReleasedGil() {
   }
 }
 
+void ReleasedGil::retake_for(const std::function<void()>& work) {
+  try {
+    const PyGILState_STATE state = PyGILState_Ensure();
+    work();
+    PyGILState_Release(state);
+  } catch (...) {
+    // A daemon thread at exit, as in the destructor.
+    --threads_at_work;
+    while (true) pause();
+  }
+}
+
 void set_python_error(const std::exception& error) {
   if (PyErr_CheckSignals() != 0) return;
   PyRef special;

@@ -3,6 +3,8 @@
 
 #include <Python.h>
 
+#include <functional>
+
 #include "runtime/tensor_view.h"
 
 namespace ortbridge::runtime {
@@ -30,6 +32,9 @@ class ReleasedGil {
   ReleasedGil(const ReleasedGil&) = delete;
   ReleasedGil& operator=(const ReleasedGil&) = delete;
   ~ReleasedGil();
+
+  // While one lives on this thread: holds the GIL for `work`, which must not throw.
+  static void retake_for(const std::function<void()>& work);
 
  private:
   PyThreadState* state_;
