@@ -31,13 +31,14 @@ _core:
 compiler:
 formats:
 torch_internals:
+user_code: torch_internals
 contrib_ops: torch_internals
 runtime: _core torch_internals
 options: runtime formats
 observers: options
 session: options
 ops: _core torch_internals
-capture: ops observers
+capture: ops observers user_code
 backend: capture observers compiler
 module: backend
 exporter: capture observers session

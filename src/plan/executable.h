@@ -4,8 +4,8 @@
 #include <map>
 
 #include "ops/lower.h"
-#include "passes/quantize/quantize.h"
 #include "plan/partition.h"
+#include "plan/settings.h"
 
 namespace ortbridge::plan {
 
@@ -33,7 +33,8 @@ struct Feed {
   int index = 0;
   // For sizes, the input is a vector on the host that holds this shape.
   Type type;
-  // How many nodes have run when the last that reads it has. Only a GPU's graph is sure to.
+  // How many of our kernels have run when the last that reads it has. 0 if the run does not say
+  // when that is.
   int read_until = 0;
 };
 
@@ -90,14 +91,6 @@ struct Executable {
   Model main;
   std::vector<Result> results;
   std::vector<LayerOutcome> layers;
-};
-
-struct Settings {
-  Target target;
-  bool optimize = true;
-  // For a provider whose own kernels do not.
-  bool checks_indices = false;
-  Quantization quantization;
 };
 
 Executable compile(const aten::Graph& graph, const Partition& partition, const Settings& settings);
