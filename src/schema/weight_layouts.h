@@ -40,6 +40,7 @@ inline constexpr WeightLayout kWeightLayouts[] = {
     {"plain_int8", DType::int8, DType::int8, 1, kPanelWidth, kPanelWidth},
     {"int8", DType::float32, DType::uint8, kGroupDepth, kGroupColumns, 66 * kGroupColumns},
     {"int4", DType::float32, DType::uint8, kGroupDepth, kGroupColumns, 34 * kGroupColumns},
+    {"refined_int8", DType::float32, DType::uint8, kGroupDepth, kGroupColumns, 100 * kGroupColumns},
     {"exact_int8", DType::int8, DType::uint8, kGroupDepth, kGroupColumns, 66 * kGroupColumns},
 };
 

@@ -69,10 +69,14 @@ HWY_INLINE void all_but_last_stage(Group& x) {
   butterflies<2>(x);
 }
 
-HWY_INLINE void load_signed(const float* from, Group& x) {
+HWY_INLINE void load_group(const float* from, Group& x) {
 #pragma GCC unroll 16
-  for (int i = 0; i < kVectors; ++i)
-    x[i] = hn::Mul(load(from + i * kLanes), load(kSigns.data() + i * kLanes));
+  for (int i = 0; i < kVectors; ++i) x[i] = load(from + i * kLanes);
+}
+
+HWY_INLINE void apply_signs(Group& x) {
+#pragma GCC unroll 16
+  for (int i = 0; i < kVectors; ++i) x[i] = hn::Mul(x[i], load(kSigns.data() + i * kLanes));
 }
 
 // Merges the lanes whose places are equal modulo 4.
@@ -108,9 +112,14 @@ HWY_INLINE float energy_of(const Group& x) {
 
 // Rotates a group into `rotated`, and gives its scale.
 template <bool ShortSums>
-HWY_INLINE float measure(const float* from, float* rotated) {
+HWY_INLINE float measure(const float* from, const float* mean, float* rotated) {
   Group x;
-  load_signed(from, x);
+  load_group(from, x);
+  if (mean != nullptr) {
+#pragma GCC unroll 16
+    for (int i = 0; i < kVectors; ++i) x[i] = hn::Sub(x[i], load(mean + i * kLanes));
+  }
+  apply_signs(x);
   all_but_last_stage(x);
   // The last stage makes u + v and u - v, so this bounds both, and their sum.
   float peak = ShortSums ? 2 * peak_of(x) : 0;
@@ -161,7 +170,8 @@ HWY_INLINE void round_group(const float* rotated, RowGroup& group) {
 
 // A scale takes long to work out, so those of several groups are under way at once.
 template <bool ShortSums>
-void quantize(const Matrix& source, int64_t rows, int64_t depth, RowGroup* target, int64_t stride) {
+void quantize(const Matrix& source, int64_t rows, int64_t depth, RowGroup* target, int64_t stride,
+              const float* mean) {
   constexpr int kBatch = 16;
   HWY_ALIGN float rotated[kBatch][kGroupDepth];
   RowGroup* pending[kBatch];
@@ -178,7 +188,7 @@ void quantize(const Matrix& source, int64_t rows, int64_t depth, RowGroup* targe
         from = rotated[count];
       }
       pending[count] = target + row * stride + k / kGroupDepth;
-      pending[count]->scale = measure<ShortSums>(from, rotated[count]);
+      pending[count]->scale = measure<ShortSums>(from, mean ? mean + k : nullptr, rotated[count]);
       if (++count == kBatch) flush();
     }
   }
@@ -188,12 +198,13 @@ void quantize(const Matrix& source, int64_t rows, int64_t depth, RowGroup* targe
 template <bool Back>
 void rotate_group(float* group) {
   Group x;
-  for (int i = 0; i < kVectors; ++i) x[i] = load(group + i * kLanes);
-  if constexpr (!Back) load_signed(group, x);
+  load_group(group, x);
+  if constexpr (!Back) apply_signs(x);
   all_but_last_stage(x);
   butterflies<1>(x);
-  for (int i = 0; i < kVectors; ++i)
-    store(Back ? hn::Mul(x[i], load(kSigns.data() + i * kLanes)) : x[i], group + i * kLanes);
+  if constexpr (Back) apply_signs(x);
+#pragma GCC unroll 16
+  for (int i = 0; i < kVectors; ++i) store(x[i], group + i * kLanes);
 }
 
 }  // namespace
@@ -207,10 +218,15 @@ void rotate(float* group) { ORTBRIDGE_DISPATCH(rotate_group<false>)(group); }
 void rotate_back(float* group) { ORTBRIDGE_DISPATCH(rotate_group<true>)(group); }
 
 void quantize_rows(const Matrix& source, int64_t rows, int64_t depth, const IntegerKernel& reader,
-                   RowGroup* target, int64_t target_stride) {
+                   RowGroup* target, int64_t target_stride, const float* mean) {
   const auto run =
       reader.short_sums ? ORTBRIDGE_DISPATCH(quantize<true>) : ORTBRIDGE_DISPATCH(quantize<false>);
-  run(source, rows, depth, target, target_stride);
+  run(source, rows, depth, target, target_stride, mean);
+}
+
+void dequantize(const RowGroup& group, float* target) {
+  for (int k = 0; k < kGroupDepth; ++k) target[k] = group.levels[k] * group.scale;
+  rotate_back(target);
 }
 
 }  // namespace ortbridge::kernels

@@ -32,14 +32,17 @@ Value convolution(Builder& b, const Layer& layer) {
   Values inputs = layer.node->inputs;
   const Value taps = in_whole_groups(b, channels_last(b, inputs[conv::kWeight]), -1);
   const Value columns = b.reshape(taps, {layer.columns, floor_div(taps.numel(), layer.columns)});
-  const Value panels = packed_weight(b, b.swap_axes(columns, 0, 1), layer.format);
+  // Filters of one tap suffer most from the mean of their input, which the kernel then takes out.
+  const bool is_refined = layer.format == "int8" && columns.size(1) == taps.size(-1);
+  const std::string format = is_refined ? "refined_int8" : layer.format;
+  const Value panels = packed_weight(b, b.swap_axes(columns, 0, 1), format);
   Shape shape = taps.shape();
   shape.front() = panels.size(0);
   shape.back() = floor_div(shape.back(), kGroupDepth);
   shape.push_back(panels.size(2));
   inputs[conv::kWeight] = b.reshape(panels, shape);
   Attributes attributes = layer.node->attributes;
-  attributes.insert({{"format", layer.format}, {"packed_channels", layer.columns}});
+  attributes.insert({{"format", format}, {"packed_channels", layer.columns}});
   return b.fused("Conv", inputs, layer.node->output_types(), attributes)[0];
 }
 

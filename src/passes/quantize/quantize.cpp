@@ -21,6 +21,8 @@ constexpr int64_t kFewestWeights = 2048;
 // Tables of positions and of types have fewer rows.
 constexpr int64_t kFewestEmbeddings = 1000;
 
+int64_t weights_in(const Layer& layer) { return layer.source.numel().value(); }
+
 // The largest of the model's weights that `value` is computed from, if it is from no activation.
 Value source_of(Value value, const Quantization& request) {
   Value largest;
@@ -84,7 +86,7 @@ std::string obstacle(const Layer& layer, const Quantization& request) {
   if (layer.kind == Kind::linear && (!node.is("ortbridge.Gemm") || !is_one_matrix(weight))) {
     return "it is a stack of matrices";
   }
-  if (layer.source.numel().value() < kFewestWeights ||
+  if (weights_in(layer) < kFewestWeights ||
       (layer.kind == Kind::embedding && layer.columns < kFewestEmbeddings)) {
     return "it is too small to gain";
   }
@@ -103,12 +105,26 @@ std::string obstacle(const Layer& layer, const Quantization& request) {
   return "";
 }
 
+// A net's first convolutions see the picture's large, even areas beside its faint edges. They hold
+// next to none of the weights, and can add more error than all the others.
+void spare_first_convolutions(std::vector<Layer>& layers) {
+  constexpr double kShare = 0.01;
+  double left = 0;
+  for (const Layer& layer : layers) left += kShare * weights_in(layer);
+  for (Layer& layer : layers) {
+    left -= weights_in(layer);
+    if (left < 0) return;
+    if (layer.kind != Kind::convolution || !layer.format.starts_with("int")) continue;
+    layer.format.clear();
+    layer.reason = "it is among the first convolutions, which suffer most";
+  }
+}
+
 // int4 keeps an eighth of the weights in int8. Rounding harms a layer about equally whatever its
 // size, so the small ones gain most for their bits, and those at the two ends more than the others.
 void widen_those_that_suffer(std::vector<Layer>& layers) {
   constexpr double kShare = 0.12, kEnd = 0.035, kWeightAtEnds = 4;
   std::vector<std::pair<double, Layer*>> by_cost;
-  const auto size_of = [](const Layer& layer) { return layer.source.numel().value(); };
   const auto widen = [&](const Layer& chosen, const char* reason) {
     for (Layer& layer : layers) {
       if (layer.source != chosen.source || layer.format != "int4") continue;
@@ -125,20 +141,20 @@ void widen_those_that_suffer(std::vector<Layer>& layers) {
   double total = 0;
   for (Layer& layer : layers) {
     if (layer.format != "int4" || !seen.insert(layer.source.id()).second) continue;
-    by_cost.emplace_back(total + size_of(layer) / 2.0, &layer);
-    total += size_of(layer);
+    by_cost.emplace_back(total + weights_in(layer) / 2.0, &layer);
+    total += weights_in(layer);
   }
   for (auto& [cost, layer] : by_cost) {
     const bool is_at_an_end = std::min(cost, total - cost) < kEnd * total;
-    cost = size_of(*layer) / (is_at_an_end ? kWeightAtEnds : 1);
+    cost = weights_in(*layer) / (is_at_an_end ? kWeightAtEnds : 1);
   }
   // Among equals the later come first: fewer layers follow that could absorb their error.
   std::ranges::reverse(by_cost);
   std::ranges::stable_sort(by_cost, {}, [](const auto& entry) { return entry.first; });
   double left = kShare * total;
   for (const auto& [cost, layer] : by_cost) {
-    if (size_of(*layer) > left) continue;
-    left -= size_of(*layer);
+    if (weights_in(*layer) > left) continue;
+    left -= weights_in(*layer);
     widen(*layer, "it would suffer most from 4 bits");
   }
 }
@@ -156,13 +172,13 @@ std::vector<LayerOutcome> quantize(Graph& graph, const Quantization& request) {
     }
   }
   std::ranges::stable_sort(layers, {}, [](const Layer& layer) { return layer.node->position; });
+  spare_first_convolutions(layers);
   widen_those_that_suffer(layers);
 
   Builder b(graph);
   std::vector<LayerOutcome> outcomes;
   for (const Layer& layer : layers) {
-    outcomes.push_back(
-        {layer.source.name(), layer.source.numel().value(), layer.format, layer.reason});
+    outcomes.push_back({layer.source.name(), weights_in(layer), layer.format, layer.reason});
     if (layer.format.empty()) continue;
     graph.set_position(layer.node->position);
     const Value result = graph.target().has_cpu_kernels() ? with_our_kernels(b, layer)

@@ -32,12 +32,13 @@ class ExactInt8 : public IntegerFormat {
     run_integer_matmul(context, product);
   }
 
- private:
-  ColumnGroup encode(void* weights) const override {
-    ColumnGroup group{.scale = 1};
-    for (int k = 0; k < kGroupDepth; ++k)
-      group.codes[k] = static_cast<int8_t*>(weights)[k] + kLevelOffset;
-    return group;
+  void pack(Context& context, const Tensor& weight, const Tensor& panels) const override {
+    pack_groups(context, weight, panels, [](void* weights) {
+      ColumnGroup group{.scale = 1};
+      for (int k = 0; k < kGroupDepth; ++k)
+        group.codes[k] = static_cast<int8_t*>(weights)[k] + kLevelOffset;
+      return group;
+    });
   }
 };
 

@@ -12,10 +12,13 @@ void add_format(const WeightFormat& format) { formats[&format.layout - kWeightLa
 
 const WeightFormat* named_format(const AttributeReader& attributes) {
   const std::optional<std::string> name = attributes.text("format");
-  if (!name) return nullptr;
-  const WeightLayout* layout = weight_layout(*name);
-  require(layout != nullptr, "this release knows no weight format '", *name, "'");
-  return formats[layout - kWeightLayouts];
+  return name ? &weight_format(*name) : nullptr;
+}
+
+const WeightFormat& weight_format(std::string_view name) {
+  const WeightLayout* layout = weight_layout(name);
+  require(layout != nullptr, "this release knows no weight format '", name, "'");
+  return *formats[layout - kWeightLayouts];
 }
 
 const WeightFormat& weight_format(DType dtype) {

@@ -35,6 +35,7 @@ struct RegisterFormat : Format {
 
 // These throw if there is none. The first gives null for a node without the attribute `format`.
 const WeightFormat* named_format(const AttributeReader& attributes);
+const WeightFormat& weight_format(std::string_view name);
 const WeightFormat& weight_format(DType dtype);
 
 // An attribute that is a size of a packed matrix.

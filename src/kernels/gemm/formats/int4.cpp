@@ -32,57 +32,53 @@ constexpr auto kNearest = [] {
   }
   return codes;
 }();
+constexpr auto kNearestLevels = [] {
+  std::array<float, 2 * kReach> levels{};
+  for (int i = 0; i < 2 * kReach; ++i) levels[i] = kLevels[kNearest[i]];
+  return levels;
+}();
 
-class Int4 : public QuantizingFormat {
- public:
+float dot(const float* x, const float* y) {
+  float sums[4] = {};
+  for (int k = 0; k < kGroupDepth; k += 4) {
+    for (int i = 0; i < 4; ++i) sums[i] += x[k + i] * y[k + i];
+  }
+  return std::reduce(std::begin(sums), std::end(sums));
+}
+
+// For each of several factors: the levels nearest to x times it, with the scale that fits those
+// best. The one wins that explains most of the weights' sum of squares.
+ColumnGroup round_group(const float* x) {
+  ColumnGroup best, group;
+  float most = -1;
+  const auto consider = [&](float factor) {
+    int places[kGroupDepth];
+    float levels[kGroupDepth];
+    for (int k = 0; k < kGroupDepth; ++k) places[k] = static_cast<int>(x[k] * 2 * factor + kReach);
+    for (int k = 0; k < kGroupDepth; ++k) levels[k] = kNearestLevels[places[k]];
+    const float along = dot(x, levels);
+    group.scale = along / dot(levels, levels);
+    if (along * group.scale <= most || run_energy(levels) > kMostNorm * kMostNorm) return;
+    most = along * group.scale;
+    for (int k = 0; k < kGroupDepth; ++k) group.codes[k] = kNearest[places[k]];
+    best = group;
+  };
+  const float usual = kSpread / std::sqrt(dot(x, x) / kGroupDepth);
+  for (const float share : {0.97F, 1.02F, 0.92F, 1.08F, 0.87F, 1.15F, 0.82F}) {
+    consider(usual * share);
+    consider(-usual * share);
+  }
+  // One run holds nearly all of the weight.
+  for (int step = 1; most < 0; ++step) consider(usual * 0.82F / (1 + 0.1F * step));
+  best.scale = nearest_bfloat16(best.scale);
+  return best;
+}
+
+struct Int4 : QuantizingFormat {
   explicit Int4(const WeightLayout& layout) : QuantizingFormat(layout, kBytes.data()) {}
 
- private:
-  struct Fit {
-    ColumnGroup group;
-    // How much of the weights' sum of squares it explains.
-    float gain = -1;
-  };
-
-  // The levels nearest to x * factor, and the scale that then fits best.
-  static Fit fit(const float* x, float factor) {
-    int places[kGroupDepth];
-    for (int k = 0; k < kGroupDepth; ++k) places[k] = static_cast<int>(x[k] * 2 * factor + kReach);
-    Fit result;
-    float levels[kGroupDepth];
-    for (int k = 0; k < kGroupDepth; ++k) {
-      result.group.codes[k] = kNearest[places[k]];
-      levels[k] = kLevels[result.group.codes[k]];
-    }
-    const float along = dot(x, levels);
-    result.group.scale = along / dot(levels, levels);
-    result.gain = along * result.group.scale;
-    return result;
-  }
-
-  static float dot(const float* x, const float* y) {
-    float sums[8] = {};
-    for (int k = 0; k < kGroupDepth; k += 8) {
-      for (int i = 0; i < 8; ++i) sums[i] += x[k + i] * y[k + i];
-    }
-    return std::reduce(std::begin(sums), std::end(sums));
-  }
-
-  ColumnGroup quantize(const float* x) const override {
-    const float usual = kSpread / std::sqrt(dot(x, x) / kGroupDepth);
-    Fit best;
-    const auto consider = [&](float factor) {
-      const Fit found = fit(x, factor);
-      if (found.gain > best.gain && is_bounded(found.group)) best = found;
-    };
-    for (const float share : {0.82F, 0.87F, 0.92F, 0.97F, 1.02F, 1.08F, 1.15F}) {
-      consider(usual * share);
-      consider(-usual * share);
-    }
-    // One run holds nearly all of the weight.
-    for (float share = 0.75F; best.gain < 0; share *= 0.9F) consider(usual * share);
-    best.group.scale = nearest_bfloat16(best.group.scale);
-    return best.group;
+  void pack(Context& context, const Tensor& weight, const Tensor& panels) const override {
+    round_groups(context, weight, panels, round_group);
   }
 };
 

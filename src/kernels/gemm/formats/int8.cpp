@@ -6,29 +6,31 @@
 namespace ortbridge::kernels {
 namespace {
 
-class Int8 : public QuantizingFormat {
- public:
+// The finest scale that keeps within the bounds.
+ColumnGroup round_group(const float* x) {
+  float peaks[4] = {};
+  for (int k = 0; k < kGroupDepth; k += 4) {
+    for (int i = 0; i < 4; ++i) peaks[i] = std::max(peaks[i], std::abs(x[k + i]));
+  }
+  ColumnGroup group{.scale = std::max(std::sqrt(run_energy(x)) / (kMostNorm - 0.5F),
+                                      std::ranges::max(peaks) / 127)};
+  float levels[kGroupDepth];
+  for (;; group.scale *= 1.001F) {
+    group.scale = bfloat16_outwards(group.scale);
+    const float inverse = 1 / group.scale;
+    // Adding 1.5 * 2^23 rounds. The library's function would be a call.
+    for (int k = 0; k < kGroupDepth; ++k) levels[k] = (x[k] * inverse + 12582912.0F) - 12582912.0F;
+    if (run_energy(levels) <= kMostNorm * kMostNorm) break;
+  }
+  for (int k = 0; k < kGroupDepth; ++k) group.codes[k] = static_cast<int>(levels[k]) + kLevelOffset;
+  return group;
+}
+
+struct Int8 : QuantizingFormat {
   using QuantizingFormat::QuantizingFormat;
 
- private:
-  // The finest scale that keeps within the bounds.
-  ColumnGroup quantize(const float* x) const override {
-    float squares[4] = {}, peaks[4] = {};
-    for (int k = 0; k < kGroupDepth; k += 4) {
-      for (int i = 0; i < 4; ++i) {
-        squares[i] += x[k + i] * x[k + i];
-        peaks[i] = std::max(peaks[i], std::abs(x[k + i]));
-      }
-    }
-    const float norm = std::sqrt(std::max(squares[0] + squares[1], squares[2] + squares[3]));
-    ColumnGroup group{.scale = std::max(norm / (kMostNorm - 0.5F), std::ranges::max(peaks) / 127)};
-    for (;; group.scale *= 1.001F) {
-      group.scale = bfloat16_outwards(group.scale);
-      const float inverse = 1 / group.scale;
-      for (int k = 0; k < kGroupDepth; ++k)
-        group.codes[k] = nearest_integer(x[k] * inverse) + kLevelOffset;
-      if (is_bounded(group)) return group;
-    }
+  void pack(Context& context, const Tensor& weight, const Tensor& panels) const override {
+    round_groups(context, weight, panels, round_group);
   }
 };
 

@@ -48,7 +48,8 @@ float bfloat16_outwards(float x) {
   return std::bit_cast<float>((std::bit_cast<uint32_t>(x) + 0xFFFF) & 0xFFFF0000);
 }
 
-void IntegerFormat::pack(Context& context, const Tensor& weight, const Tensor& panels) const {
+void IntegerFormat::pack_groups(Context& context, const Tensor& weight, const Tensor& panels,
+                                const std::function<ColumnGroup(void*)>& encode) const {
   const int64_t groups = panels.shape[1];
   const size_t width = size_of(weight.dtype);
   const Rectangle source = rectangle_at(weight.data, weight.strides[1], weight.strides[0]);
@@ -97,32 +98,26 @@ IntegerMatmul IntegerFormat::describe(const Matmul& p, const IntegerKernel& kern
   return product;
 }
 
-ColumnGroup QuantizingFormat::encode(void* weights) const {
-  auto* x = static_cast<float*>(weights);
-  rotate(x);
-  uint32_t peak = 0;
-  for (int k = 0; k < kGroupDepth; ++k) peak = std::max(peak, std::bit_cast<uint32_t>(x[k]) << 1);
-  const auto unit = std::bit_cast<float>(peak >> 24 << 23);
-  // A scale for less would be no normal number.
-  if (!std::isfinite(unit) || unit < 1e-34F) {
-    ColumnGroup group{.scale = std::isfinite(unit) ? 0 : std::numeric_limits<float>::quiet_NaN()};
-    std::ranges::fill(group.codes, nibbles ? 7 : kLevelOffset);
+void QuantizingFormat::round_groups(Context& context, const Tensor& weight, const Tensor& panels,
+                                    ColumnGroup (*round)(const float*)) const {
+  pack_groups(context, weight, panels, [&](void* weights) {
+    auto* x = static_cast<float*>(weights);
+    rotate(x);
+    uint32_t peak = 0;
+    for (int k = 0; k < kGroupDepth; ++k) peak = std::max(peak, std::bit_cast<uint32_t>(x[k]) << 1);
+    const auto unit = std::bit_cast<float>(peak >> 24 << 23);
+    // A scale for less would be no normal number.
+    if (!std::isfinite(unit) || unit < 1e-34F) {
+      ColumnGroup group{.scale = std::isfinite(unit) ? 0 : std::numeric_limits<float>::quiet_NaN()};
+      std::ranges::fill(group.codes, nibbles ? 7 : kLevelOffset);
+      return group;
+    }
+    const float inverse = 1 / unit;
+    for (int k = 0; k < kGroupDepth; ++k) x[k] *= inverse;
+    ColumnGroup group = round(x);
+    group.scale *= unit;
     return group;
-  }
-  const float inverse = 1 / unit;
-  for (int k = 0; k < kGroupDepth; ++k) x[k] *= inverse;
-  ColumnGroup group = quantize(x);
-  group.scale *= unit;
-  return group;
-}
-
-bool QuantizingFormat::is_bounded(const ColumnGroup& group) const {
-  int squares[4] = {};
-  for (int k = 0; k < kGroupDepth; k += 4) {
-    for (int i = 0; i < 4; ++i)
-      squares[i] += level_of(group.codes[k + i]) * level_of(group.codes[k + i]);
-  }
-  return std::max(squares[0] + squares[1], squares[2] + squares[3]) <= kMostNorm * kMostNorm;
+  });
 }
 
 void QuantizingFormat::multiply(Context& context, Matmul& p, std::span<char>&) const {
@@ -153,9 +148,9 @@ void QuantizingFormat::read_column(const Tensor& panels, int64_t column, int64_t
   }
 }
 
-const QuantizingFormat& quantizing_format(const AttributeReader& attributes) {
-  const auto* format = dynamic_cast<const QuantizingFormat*>(named_format(attributes));
-  require(format != nullptr, "format must name one that quantizes, such as 'int8'");
+const QuantizingFormat& quantizing_format(std::string_view name) {
+  const auto* format = dynamic_cast<const QuantizingFormat*>(&weight_format(name));
+  require(format != nullptr, "the format must be one that quantizes, not '", name, "'");
   return *format;
 }
 

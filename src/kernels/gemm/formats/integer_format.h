@@ -20,13 +20,12 @@ class IntegerFormat : public WeightFormat {
   explicit IntegerFormat(const WeightLayout& layout, const uint8_t* nibbles = nullptr)
       : WeightFormat(layout), nibbles(nibbles) {}
 
-  void pack(Context& context, const Tensor& weight, const Tensor& panels) const override;
-
   const uint8_t* const nibbles;
 
  protected:
-  // `weights` is one group, which it may overwrite.
-  virtual ColumnGroup encode(void* weights) const = 0;
+  // `pack`, where `encode` takes one group of `weight`'s dtype, and may overwrite it.
+  void pack_groups(Context& context, const Tensor& weight, const Tensor& panels,
+                   const std::function<ColumnGroup(void*)>& encode) const;
   // All but where the rows come from.
   IntegerMatmul describe(const Matmul& product, const IntegerKernel& kernel) const;
 };
@@ -39,30 +38,38 @@ class QuantizingFormat : public IntegerFormat {
 
   void multiply(Context& context, Matmul& product, std::span<char>& workspace) const override;
   // The weights that a column of the dense `panels` stands for.
-  void read_column(const Tensor& panels, int64_t column, int64_t depth, float* target) const;
+  virtual void read_column(const Tensor& panels, int64_t column, int64_t depth,
+                           float* target) const;
+  // If the panels also hold their own rounding error: the same work with that for its weights.
+  virtual std::optional<IntegerTile> refinement(IntegerTile /*whole*/) const { return {}; }
 
  protected:
-  // `weights` are rotated, and scaled by a power of two so that the largest lies in [1, 2).
-  virtual ColumnGroup quantize(const float* weights) const = 0;
-  // Whether levels of these codes keep within kMostNorm.
-  bool is_bounded(const ColumnGroup& group) const;
+  // `pack`, where `round` takes one group. That is rotated, and scaled by a power of two so that
+  // the largest weight lies in [1, 2).
+  void round_groups(Context& context, const Tensor& weight, const Tensor& panels,
+                    ColumnGroup (*round)(const float*)) const;
 
  private:
-  ColumnGroup encode(void* weights) const override;
   int level_of(uint8_t code) const { return (nibbles ? nibbles[code] : code) - kLevelOffset; }
 };
 
-// The one that the attribute `format` names. Throws if it names none, or another kind.
-const QuantizingFormat& quantizing_format(const AttributeReader& attributes);
+// These throw unless the name, or the attribute `format`, is that of such a format.
+const QuantizingFormat& quantizing_format(std::string_view name);
+inline const QuantizingFormat& quantizing_format(const AttributeReader& attributes) {
+  return quantizing_format(attributes.text("format").value_or(""));
+}
+
+// The square of the larger norm of a group's two runs. It must not pass kMostNorm's.
+inline float run_energy(const float* x) {
+  float squares[4] = {};
+  for (int k = 0; k < kGroupDepth; k += 4) {
+    for (int i = 0; i < 4; ++i) squares[i] += x[k + i] * x[k + i];
+  }
+  return std::max(squares[0] + squares[1], squares[2] + squares[3]);
+}
 
 // To a bfloat16: the nearest, or the next that is no smaller in size.
 float nearest_bfloat16(float x);
 float bfloat16_outwards(float x);
-
-// To the nearest whole number, if it is below 2^22. The library's function would be a call.
-inline int nearest_integer(float x) {
-  constexpr float kShift = 12582912;
-  return static_cast<int>((x + kShift) - kShift);
-}
 
 }  // namespace ortbridge::kernels

@@ -33,7 +33,7 @@ struct Usual {
 
 // For any processor and any levels: the bytes are widened first.
 struct Widened : Usual {
-  static constexpr int kRows = 4;
+  static constexpr int kRows = HWY_REGISTERS >= 32 ? 6 : 3;
   struct Halves {
     Shorts even, odd;
   };
@@ -43,19 +43,33 @@ struct Widened : Usual {
     return {hn::And(hn::BitCast(ShortTag(), bytes), hn::Set(ShortTag(), 0xFF)),
             hn::BitCast(ShortTag(), hn::ShiftRight<8>(hn::BitCast(d, bytes)))};
   }
+  // Each activation is left in the upper half of its 16 bits, so the sums are 256 times too large.
+  static HWY_INLINE Ints start(int32_t offset) {
+    return hn::ShiftLeft<8>(hn::Set(IntTag(), offset));
+  }
   static HWY_INLINE Halves activations(Ints bytes) {
     const Shorts both = hn::BitCast(ShortTag(), bytes);
-    return {hn::ShiftRight<8>(hn::ShiftLeft<8>(both)), hn::ShiftRight<8>(both)};
+    return {hn::ShiftLeft<8>(both), hn::AndNot(hn::Set(ShortTag(), 0xFF), both)};
   }
   static HWY_INLINE Ints add(Ints sum, const Halves& w, const Halves& a) {
-    return hn::Add(hn::Add(sum, hn::WidenMulPairwiseAdd(IntTag(), w.even, a.even)),
-                   hn::WidenMulPairwiseAdd(IntTag(), w.odd, a.odd));
+    sum = hn::Add(sum, hn::Add(hn::WidenMulPairwiseAdd(IntTag(), w.even, a.even),
+                               hn::WidenMulPairwiseAdd(IntTag(), w.odd, a.odd)));
+    // Or the compiler regroups the sum over all steps, and spills.
+#if HWY_ARCH_X86
+    asm volatile("" : "+v"(sum.raw));
+#elif HWY_ARCH_ARM_A64
+    asm volatile("" : "+w"(sum.raw));
+#endif
+    return sum;
   }
+  static HWY_INLINE Ints total(Ints sum) { return hn::ShiftRight<8>(sum); }
 };
 
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
 // Two 16-bit sums in each lane: see integer_tile.h. They may wrap on the way.
 struct ShortSums : Usual {
+  static constexpr int kRows = HWY_REGISTERS >= 32 ? 6 : 5;
+
   static HWY_INLINE Ints add(Ints sum, Ints w, Ints a) {
     // As intrinsics, the compiler does all the multiplications first, and spills.
     Ints products;

@@ -76,7 +76,7 @@ void multiply_registers(const IntegerTile& t, int64_t row, int64_t column, Fetch
   using Block = WeightBlock<Nibbles>;
   constexpr int kVectors = vectors_for(Rows);
   // A lone tile has all of the next panel to fetch.
-  constexpr int kLines = Rows <= 2 ? (Nibbles ? 3 : 5) : Rows < 6 ? 2 : 1;
+  constexpr int kLines = Rows <= 2 ? (Nibbles ? 3 : 5) : Rows < 5 ? 2 : 1;
   const IntTag d;
   // The sums of all groups stay in memory: there are no registers left for them.
   HWY_ALIGN float totals[Rows * kVectors * kLanes];
