@@ -42,13 +42,18 @@ def is_named(pattern: str, known: Iterable[str]) -> bool:
     return any(fnmatch.fnmatchcase(f".{name}.", f"*.{pattern}.*") for name in known)
 
 
-def check_kept_names(options: Options, model: torch.nn.Module) -> None:
-    known = [name for name, _ in model.named_parameters(remove_duplicate=False)]
+def check_kept_names(
+    options: Options, model: torch.nn.Module | Sequence[str], title: str | None = None
+) -> None:
+    """`model` may also be the names of its weights."""
+    if isinstance(model, torch.nn.Module):
+        title = type(model).__name__
+        model = [name for name, _ in model.named_parameters(remove_duplicate=False)]
     for pattern in options.keep_precision:
-        if not is_named(pattern, known):
+        if not is_named(pattern, model):
             raise ValueError(
-                f"ortbridge: keep_precision has {pattern!r}, which names no layer of "
-                f"{type(model).__name__}. Write it as in model.named_modules()."
+                f"ortbridge: keep_precision has {pattern!r}, which names no layer of {title}. "
+                "Write it as in model.named_modules()."
             )
 
 
@@ -81,6 +86,6 @@ def layers_of(outcomes: Iterable[_core.LayerOutcome], weights: Mapping[str, Weig
     layers = (
         Layer(weight.names[0], each.elements, each.format or None, each.reason, weight.identity)
         for each in outcomes
-        for weight in [weights[each.weight]]
+        if (weight := weights.get(each.weight))
     )
     return list(dict.fromkeys(layers))

@@ -9,9 +9,11 @@ from typing import Any, Literal
 import torch
 
 from ortbridge import _core, observers
+from ortbridge.capture import weights
 from ortbridge.capture.fx_import import location_of, name_of
 from ortbridge.exporter import files, tracing
 from ortbridge.exporter.fx_import import ExportImport
+from ortbridge.options import Options
 from ortbridge.runtime.providers import host_target
 from ortbridge.torch_internals.releases import warn_if_untested
 
@@ -27,6 +29,8 @@ def export(
     kwargs: Mapping[str, Any] | None = None,
     dynamic_shapes: Any = None,
     ops: Literal["standard", "contrib", "native"] = "standard",
+    quantize: str | None = None,
+    options: Mapping[str, Any] | None = None,
 ) -> None:
     """Writes `model`, as it runs on `args` and `kwargs`, to the ONNX file `path`.
 
@@ -37,10 +41,16 @@ def export(
     - "contrib": also ONNX Runtime's `com.microsoft` operators.
     - "native": also ours, which need the library at `ortbridge.ops_library_path()`.
 
+    `quantize` stores the weights as "int8", "int4" or "bfloat16". `options` are the backend's, of
+    which that one and `keep_precision` bear on a file.
+
     Weights past 2 GiB go to a second file beside `path`. If this fails, an earlier file is kept.
     """
     if ops not in ("standard", "contrib", "native"):
         raise ValueError(f'ortbridge: ops must be "standard", "contrib" or "native", not {ops!r}.')
+    chosen = Options.parse(options, environment=False)
+    if quantize is not None:
+        chosen = Options.parse(chosen.given() | {"quantize": quantize}, environment=False)
     warn_if_untested()
     file = files.checked_target(Path(path))
     target = host_target(ops)
@@ -51,6 +61,8 @@ def export(
             f"{type(args).__name__}. Pass named arguments as kwargs=."
         )
     traced = tracing.trace(model, tuple(args), dict(kwargs or {}), dynamic_shapes, target)
+    known = [name for weight in traced.descriptions.values() for name in weight.names]
+    weights.check_kept_names(chosen, known, type(model).__name__)
     imported = ExportImport(traced)
     _require_lowerings(imported, target)
     compiled = _core.Export(
@@ -60,10 +72,17 @@ def export(
         traced.output_names,
         traced.size_names,
         LARGEST_MODEL,
-        _core.Quantization(),
+        weights.request(chosen, traced.descriptions, traced.weights),
     )
     files.write(compiled, traced.weights, file)
     _warn_of_bfloat16(traced)
+    if chosen.quantize and not any(layer.format for layer in compiled.layers):
+        reasons = [f"{x.weight} stays because {x.reason}" for x in compiled.layers[:1]]
+        warnings.warn(
+            f"ortbridge: quantize={chosen.quantize!r} changed no weight: "
+            f"{''.join(reasons) or 'the model has no linear layer, convolution or embedding'}.",
+            stacklevel=2,
+        )
 
 
 def _warn_of_bfloat16(traced: tracing.Traced) -> None:

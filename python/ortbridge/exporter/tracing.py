@@ -1,5 +1,6 @@
 """From a model to one functional graph of the operators that the compiler takes."""
 
+import collections
 import contextlib
 import dataclasses
 import functools
@@ -13,7 +14,8 @@ from torch.export.graph_signature import InputKind
 
 from ortbridge import _core, torch_internals
 from ortbridge.capture.decompositions import decompositions
-from ortbridge.exporter import names, size_conditions
+from ortbridge.capture.weights import Weight
+from ortbridge.exporter import names, size_conditions, subclasses
 from ortbridge.exporter.adapting import adapted
 from ortbridge.exporter.watching import Watcher
 from ortbridge.ops.overrides import overrides_installed
@@ -32,6 +34,8 @@ class Traced:
     output_names: list[str]
     # By PyTorch's name for the symbol.
     size_names: dict[str, str]
+    # What the option `quantize` needs to know of `weights`.
+    descriptions: dict[str, Weight]
     conditions: list[size_conditions.Condition] = dataclasses.field(default_factory=list)
 
 
@@ -155,51 +159,67 @@ def _size_names(inputs: list[torch.fx.Node], given: list[dict[int, str]]) -> dic
 def _retraced(program: torch.export.ExportedProgram, target: _core.Target) -> Traced:
     """`run_decompositions` would do much the same, in five times as long."""
     state = program.state_dict | program.constants
-    examples, targets, weights = {}, [], {}
+    examples: list[Any] = []
+    wanted: list[str] = []
+    # By the place of an example.
+    stored: dict[int, torch.Tensor] = {}
+    owners: dict[int, torch.Tensor] = {}
     # The first placeholder of each distinct tensor stands for all: tied weights are stored once.
-    firsts: dict[int, torch.fx.Node] = {}
-    aliases = {}
+    firsts: dict[int, int] = {}
+    starts: dict[torch.fx.Node, int] = {}
+    known_as: dict[int, list[str]] = collections.defaultdict(list)
     placeholders = program.graph.find_nodes(op="placeholder")
     for node, spec in zip(placeholders, program.graph_signature.input_specs, strict=True):
         example = node.meta.get("val")
         if spec.kind == InputKind.USER_INPUT:
             if isinstance(example, torch.Tensor | torch.SymInt):
-                examples[node] = example
-        elif node.users:
-            tensor = state[spec.target]
-            aliases[node] = firsts.setdefault(id(tensor), node)
-            if aliases[node] is node:
-                examples[node] = example
-                targets.append(spec.target)
-                weights[node] = tensor
-    inputs = [node.name for node in examples if node not in weights]
-    stored = iter(names.distinct(targets, inputs))
-    labels = [next(stored) if node in weights else node.name for node in examples]
+                starts[node] = len(examples)
+                examples.append(example)
+                wanted.append(node.name)
+            continue
+        tensor = state.get(spec.target)
+        known_as[id(tensor)].append(spec.target)
+        if not node.users:
+            continue
+        starts[node] = firsts.setdefault(id(tensor), len(examples))
+        if starts[node] == len(examples):
+            for path, part in subclasses.parts_of(tensor, spec.target).items():
+                stored[len(wanted)], owners[len(wanted)] = part, tensor
+                wanted.append(path)
+            examples += subclasses.parts_of(example, "").values()
+    inputs = [name for place, name in enumerate(wanted) if place not in stored]
+    distinct = iter(names.distinct([wanted[place] for place in stored], inputs))
+    labels = [next(distinct) if place in stored else name for place, name in enumerate(wanted)]
 
     def arguments_for(values: list[Any]) -> list[Any]:
-        given = dict(zip(examples, values, strict=True))
-        return [given.get(aliases.get(n, n), n.meta.get("val")) for n in placeholders]
+        return [
+            subclasses.assembled(node.meta.get("val"), iter(values[starts[node] :]))
+            if node in starts
+            else node.meta.get("val")
+            for node in placeholders
+        ]
 
     with overrides_installed():
         module, written = exporting.trace_functional(
             program.graph_module,
             arguments_for,
-            list(examples.values()),
+            examples,
             decompositions(Options(), target),
         )
-    for node, label, is_written in zip(examples, labels, written, strict=True):
+    for place, is_written in enumerate(written):
         if is_written:
-            _report_write(label, node in weights)
+            _report_write(labels[place], place in stored)
     output_names = _keep_outputs(module.graph, program)
     _drop_linalg_checks(module.graph)
-    devices = [x.device for x in examples.values() if isinstance(x, torch.Tensor)]
+    devices = [x.device for x in examples if isinstance(x, torch.Tensor)]
     return Traced(
         module,
         devices[0] if devices else torch.device("cpu"),
         labels,
-        {label: weights[n] for n, label in zip(examples, labels, strict=True) if n in weights},
+        {labels[place]: tensor for place, tensor in stored.items()},
         names.distinct(output_names, labels),
         {},
+        {labels[place]: Weight.of(x, known_as[id(x)]) for place, x in owners.items()},
     )
 
 

@@ -35,6 +35,6 @@ def snapshot(model: nn.Module | None, tensors: Iterable[torch.Tensor]) -> Callab
 
 
 def _has_values(tensor: torch.Tensor) -> bool:
-    return (
-        not nn.parameter.is_lazy(tensor) and tensor.layout == torch.strided and not tensor.is_meta
-    )
+    # A subclass that wraps other tensors, as a quantized weight does, may know no comparison.
+    is_plain = tensor.layout == torch.strided and not hasattr(tensor, "__tensor_flatten__")
+    return not nn.parameter.is_lazy(tensor) and is_plain and not tensor.is_meta

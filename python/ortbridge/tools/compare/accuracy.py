@@ -5,11 +5,20 @@ from typing import Any
 
 import torch
 
+from ortbridge.tools.compare.settings import Settings
 from ortbridge.tools.outputs import absolute_errors
 
 # Shares of a tensor's largest magnitude. They catch wrong answers; `verify` judges precision.
 _TOLERANCE = {torch.float64: 1e-6, torch.float32: 1e-3}
 TOLERANCE_16_BIT = 5e-2
+_QUANTIZED = {"bfloat16": 0.1, "int8": 0.2, "int4": 0.8}
+
+
+def tolerance_for(settings: Settings, contender: str) -> float | None:
+    """None stands for that of each output's dtype."""
+    if settings.tolerance is None and settings.quantizes(contender):
+        return _QUANTIZED[str(settings.quantize)]
+    return settings.tolerance
 
 
 def _differences(actual: torch.Tensor, expected: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:

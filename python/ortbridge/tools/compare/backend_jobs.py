@@ -6,7 +6,12 @@ from typing import Any
 
 import torch
 
-from ortbridge.tools.compare.accuracy import TOLERANCE_16_BIT, judge_gradients, judge_outputs
+from ortbridge.tools.compare.accuracy import (
+    TOLERANCE_16_BIT,
+    judge_gradients,
+    judge_outputs,
+    tolerance_for,
+)
 from ortbridge.tools.compare.meters import PeakMemory, steady, timed
 from ortbridge.tools.compare.model_jobs import build, on_gpu, state_keeper
 from ortbridge.tools.compare.settings import Settings
@@ -88,6 +93,8 @@ def measure(settings: Settings, backend: str, mixed: bool, cache: str) -> dict[s
     model = built.model
     if backend != "eager":
         options: Any = _FREEZE.get(backend) if settings.freeze else None
+        if settings.quantizes(backend):
+            options = (options or {}) | {"quantize": settings.quantize}
         model = torch.compile(model, backend=backend, options=options)
 
     memory = PeakMemory(on_gpu(built))
@@ -103,5 +110,7 @@ def measure(settings: Settings, backend: str, mixed: bool, cache: str) -> dict[s
     figures["graphs"] = compiled_graph_count()
     if figures["graphs"] == 0:
         return figures | {"status": "Dynamo compiled nothing; `ortbridge explain` says why"}
-    tolerance = TOLERANCE_16_BIT if mixed and settings.tolerance is None else settings.tolerance
+    tolerance = tolerance_for(settings, backend)
+    if mixed and tolerance is None:
+        tolerance = TOLERANCE_16_BIT
     return figures | _judge(steps, built.model, model, tolerance, settings.train)

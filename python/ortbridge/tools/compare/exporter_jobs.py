@@ -1,6 +1,7 @@
 """The measurements of `compare exporters`. Each runs in a new process."""
 
 import cProfile
+import dataclasses
 import functools
 import pstats
 import tempfile
@@ -14,7 +15,7 @@ import torch
 
 import ortbridge
 from ortbridge.tools import whole_files
-from ortbridge.tools.compare.accuracy import judge_outputs
+from ortbridge.tools.compare.accuracy import judge_outputs, tolerance_for
 from ortbridge.tools.compare.meters import PeakMemory, steady, timed
 from ortbridge.tools.compare.model_jobs import build, on_gpu, state_keeper
 from ortbridge.tools.compare.settings import Settings
@@ -53,15 +54,15 @@ def _torch_onnx(model: Flat, inputs: Tensors, folder: Path, **options: Any) -> N
     torch.onnx.export(model, inputs, str(folder / _MODEL), input_names=names, **options)
 
 
-def _ortbridge(model: Flat, inputs: Tensors, folder: Path, ops: Any) -> None:
-    ortbridge.export(model, inputs, folder / _MODEL, ops=ops)
+def _ortbridge(model: Flat, inputs: Tensors, folder: Path, **options: Any) -> None:
+    ortbridge.export(model, inputs, folder / _MODEL, **options)
 
 
 def _torch_export(model: Flat, inputs: Tensors, folder: Path) -> None:
     torch.export.save(torch.export.export(model, inputs), folder / _PROGRAM)
 
 
-_EXPORTERS: dict[str, Callable[[Flat, Tensors, Path], None]] = {
+_EXPORTERS: dict[str, Callable[..., None]] = {
     "script": functools.partial(_torch_onnx, dynamo=False),
     "dynamo": functools.partial(_torch_onnx, dynamo=True, optimize=False),
     "dynamo-optimized": functools.partial(_torch_onnx, dynamo=True, optimize=True),
@@ -70,6 +71,11 @@ _EXPORTERS: dict[str, Callable[[Flat, Tensors, Path], None]] = {
     "ortbridge-native": functools.partial(_ortbridge, ops="native"),
     "torch.export": _torch_export,
 }
+
+
+def _exporter(name: str, settings: Settings) -> Callable[[Flat, Tensors, Path], None]:
+    options = {"quantize": settings.quantize} if settings.quantizes(name) else {}
+    return functools.partial(_EXPORTERS[name], **options)
 
 
 def _count_nodes(graph: onnx.GraphProto) -> int:
@@ -103,7 +109,7 @@ def export(settings: Settings, name: str, folder: Path) -> dict[str, Any]:
     torch.save(([tensor.detach() for tensor in inputs], expected), folder / _SAMPLE)
 
     memory = PeakMemory(on_gpu(built))
-    _, seconds = timed(lambda: _EXPORTERS[name](model, inputs, folder))
+    _, seconds = timed(lambda: _exporter(name, settings)(model, inputs, folder))
     figures = {"export_s": seconds} | memory.read("export")
     if name == "torch.export":
         return figures | {"file_mb": (folder / _PROGRAM).stat().st_size / 1e6}
@@ -116,7 +122,7 @@ def profile(settings: Settings, name: str, folder: Path) -> dict[str, Any]:
     built = build(settings)
     profiler = cProfile.Profile()
     with tempfile.TemporaryDirectory(dir=folder) as spare:
-        profiler.runcall(_EXPORTERS[name], Flat(built), tuple(built.inputs()), Path(spare))
+        profiler.runcall(_exporter(name, settings), Flat(built), tuple(built.inputs()), Path(spare))
     profiler.dump_stats(folder / "export.prof")
     with whole_files.replacing(folder / "export-profile.txt") as draft, draft.open("w") as file:
         pstats.Stats(profiler, stream=file).sort_stats("cumulative").print_stats(60)
@@ -167,6 +173,7 @@ def run_onnx(settings: Settings, folder: Path, provider: str, optimizer: bool) -
         return lambda: session.run(None, feeds)
 
     gpu = provider.startswith(("CUDA", "Tensorrt")) and torch.cuda.is_available()
+    settings = dataclasses.replace(settings, tolerance=tolerance_for(settings, folder.name))
     return _measure(load, expected, settings, gpu)
 
 

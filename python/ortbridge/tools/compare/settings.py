@@ -16,6 +16,9 @@ class Settings:
     freeze: bool = False
     quantize: str | None = None
 
+    def quantizes(self, contender: str) -> bool:
+        return self.quantize is not None and contender.startswith(("ortbridge", "onnxrt"))
+
 
 REFERENCES = ["eager", "torch.export"]
 EXPORTERS = [

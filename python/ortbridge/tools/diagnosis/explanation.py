@@ -9,13 +9,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ortbridge.capture.fx_import import name_of
-from ortbridge.observers import CompiledGraph, CompiledPartition, Leftover, observe
-from ortbridge.tools.diagnosis.timing import OperatorTime, operator_times
+from ortbridge.observers import CompiledGraph, CompiledPartition, Layer, Leftover, observe
+from ortbridge.tools.diagnosis.timing import ModuleTime, OperatorTime, profile
 from ortbridge.tools.diagnosis.trial import Trial, compiled_afresh
 from ortbridge.torch_internals import TORCH_FOLDER, is_operator
 from ortbridge.torch_internals.graph_breaks import GraphBreak, watch_dynamo
 
 _TIMED_CALLS = 3
+_MODULES_SHOWN = 15
 # A space at which a line is not broken.
 _GLUE = "\N{NO-BREAK SPACE}"
 _NOT_STEPS = ("input", "constant", "output", "total", "partial", "padded", "over", "")
@@ -50,6 +51,9 @@ class Graph:
     partitions: list[Partition]
     left_to_pytorch: list[Leftover]
     times: list[OperatorTime] = field(default_factory=list)
+    module_times: list[ModuleTime] = field(default_factory=list)
+    # What the option `quantize` did with each weight.
+    layers: list[Layer] = field(default_factory=list)
 
 
 @dataclass(repr=False)
@@ -103,6 +107,20 @@ def _tally(counts: Counter[str]) -> str:
     return ", ".join(_times(name, count) for name, count in counts.most_common())
 
 
+def _layer_lines(layers: list[Layer]) -> list[str]:
+    groups: dict[tuple[str | None, str], list[Layer]] = {}
+    for layer in layers:
+        groups.setdefault((layer.format, layer.reason), []).append(layer)
+    lines = ["  Weights"] if groups else []
+    for (kind, reason), group in sorted(groups.items(), key=lambda entry: entry[0][1]):
+        text = f"{kind or 'as they were'}: {_counted(len(group), 'layer')} "
+        text += f"of {sum(layer.elements for layer in group):,} weights"
+        if reason:
+            text += f", each because {reason}: {', '.join(layer.name for layer in group)}"
+        lines.append(_wrapped(text, 4))
+    return lines
+
+
 def _graph_lines(graph: Graph) -> list[str]:
     lines = []
     for number, partition in enumerate(graph.partitions, start=1):
@@ -123,11 +141,20 @@ def _graph_lines(graph: Graph) -> list[str]:
     if graph.left_to_pytorch:
         lines.append("  Left to PyTorch")
         lines += [_wrapped(_times(*entry), 4) for entry in Counter(graph.left_to_pytorch).items()]
+    lines += _layer_lines(graph.layers)
     if total := sum(entry.milliseconds for entry in graph.times):
         lines.append(f"  {'Time by operator':<28}{'runs':>6}{'ms':>10}{'share':>7}")
         lines += [
             f"    {t.op:<26}{t.runs:>6.0f}{t.milliseconds:>10.3f}{t.milliseconds / total:>7.0%}"
             for t in graph.times
+        ]
+        shown = graph.module_times[:_MODULES_SHOWN]
+        width = max(26, *(len(t.module) for t in shown))
+        lines.append(f"  {'Time by module':<{width + 2}}{'runs':>6}{'ms':>10}{'share':>7}")
+        lines += [
+            f"    {t.module:<{width}}{t.runs:>6.0f}{t.milliseconds:>10.3f}"
+            f"{t.milliseconds / total:>7.0%}"
+            for t in shown
         ]
     return lines
 
@@ -154,8 +181,9 @@ def _partition(compiled: CompiledPartition) -> Partition:
 
 
 def _graph(compiled: CompiledGraph, calls: int) -> Graph:
-    times = operator_times(compiled.partitions, calls, calls - 1) if calls > 1 else []
-    return Graph(compiled.kind, [*map(_partition, compiled.partitions)], compiled.leftovers, times)
+    times = profile(compiled.partitions, calls, calls - 1) if calls > 1 else ([], [])
+    partitions = [*map(_partition, compiled.partitions)]
+    return Graph(compiled.kind, partitions, compiled.leftovers, *times, compiled.layers)
 
 
 def _gist(reason: str) -> str:
@@ -193,8 +221,9 @@ def explain(
     """Compiles and runs `model(*args, **kwargs)`, and reports what ran where. Print the result.
 
     `model` is any callable, compiled or not. If its outputs need gradients, the backward pass is
-    covered too. `ortbridge_options` go to the backend; `ortbridge_profile` adds time by operator.
-    The model is left as it was. Like `torch.compiler.reset`, this clears what has been compiled.
+    covered too. `ortbridge_options` go to the backend; `ortbridge_profile` adds time by operator
+    and by module. The model is left as it was. Like `torch.compiler.reset`, this clears what has
+    been compiled.
     """
     trial = Trial(model, args, kwargs)
     calls = 1 + (_TIMED_CALLS if ortbridge_profile else 0)

@@ -117,7 +117,8 @@ class Referee:
         try:
             with torch.compiler.set_stance("force_eager"):
                 return self._trial.run(self._trial.model, _InFloat64(generator), widen=True)
-        except (RuntimeError, TypeError):  # Some operators have no float64 form.
+        # Some operators have no float64 form, and `cond` asserts that it meets no mode of ours.
+        except (RuntimeError, TypeError, AssertionError):
             return {}
 
     def _reference(self, name: str, jitter: int) -> torch.Tensor | None:

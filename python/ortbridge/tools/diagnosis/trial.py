@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from ortbridge.backend import backend
+from ortbridge.capture.weights import check_kept_names
 from ortbridge.compiler import FallbackWarning
 from ortbridge.module import ORTModule
 from ortbridge.options import Options
@@ -42,7 +43,9 @@ def compiled_afresh(model: Any, options: dict[str, Any] | None) -> Iterator[Call
             )
         compiled = model
     else:
-        Options.parse(options)
+        parsed = Options.parse(options)
+        if owner is not None:
+            check_kept_names(parsed, owner)
         compiled = torch.compile(model, backend=backend, options=options)
     torch.compiler.reset()
     try:

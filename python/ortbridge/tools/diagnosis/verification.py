@@ -1,6 +1,7 @@
 """`verify`: does the compiled model give eager's answer, and if not, where does it first differ?"""
 
 import contextlib
+import math
 import os
 import tempfile
 from collections.abc import Iterator
@@ -8,8 +9,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from ortbridge.observers import observe
 from ortbridge.tools.diagnosis.locate import locate
+from ortbridge.tools.diagnosis.quantization_cost import (
+    QuantizationCost,
+    layer_errors,
+    relative_errors,
+)
 from ortbridge.tools.diagnosis.referee import Difference, Referee
 from ortbridge.tools.diagnosis.repro import write_repro
 from ortbridge.tools.diagnosis.trial import GRADIENT, Trial, compiled_afresh, module_of
@@ -29,6 +37,8 @@ class Verification:
     location: str | None = None
     explanation: str | None = None
     script: Path | None = None
+    # Set if the option `quantize` is on. All else is about the model without it.
+    quantization: QuantizationCost | None = None
     _headline: str = "ortbridge agrees with eager"
 
     def __bool__(self) -> bool:
@@ -45,6 +55,8 @@ class Verification:
             lines += [f"  {self.location}", f"  {self.explanation}"]
         if self.script is not None:
             lines.append(f"To see it again: python {self.script}")
+        if self.quantization is not None:
+            lines.append(repr(self.quantization))
         return "\n".join(lines + self.notes)
 
 
@@ -62,6 +74,16 @@ def _without_dropout(model: Any) -> Iterator[None]:
             module.training = True
 
 
+def _quantization_cost(
+    trial: Trial, compiled: Any, referee: Referee, quantize: str
+) -> QuantizationCost:
+    torch.compiler.reset()
+    with observe() as observer:
+        errors = relative_errors(trial.run(compiled), referee.expected)
+    layers = [x for graph in observer.graphs if graph.kind != "backward" for x in graph.layers]
+    return QuantizationCost(quantize, errors, layer_errors(trial, layers))
+
+
 def verify(
     model: Any,
     /,
@@ -75,6 +97,7 @@ def verify(
     Outputs, writes to inputs and buffers, and gradients (unless they are off) are compared.
     `ortbridge_options` go to the backend. `ortbridge_repro` is the folder for the script that
     reproduces a difference: True for a new temporary one, False for no script.
+    With the option `quantize`, the report also says what that costs, and which layers add most.
     Like `torch.compiler.reset`, this clears what has been compiled.
     """
     trial = Trial(model, args, kwargs)
@@ -89,10 +112,14 @@ def verify(
             if not referee.random:
                 notes.append("Dropout was off, because ortbridge draws other masks than eager.")
         compiled = stack.enter_context(compiled_afresh(model, ortbridge_options))
-        with observe() as observer:
+        with observe(quantize=False) as observer:
             differences = referee.differences(compiled)
         options = observer.graphs[0].options.given() if observer.graphs else {}
         options.pop("dump_dir", None)
+        options.pop("keep_precision", None)
+        quantize, cost = options.pop("quantize", None), None
+        if quantize and not differences:
+            cost = _quantization_cost(trial, compiled, referee, quantize)
         if not observer.graphs:
             notes.append("No graph reached ortbridge. `explain` says why.")
         culprit = locate(trial, options, referee.random) if differences else None
@@ -104,6 +131,10 @@ def verify(
         notes.append("The model draws random numbers: only what comes before them was compared.")
     elif differences and culprit is None:
         notes.append("Each graph agrees on its own. Does the model keep state between calls?")
+    if cost is not None:
+        headline += " before it is quantized"
+        lost = [name for name, error in cost.errors.items() if not math.isfinite(error)]
+        differences = [Difference(n, "quantized, it is finite in other places") for n in lost]
     names = referee.expected
     report = Verification(
         ok=not differences,
@@ -111,6 +142,7 @@ def verify(
         gradients=sum(name.startswith(GRADIENT) for name in names),
         differences=differences,
         notes=notes,
+        quantization=cost,
         _headline=headline,
     )
     if culprit is not None:
