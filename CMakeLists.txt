@@ -72,10 +72,17 @@ if(ORTBRIDGE_PYTHON)
 endif()
 
 if(ORTBRIDGE_TESTS)
-  file(GLOB_RECURSE tests CONFIGURE_DEPENDS tests/cpp/*.cpp)
+  # The kernels' tests also link alone, for an emulator.
+  ortbridge_objects(kernel_tests tests/cpp/kernels)
+  set_target_properties(kernel_tests PROPERTIES EXCLUDE_FROM_ALL ON)
+  target_link_libraries(kernel_tests PUBLIC kernels GTest::gtest GTest::gtest_main)
+  target_precompile_headers(kernel_tests PRIVATE <gtest/gtest.h> <random>)
+  add_executable(ortbridge_kernel_tests EXCLUDE_FROM_ALL)
+  target_link_libraries(ortbridge_kernel_tests PRIVATE kernel_tests kernels)
+
+  file(GLOB tests CONFIGURE_DEPENDS tests/cpp/ir/*.cpp tests/cpp/runtime/*.cpp)
   add_executable(ortbridge_tests EXCLUDE_FROM_ALL ${tests} src/runtime/arena.cpp)
-  target_link_libraries(ortbridge_tests PRIVATE kernels compiler GTest::gtest GTest::gtest_main)
-  target_precompile_headers(ortbridge_tests PRIVATE <gtest/gtest.h> <random>)
+  target_link_libraries(ortbridge_tests PRIVATE kernel_tests kernels compiler)
 
   # The example has a build of its own. This only tells clang-tidy how it is compiled.
   add_library(example OBJECT EXCLUDE_FROM_ALL examples/run_exported/main.cpp)
@@ -83,7 +90,7 @@ if(ORTBRIDGE_TESTS)
   if(ORTBRIDGE_SANITIZE)
     set(sanitize -fsanitize=${ORTBRIDGE_SANITIZE} -fno-sanitize-recover=all -O1 -g1)
     target_compile_options(kernels PUBLIC ${sanitize})
-    target_link_options(ortbridge_tests PRIVATE ${sanitize})
+    target_link_options(kernels PUBLIC ${sanitize})
     if(NOT ORTBRIDGE_SANITIZE STREQUAL "thread") # The compiler has no threads.
       target_compile_options(compiler PRIVATE ${sanitize})
     endif()

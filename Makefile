@@ -7,7 +7,7 @@ JOBS := $(shell nproc)
 CXX_FILES := $(shell find src tests examples -name '*.cpp' -o -name '*.h' -o -name '*.cuh')
 BUILD_FILES := CMakeLists.txt $(wildcard cmake/*)
 
-.PHONY: demo test test-cpp test-python test-variants test-slow test-oldest test-torch test-providers test-gpu gpu-kit bench-gpu test-install lint format bench bench-more conformance soak sanitize install clean
+.PHONY: demo test test-cpp test-python test-variants test-slow test-arm test-avx512 test-oldest test-torch test-providers test-gpu gpu-kit bench-gpu test-install lint format bench bench-more conformance soak sanitize install clean
 
 # PyTorch comes first and alone: with an open range, pip would fetch a CUDA build of several GB.
 .venv/ready: requirements-dev.txt
@@ -39,6 +39,21 @@ test-python: install
 
 test-slow: install
 	pytest --quiet -m 'slow and not gpu'
+
+# The kernels' tests under emulation, with and without the dot-product instructions. It needs
+# Debian's g++-aarch64-linux-gnu, qemu-user and googletest.
+test-arm: .venv/ready
+	cmake -S . -B build/arm -G Ninja --toolchain cmake/aarch64.cmake -DCMAKE_BUILD_TYPE=Release \
+		-DORTBRIDGE_PYTHON=OFF -DORTBRIDGE_TESTS=ON -DORTBRIDGE_CONDA_DIR=$(CURDIR)/build/conda \
+		-DFETCHCONTENT_SOURCE_DIR_GOOGLETEST=/usr/src/googletest
+	cmake --build build/arm --target ortbridge_kernel_tests --parallel $(JOBS)
+	qemu-aarch64 -cpu neoverse-n1 build/arm/ortbridge_kernel_tests --gtest_brief=1 --gtest_filter='-*Fuzz*'
+	qemu-aarch64 -cpu cortex-a53 build/arm/ortbridge_kernel_tests --gtest_brief=1 --gtest_filter='Formats.*'
+
+# The weight formats on an emulated Tiger Lake, for a machine that has no AVX-512.
+test-avx512: install
+	cmake --build build --target ortbridge_kernel_tests --parallel $(JOBS)
+	tests/cpp/in_bochs.sh $(KERNEL) build/ortbridge_kernel_tests --gtest_filter='Formats.*'
 
 # Each package of ONNX Runtime gets a folder of its own, as they all install the same module.
 ENGINES := build/engines
@@ -109,12 +124,16 @@ format: .venv/ready
 	ruff format .
 	@clang-format -i $(CXX_FILES)
 
+# OpenVINO is only a peer, so it stays out of .venv.
 bench: install
 	python benchmarks/suite.py --json build/suite.json
+	pip install --quiet --disable-pip-version-check --no-deps --upgrade --target build/peers openvino==2026.5.1
+	PYTHONPATH=build/peers python benchmarks/serving.py
 	python benchmarks/handoff.py
 
 bench-more: install
 	python benchmarks/suite.py --models bert-odd t5-encoder mobilenet efficientnet convnext
+	python benchmarks/formats.py
 	python benchmarks/latency.py
 	python benchmarks/first_call.py
 	python benchmarks/peak_memory.py

@@ -71,11 +71,15 @@ ortbridge_headers(highway
 if(ORTBRIDGE_TESTS)
   find_package(GTest CONFIG QUIET)
   if(NOT GTest_FOUND)
-    ortbridge_conda_package(gtest "gtest=1.14.0" "" root)
+    unset(root)
+    if(NOT CMAKE_CROSSCOMPILING)
+      ortbridge_conda_package(gtest "gtest=1.14.0" "" root)
+    endif()
     if(root)
       find_package(GTest CONFIG REQUIRED PATHS "${root}" NO_DEFAULT_PATH)
     else()
       set(INSTALL_GTEST OFF)
+      set(BUILD_GMOCK OFF)
       FetchContent_Declare(googletest
         URL https://github.com/google/googletest/archive/refs/tags/v1.14.0.tar.gz
         URL_HASH SHA256=8ad598c73ad796e0d8280b082cebd82a630d73e73cd3c70057938a6501bba5d7)

@@ -14,7 +14,7 @@ namespace ortbridge {
 inline constexpr int64_t kGroupDepth = 64;
 inline constexpr int64_t kGroupColumns = 32;
 // A quantized activation takes this many int32 for each group: see RowGroup.
-inline constexpr int64_t kRowGroupWords = 18;
+inline constexpr int64_t kRowGroupWords = 19;
 
 // A matrix [depth, columns] is cut into blocks, padded with zeros. The blocks of the same columns
 // make a panel.

@@ -80,6 +80,7 @@ struct Vectors {
 void run_blocks(std::span<const Bound> links, int64_t down, int64_t across) {
   const Tag d;
   const hn::Rebind<hwy::bfloat16_t, Tag> halves;
+  const hn::Rebind<hwy::float16_t, Tag> float16s;
   const hn::Rebind<uint8_t, Tag> bytes;
   const hn::RebindToSigned<Tag> di;
   hn::Vec<Tag> x[kBlock];
@@ -129,6 +130,12 @@ void run_blocks(std::span<const Bound> links, int64_t down, int64_t across) {
           ORTBRIDGE_IN_MEMORY(store_bfloat16,
                               ORTBRIDGE_EACH(hn::StoreU(hn::DemoteTo(halves, x[k]), halves,
                                                         y.at<hwy::bfloat16_t>(k))));
+          ORTBRIDGE_LOAD(load_float16,
+                         hn::PromoteTo(d, hn::LoadU(float16s, y.at<hwy::float16_t>(k))));
+          ORTBRIDGE_LINK(round_to_float16, hn::PromoteTo(d, hn::DemoteTo(float16s, x[k])));
+          ORTBRIDGE_IN_MEMORY(store_float16,
+                              ORTBRIDGE_EACH(hn::StoreU(hn::DemoteTo(float16s, x[k]), float16s,
+                                                        y.at<hwy::float16_t>(k))));
           default:
             HWY_UNREACHABLE;
         }
@@ -151,8 +158,11 @@ int64_t block_width(int64_t rows, int64_t vectors) {
   return fits ? exact : kBlock;
 }
 
+bool is_float16(Code code) { return code >= Code::load_float16 && code <= Code::round_to_float16; }
+
 Bound in_window(Code code, const Rectangle& window, int64_t width) {
-  const bool is_half = code == Code::load_bfloat16 || code == Code::store_bfloat16;
+  const bool is_half =
+      code == Code::load_bfloat16 || code == Code::store_bfloat16 || is_float16(code);
   const int64_t size = code == Code::load_bool ? 1 : (is_half ? 2 : 4);
   const int64_t row = window.row_stride * size;
   const int64_t vector = window.column_stride * kLanes * size;
@@ -167,6 +177,9 @@ Bound in_window(Code code, const Rectangle& window, int64_t width) {
 
 Chain::Extent run_chain(const Chain& chain, int64_t rows, int64_t columns,
                         std::span<const Rectangle> windows) {
+  // Its emulation of float16 loses infinities.
+  if (HWY_TARGET == HWY_SSE2 && std::ranges::any_of(chain.links, is_float16, &Chain::Link::code))
+    return {};
   // A tail is left to the steps, for which it pays only beside a long row.
   if (columns < kLanes || (columns % kLanes != 0 && columns < 2 * kBlock * kLanes)) return {};
   const int64_t width = block_width(rows, columns / kLanes);

@@ -16,10 +16,11 @@ struct Chain {
   static constexpr int kMostValues = 48;
   static constexpr int kMostLinks = 4 * kMostValues;
 
-  // In the accumulator, a bfloat16 is a float32 and a bool is a mask.
+  // In the accumulator, a 16-bit float is a float32 and a bool is a mask.
   // clang-format off
   enum class Code {
     load, load_bfloat16, load_bool, load_repeated, store, store_bfloat16, round_to_bfloat16,
+    load_float16, store_float16, round_to_float16,
     add, sub, sub_from, mul, div, max, min, neg, lt, le, bit_and, bit_or,
     // The accumulator is the condition, the first choice or the second. The other two are this
     // link's operand and the next one's, which is never `saved`.

@@ -37,7 +37,17 @@ std::optional<Code> code_of(Primitive primitive) {
   return std::nullopt;
 }
 
-bool is_real(DType dtype) { return dtype == DType::float32 || dtype == DType::bfloat16; }
+bool is_real(DType dtype) { return dtype == DType::float32 || is_half(dtype); }
+
+struct HalfCodes {
+  Code load, store, round;
+};
+
+HalfCodes codes_for(DType half) {
+  return half == DType::float16
+             ? HalfCodes{Code::load_float16, Code::store_float16, Code::round_to_float16}
+             : HalfCodes{Code::load_bfloat16, Code::store_bfloat16, Code::round_to_bfloat16};
+}
 
 }  // namespace
 
@@ -92,7 +102,8 @@ class Program::Linker {
       return true;
     }
     if (value.kind == Kind::input) {
-      const Code code = value.dtype == DType::boolean ? Code::load_bool : Code::load_bfloat16;
+      const Code code =
+          value.dtype == DType::boolean ? Code::load_bool : codes_for(value.dtype).load;
       chain_.links.push_back({code, Place::window, value.source});
     } else if (!compute(value)) {
       return false;
@@ -106,7 +117,7 @@ class Program::Linker {
     const auto [first, second, third] = value.operands;
     if (value.primitive == Primitive::cast) {
       hold(first);
-      if (value.dtype == DType::bfloat16) chain_.links.push_back({Code::round_to_bfloat16});
+      if (is_half(value.dtype)) chain_.links.push_back({codes_for(value.dtype).round});
       return is_real(value.dtype) && is_real(values_[first].dtype);
     }
     const std::optional<Code> code = code_of(value.primitive);
@@ -142,7 +153,7 @@ class Program::Linker {
     const int index = program_.stores_[part];
     hold(index);
     chain_.links.push_back(
-        {values_[index].dtype == DType::bfloat16 ? Code::store_bfloat16 : Code::store,
+        {is_half(values_[index].dtype) ? codes_for(values_[index].dtype).store : Code::store,
          Place::window, static_cast<int>(program_.inputs_.size()) + part});
   }
 
@@ -152,9 +163,9 @@ class Program::Linker {
       return link.code == Code::store && link.place == Place::spill && !is_read_[link.index];
     });
     // The last store rounds by itself.
-    if (links.back().code == Code::store_bfloat16 &&
-        links.end()[-2].code == Code::round_to_bfloat16) {
-      links.erase(links.end() - 2);
+    for (const HalfCodes half : {codes_for(DType::bfloat16), codes_for(DType::float16)}) {
+      if (links.back().code == half.store && links.end()[-2].code == half.round)
+        links.erase(links.end() - 2);
     }
   }
 

@@ -11,7 +11,7 @@ class GatherPacked : public Kernel {
  public:
   explicit GatherPacked(const AttributeReader& attributes)
       : format_(quantizing_format(attributes)),
-        addressing_(Indexing::slices, attributes),
+        addressing_(attributes.integer("wrap").value_or(0) != 0),
         rows_(size_attribute(attributes, "packed_columns").value_or(0)),
         depth_(size_attribute(attributes, "depth").value_or(0)) {}
 

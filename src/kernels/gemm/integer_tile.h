@@ -3,11 +3,11 @@
 // Each group of 64 products is summed exactly in integers, and then scaled in float32. A weight is
 // stored as its level plus 128, since x86 multiplies unsigned by signed bytes.
 //
-// Without VNNI, the fast way keeps two 16-bit sums for a group: one for each *run*, which is the 32
-// places k with the same k % 4 / 2. They cannot overflow if the levels of a run have a Euclidean
-// norm of at most kMostNorm in both operands, by the Cauchy-Schwarz inequality. The instruction
-// also saturates the sum of two neighbouring products, so two neighbouring activations must not
-// add up to more than 128.
+// Without VNNI, the fast way keeps 16-bit sums, one for each *run*: the 16 places k of a half of
+// the group that have the same k % 4 / 2. By the Cauchy-Schwarz inequality they cannot overflow if
+// the Euclidean norms of a run's levels keep to the bounds below. The instruction also saturates
+// the sum of two neighbouring products, so two neighbouring activations must not add up to more
+// than 128.
 #pragma once
 
 #include "kernels/gemm/tile.h"
@@ -15,15 +15,18 @@
 
 namespace ortbridge::kernels {
 
-inline constexpr int kMostNorm = 181;
+inline constexpr int kMostWeightNorm = 200;
+inline constexpr int kMostRowNorm = 163;
+static_assert(kMostWeightNorm * kMostRowNorm <= INT16_MAX);
 inline constexpr int kLevelOffset = 128;
 
 // One group of one row of the left operand.
 struct RowGroup {
   int8_t levels[kGroupDepth];
   float scale;
-  // Where the sum starts, to take kLevelOffset out again. For short sums, an int16 for each run.
-  int32_t start;
+  // Where the sum starts, to take kLevelOffset out again. Short sums have an int16 for each run,
+  // and the others use the first word alone.
+  int32_t starts[2];
 };
 static_assert(sizeof(RowGroup) == kRowGroupWords * sizeof(int32_t));
 

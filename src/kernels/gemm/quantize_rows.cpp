@@ -100,14 +100,17 @@ HWY_INLINE float peak_of(const Group& x) {
   return hn::ReduceMax(Quad(), to_quad(Tag(), hn::Max(peaks[0], peaks[1]), kMax));
 }
 
-// The square of the larger of the two runs' norms.
+// The square of the largest norm of a run.
 HWY_INLINE float energy_of(const Group& x) {
-  Vector sums[2] = {hn::Mul(x[0], x[0]), hn::Mul(x[1], x[1])};
+  Vector halves[2];
 #pragma GCC unroll 16
-  for (int i = 2; i < kVectors; ++i) sums[i % 2] = hn::MulAdd(x[i], x[i], sums[i % 2]);
-  const auto quad = to_quad(Tag(), hn::Add(sums[0], sums[1]), kAdd);
-  const auto runs = hn::Add(quad, hn::Reverse2(Quad(), quad));
-  return hn::GetLane(hn::Max(runs, hn::Shuffle1032(runs)));
+  for (int i = 0; i < kVectors; ++i) {
+    Vector& sum = halves[2 * i / kVectors];
+    sum = 2 * i % kVectors == 0 ? hn::Mul(x[i], x[i]) : hn::MulAdd(x[i], x[i], sum);
+  }
+  const Vector runs = hn::Add(hn::OddEven(halves[0], halves[1]),
+                              hn::Reverse2(Tag(), hn::OddEven(halves[1], halves[0])));
+  return hn::ReduceMax(Quad(), to_quad(Tag(), runs, kAdd));
 }
 
 // Rotates a group into `rotated`, and gives its scale.
@@ -129,43 +132,71 @@ HWY_INLINE float measure(const float* from, const float* mean, float* rotated) {
   for (int i = 0; i < kVectors; ++i) hn::Store(x[i], Tag(), rotated + i * kLanes);
   float scale = peak * (1 / 126.9F);
   if constexpr (ShortSums) {
-    // Rounding adds at most a half to each of 32 levels.
-    constexpr float kNorm = kMostNorm - 2.9F;
+    // Rounding adds at most a half to each of 16 levels.
+    constexpr float kNorm = kMostRowNorm - 2.1F;
     const bool has_squares = peak > 1e-15F && peak < 1e15F;
     scale =
-        std::max(scale, has_squares ? std::sqrt(energy_of(x)) * (1 / kNorm) : peak * (6 / kNorm));
+        std::max(scale, has_squares ? std::sqrt(energy_of(x)) * (1 / kNorm) : peak * (4 / kNorm));
   }
   // The rotation has carried a NaN or an infinity to every lane.
   return std::max(scale, 1e-37F) + hn::GetLane(x[0]) * 0;
 }
 
-template <bool ShortSums>
-HWY_INLINE void round_group(const float* rotated, RowGroup& group) {
+// Four vectors of levels as bytes, in order.
+HWY_INLINE void store_bytes(const hn::Vec<IntTag>* levels, int8_t* to) {
   const hn::Repartition<int16_t, Tag> shorts;
   const hn::Repartition<int8_t, Tag> bytes;
+#if HWY_ARCH_X86
+  // x86 packs each 16 bytes by themselves, so one permutation at the end does for all three steps.
+  alignas(64) static constexpr auto kOrder = [] {
+    std::array<int32_t, kLanes> order{};
+    for (int i = 0; i < kLanes; ++i) order[i] = i % (kLanes / 4) * 4 + i / (kLanes / 4);
+    return order;
+  }();
+  const auto packed =
+      hn::ReorderDemote2To(bytes, hn::ReorderDemote2To(shorts, levels[0], levels[1]),
+                           hn::ReorderDemote2To(shorts, levels[2], levels[3]));
+  const auto words = hn::TableLookupLanes(hn::BitCast(IntTag(), packed),
+                                          hn::SetTableIndices(IntTag(), kOrder.data()));
+  hn::StoreU(hn::BitCast(bytes, words), bytes, to);
+#else
+  hn::StoreU(hn::OrderedDemote2To(bytes, hn::OrderedDemote2To(shorts, levels[0], levels[1]),
+                                  hn::OrderedDemote2To(shorts, levels[2], levels[3])),
+             bytes, to);
+#endif
+}
+
+template <bool ShortSums>
+HWY_INLINE void round_group(const float* rotated, RowGroup& group) {
   const Vector inverse = splat(1 / group.scale);
-  auto sum = hn::Zero(IntTag());
-#pragma GCC unroll 4
-  for (int i = 0; i < kGroupDepth; i += 4 * kLanes) {
-    hn::Vec<IntTag> levels[4];
-#pragma GCC unroll 4
-    for (int j = 0; j < 4; ++j) {
-      // Adding 1.5 * 2^23 rounds, and leaves the integer in the low bits.
-      const Vector shift = splat(12582912);
-      const Vector shifted = hn::MulAdd(hn::Load(Tag(), rotated + i + j * kLanes), inverse, shift);
-      levels[j] = hn::Sub(hn::BitCast(IntTag(), shifted), hn::BitCast(IntTag(), shift));
-      sum = hn::Add(sum, levels[j]);
-    }
-    hn::StoreU(hn::OrderedDemote2To(bytes, hn::OrderedDemote2To(shorts, levels[0], levels[1]),
-                                    hn::OrderedDemote2To(shorts, levels[2], levels[3])),
-               bytes, group.levels + i);
+  // Adding 1.5 * 2^23 rounds, and leaves the integer in the low bits.
+  const Vector shift = splat(12582912);
+  hn::Vec<IntTag> levels[kVectors], halves[2];
+#pragma GCC unroll 16
+  for (int i = 0; i < kVectors; ++i) {
+    const Vector shifted = hn::MulAdd(hn::Load(Tag(), rotated + i * kLanes), inverse, shift);
+    levels[i] = hn::Sub(hn::BitCast(IntTag(), shifted), hn::BitCast(IntTag(), shift));
+    auto& sum = halves[2 * i / kVectors];
+    sum = 2 * i % kVectors == 0 ? levels[i] : hn::Add(sum, levels[i]);
   }
+#pragma GCC unroll 4
+  for (int i = 0; i < kVectors; i += 4) store_bytes(levels + i, group.levels + i * kLanes);
+
   const hn::RebindToSigned<Quad> q;
-  auto quad = to_quad(IntTag(), sum, kAdd);
-  quad = hn::Neg(hn::ShiftLeft<7>(hn::Add(quad, hn::Reverse2(q, quad))));
   static_assert(kLevelOffset == 1 << 7);
-  const uint32_t first = hn::GetLane(quad), second = hn::ExtractLane(quad, 2);
-  group.start = static_cast<int32_t>(ShortSums ? (first & 0xFFFF) | second << 16 : first + second);
+  if constexpr (ShortSums) {
+    const auto runs = hn::Add(hn::OddEven(halves[1], halves[0]),
+                              hn::Reverse2(IntTag(), hn::OddEven(halves[0], halves[1])));
+    // The halves alternate in these four. Each word of the result takes the two of one half.
+    const auto starts = hn::Neg(hn::ShiftLeft<7>(to_quad(IntTag(), runs, kAdd)));
+    const auto words =
+        hn::Or(hn::And(starts, hn::Set(q, 0xFFFF)), hn::ShiftLeft<16>(hn::Shuffle1032(starts)));
+    hn::StoreU(hn::LowerHalf(words), hn::Half<decltype(q)>(), group.starts);
+  } else {
+    const auto quad = to_quad(IntTag(), hn::Add(halves[0], halves[1]), kAdd);
+    group.starts[0] = hn::GetLane(hn::Neg(hn::ShiftLeft<7>(hn::SumOfLanes(q, quad))));
+    group.starts[1] = 0;
+  }
 }
 
 // A scale takes long to work out, so those of several groups are under way at once.

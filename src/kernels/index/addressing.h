@@ -27,6 +27,9 @@ class Addressing {
  public:
   // With `in_place` the kernel writes an input, which may share memory with an index.
   Addressing(Indexing indexing, const AttributeReader& attributes, bool in_place = false);
+  // Slices along axis 0.
+  explicit Addressing(bool wrap)
+      : indexing_(Indexing::slices), axis_(0), wrap_(wrap), in_place_(false) {}
 
   // The index tensors are the inputs from `first` on. Throws if an index is out of range, unless it
   // is `skipped`.

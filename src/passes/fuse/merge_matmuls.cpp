@@ -21,9 +21,9 @@ Value result_of(const Node& gemm) {
 // Whether elementwise work reads the value in its own order, and so would be an epilogue.
 bool invites_epilogue(Value value) {
   return std::ranges::any_of(readers_of(value), [](const Reader& reader) {
-    return reader.node->is("return") ||
-           (reader.node->is_primitive() && !reader.node->is("pointwise.cast") &&
-            window_of(reader.view).is_whole());
+    if (reader.node->is("return")) return true;
+    if (!reader.node->is_primitive() || !window_of(reader.view).is_whole()) return false;
+    return !reader.node->is("pointwise.cast") || invites_epilogue(reader.node->output());
   });
 }
 
@@ -64,7 +64,14 @@ void join(Graph& graph, const std::vector<Node*>& group) {
       b.fused("Gemm", {x, b.concat(panels, 0), has_bias ? b.concat(biases, 0) : Value()},
               {{DType::float32, {x.size(0), columns}}}, attributes)[0];
   const Value all = b.cast(product, results[0].dtype());
+  // Rounded results are mostly widened again, which can then be part of the same epilogue.
+  const Value wide = b.widen(all);
   for (Size first = 0; const Value result : results) {
+    for (const auto& [reader, view] : readers_of(result)) {
+      if (!reader->is("pointwise.cast") || reader->output().dtype() != wide.dtype()) continue;
+      graph.replace(reader->output(),
+                    ViewChain(view).apply(b, b.slice(wide, 1, first, result.size(1))));
+    }
     graph.replace(result, b.slice(all, 1, first, result.size(1)));
     first = first + result.size(1);
   }

@@ -125,6 +125,8 @@ Value linear(Builder& b, const Layer& layer, int bits) {
                                          {DType::float32, weight.levels.shape()},
                                          {{"axis", 0}, {"block_size", kGroupDepth}})},
                            type);
+    // ONNX Runtime quantizes the rows too, and a NaN is lost in that.
+    y = y + sum(b, rows, {1}, true) * 0;
     if (layer.node->has("alpha")) y = y * layer.node->real("alpha");
     return addend ? y + addend : y;
   });

@@ -180,4 +180,16 @@ void on_every_target(const std::function<void()>& check) {
   }
 }
 
+void on_every_kernel(const std::function<void()>& check) {
+  using enum kernels::Extension;
+  on_every_target(check);
+  std::vector<kernels::Extension> present{avx_vnni, avx512_vnni, avx512_bfloat16, arm_dot_product};
+  std::erase_if(present, [](auto extension) { return !has_extension(extension); });
+  if (present.empty()) return;
+  SCOPED_TRACE("without extensions");
+  for (const auto extension : present) set_extension(extension, false);
+  on_every_target(check);
+  for (const auto extension : present) set_extension(extension, true);
+}
+
 }  // namespace ortbridge::testing

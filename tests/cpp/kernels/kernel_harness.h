@@ -91,5 +91,7 @@ const std::multimap<std::string, Example>& examples();
 
 // Calls `check` once for each SIMD target that this processor runs.
 void on_every_target(const std::function<void()>& check);
+// The same, and again without each of its extensions, so that each micro-kernel has a turn.
+void on_every_kernel(const std::function<void()>& check);
 
 }  // namespace ortbridge::testing

@@ -23,7 +23,7 @@ class ExactInt8 : public IntegerFormat {
           *group = {.scale = 1};
           std::copy_n(a.as<int8_t>() + row * a.strides[0] + k,
                       std::min(kGroupDepth, a.shape[1] - k), group->levels);
-          group->start =
+          group->starts[0] =
               -kLevelOffset * std::accumulate(group->levels, group->levels + kGroupDepth, 0);
         }
       }

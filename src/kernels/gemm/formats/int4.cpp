@@ -58,7 +58,7 @@ ColumnGroup round_group(const float* x) {
     for (int k = 0; k < kGroupDepth; ++k) levels[k] = kNearestLevels[places[k]];
     const float along = dot(x, levels);
     group.scale = along / dot(levels, levels);
-    if (along * group.scale <= most || run_energy(levels) > kMostNorm * kMostNorm) return;
+    if (along * group.scale <= most || !keeps_to_bounds(levels)) return;
     most = along * group.scale;
     for (int k = 0; k < kGroupDepth; ++k) group.codes[k] = kNearest[places[k]];
     best = group;

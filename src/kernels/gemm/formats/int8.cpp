@@ -12,7 +12,7 @@ ColumnGroup round_group(const float* x) {
   for (int k = 0; k < kGroupDepth; k += 4) {
     for (int i = 0; i < 4; ++i) peaks[i] = std::max(peaks[i], std::abs(x[k + i]));
   }
-  ColumnGroup group{.scale = std::max(std::sqrt(run_energy(x)) / (kMostNorm - 0.5F),
+  ColumnGroup group{.scale = std::max(std::sqrt(run_energy(x)) / (kMostWeightNorm - 0.5F),
                                       std::ranges::max(peaks) / 127)};
   float levels[kGroupDepth];
   for (;; group.scale *= 1.001F) {
@@ -20,7 +20,7 @@ ColumnGroup round_group(const float* x) {
     const float inverse = 1 / group.scale;
     // Adding 1.5 * 2^23 rounds. The library's function would be a call.
     for (int k = 0; k < kGroupDepth; ++k) levels[k] = (x[k] * inverse + 12582912.0F) - 12582912.0F;
-    if (run_energy(levels) <= kMostNorm * kMostNorm) break;
+    if (keeps_to_bounds(levels)) break;
   }
   for (int k = 0; k < kGroupDepth; ++k) group.codes[k] = static_cast<int>(levels[k]) + kLevelOffset;
   return group;

@@ -59,13 +59,21 @@ inline const QuantizingFormat& quantizing_format(const AttributeReader& attribut
   return quantizing_format(attributes.text("format").value_or(""));
 }
 
-// The square of the larger norm of a group's two runs. It must not pass kMostNorm's.
+// The square of the largest norm of a group's runs.
 inline float run_energy(const float* x) {
-  float squares[4] = {};
-  for (int k = 0; k < kGroupDepth; k += 4) {
-    for (int i = 0; i < 4; ++i) squares[i] += x[k + i] * x[k + i];
+  float most = 0;
+  for (int half = 0; half < 2; ++half, x += kGroupDepth / 2) {
+    float squares[4] = {};
+    for (int k = 0; k < kGroupDepth / 2; k += 4) {
+      for (int i = 0; i < 4; ++i) squares[i] += x[k + i] * x[k + i];
+    }
+    most = std::max({most, squares[0] + squares[1], squares[2] + squares[3]});
   }
-  return std::max(squares[0] + squares[1], squares[2] + squares[3]);
+  return most;
+}
+
+inline bool keeps_to_bounds(const float* levels) {
+  return run_energy(levels) <= kMostWeightNorm * kMostWeightNorm;
 }
 
 // To a bfloat16: the nearest, or the next that is no smaller in size.

@@ -25,6 +25,8 @@ using Shorts = hn::Vec<ShortTag>;
 // What a way does unless it says otherwise.
 struct Usual {
   static constexpr int kRows = 6;
+  // Whether each half of a group is summed by itself.
+  static constexpr bool kHalves = false;
   static HWY_INLINE Ints start(int32_t offset) { return hn::Set(IntTag(), offset); }
   static HWY_INLINE Ints weights(Ints bytes) { return bytes; }
   static HWY_INLINE Ints activations(Ints bytes) { return bytes; }
@@ -69,6 +71,7 @@ struct Widened : Usual {
 // Two 16-bit sums in each lane: see integer_tile.h. They may wrap on the way.
 struct ShortSums : Usual {
   static constexpr int kRows = HWY_REGISTERS >= 32 ? 6 : 5;
+  static constexpr bool kHalves = true;
 
   static HWY_INLINE Ints add(Ints sum, Ints w, Ints a) {
     // As intrinsics, the compiler does all the multiplications first, and spills.
@@ -103,7 +106,7 @@ struct ArmDot : Usual {
     return hn::Xor(bytes, hn::BitCast(IntTag(), hn::Set(ByteTag(), 0x80)));
   }
   static HWY_INLINE Ints add(Ints sum, Ints w, Ints a) {
-    asm(".arch armv8.2-a+dotprod\n\tsdot %0.4s, %1.16b, %2.16b"
+    asm(".arch_extension dotprod\n\tsdot %0.4s, %1.16b, %2.16b"
         : "+w"(sum.raw)
         : "w"(w.raw), "w"(a.raw));
     return sum;

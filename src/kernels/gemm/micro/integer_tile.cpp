@@ -101,14 +101,23 @@ void multiply_registers(const IntegerTile& t, int64_t row, int64_t column, Fetch
   Fetch fetch = next;
   for (int64_t left = t.groups; left > 0; --left) {
     Ints sums[Rows][kVectors];
-#pragma GCC unroll 6
-    for (int r = 0; r < Rows; ++r) {
-      const Ints start = Dot::start(word(r, offsetof(RowGroup, start), int32_t{}));
-#pragma GCC unroll 4
-      for (int v = 0; v < kVectors; ++v) sums[r][v] = start;
-    }
+    HWY_ALIGN int32_t first_half[Rows * kVectors * kLanes];
+    int32_t* earlier = first_half;
 #pragma GCC unroll 16
     for (int step = 0; step < 2 * kTurns; ++step) {
+      if (step == 0 || (Dot::kHalves && step == kTurns)) {
+#pragma GCC unroll 6
+        for (int r = 0; r < Rows; ++r) {
+          const size_t place = offsetof(RowGroup, starts) + step / kTurns * sizeof(int32_t);
+          const Ints start = Dot::start(word(r, place, int32_t{}));
+#pragma GCC unroll 4
+          for (int v = 0; v < kVectors; ++v) {
+            if (step > 0)
+              hn::Store(Dot::total(sums[r][v]), d, earlier + (r * kVectors + v) * kLanes);
+            sums[r][v] = start;
+          }
+        }
+      }
       // Hides where the pointers came from, or the compiler keeps one for each row and step.
       asm volatile("" : "+r"(gap), "+r"(a[0]), "+r"(a[1]), "+r"(b), "+r"(fetch.address));
       if (step % 2 == 0) {
@@ -134,7 +143,7 @@ void multiply_registers(const IntegerTile& t, int64_t row, int64_t column, Fetch
       }
     }
     float* total = totals;
-    asm volatile("" : "+r"(total), "+r"(scales));
+    asm volatile("" : "+r"(total), "+r"(earlier), "+r"(scales) : : "memory");
 #pragma GCC unroll 4
     for (int v = 0; v < kVectors; ++v) {
       const hn::Repartition<uint8_t, lanes::Halves> as_bytes;
@@ -142,8 +151,11 @@ void multiply_registers(const IntegerTile& t, int64_t row, int64_t column, Fetch
           lanes::widen(hn::BitCast(lanes::Halves(), hn::LoadU(as_bytes, scales + 2 * v * kLanes)));
 #pragma GCC unroll 6
       for (int r = 0; r < Rows; ++r) {
-        float* at = total + (r * kVectors + v) * kLanes;
-        const Vector sum = hn::Mul(hn::ConvertTo(Tag(), Dot::total(sums[r][v])), weight_scale);
+        const int place = (r * kVectors + v) * kLanes;
+        Ints whole = Dot::total(sums[r][v]);
+        if constexpr (Dot::kHalves) whole = hn::Add(whole, hn::Load(d, earlier + place));
+        float* at = total + place;
+        const Vector sum = hn::Mul(hn::ConvertTo(Tag(), whole), weight_scale);
         const Vector row_scale = lanes::splat(word(r, offsetof(RowGroup, scale), float{}));
         hn::Store(hn::MulAdd(sum, row_scale, hn::Load(Tag(), at)), Tag(), at);
       }

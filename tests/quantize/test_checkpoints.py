@@ -1,0 +1,76 @@
+"""Models that come narrow already: in 16 bits, from torchao, or from torch.ao."""
+
+import warnings
+
+import pytest
+import torch
+from agreement import check
+from exported import check_export
+from quantized import mlp
+from torch import nn
+from torchao import quantization
+
+import ortbridge
+
+CONFIGS = [quantization.Int8WeightOnlyConfig, quantization.Int8DynamicActivationInt8WeightConfig]
+
+
+@pytest.mark.parametrize("freeze", [False, True])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_16_bit_weights_are_never_widened_whole(dtype, freeze):
+    inputs = [(torch.randn(rows, 97, dtype=dtype),) for rows in (2, 9, 50)]
+    layer = nn.Linear(97, 70, bias=False).to(dtype)
+    record = check(layer, *inputs[0], then=inputs[1:], dynamic=True, freeze=freeze, atol=0.01)
+    assert record.prologue_nodes["Pointwise"] == 0
+    assert record.nodes["Pointwise"] <= 1  # For the input.
+
+
+def from_torchao(config):
+    model = nn.Sequential(nn.Linear(96, 70))
+    quantization.quantize_(model, config())
+    return model
+
+
+@pytest.mark.parametrize("freeze", [False, True])
+@pytest.mark.parametrize("config", CONFIGS)
+def test_torchaos_numbers_are_kept_on_our_kernels(config, freeze):
+    model, x = from_torchao(config), torch.randn(20, 96)
+    options = {"strict": True, "freeze": freeze}
+    with torch.no_grad():
+        torch.testing.assert_close(ortbridge.ORTModule(model, **options)(x), model(x))
+        (partition,) = ortbridge.explain(model, x, ortbridge_options=options).graphs[0].partitions
+    assert partition.nodes["ortbridge.Gemm"] == 1
+    assert "ortbridge.Pointwise" not in partition.nodes_run_once
+
+
+@pytest.mark.parametrize("config", CONFIGS)
+def test_torchaos_models_are_verified_and_exported_small(config):
+    model, x = from_torchao(config), torch.randn(20, 96)
+    with torch.no_grad():
+        assert ortbridge.verify(model, x).ok
+    # A row's largest value lies on a tie, which ONNX Runtime's optimizer may round the other way.
+    for ops, tolerance in (("native", 1e-5), ("standard", 5e-3)):
+        assert check_export(model, x, ops=ops, atol=tolerance).ByteSize() < 3 * 96 * 70
+
+
+class Gated(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.inner = mlp()
+
+    def forward(self, x):
+        return self.inner(x.tanh()).sigmoid()
+
+
+@pytest.mark.filterwarnings("ignore:torch.(ao.)?quantiz")
+@pytest.mark.parametrize(
+    "wrap", [ortbridge.ORTModule, lambda m: torch.compile(m, backend="ortbridge")]
+)
+def test_torch_aos_layers_get_one_warning_that_names_the_option(wrap):
+    model, x = torch.ao.quantization.quantize_dynamic(Gated(), {nn.Linear}), torch.randn(4, 96)
+    with warnings.catch_warnings(record=True) as caught, torch.no_grad():
+        warnings.simplefilter("always")
+        torch.testing.assert_close(wrap(model)(x), model(x), atol=0.01, rtol=0)
+    (message,) = (str(w.message) for w in caught if str(w.message).startswith("ortbridge"))
+    assert "torch.ao.quantization" in message
+    assert 'quantize="int8"' in message
