@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # in_bochs.sh KERNEL PROGRAM [ARGUMENT...] runs a program on an emulated Tiger Lake, which has AVX-512
 # with VNNI. QEMU has neither. KERNEL is a Linux image with a serial console, such as Debian's. It
-# needs Debian's bochs, bochs-term, bochsbios, vgabios, busybox-static, isolinux, syslinux-common,
+# needs Debian's bochs, bochs-term, seabios, vgabios, busybox-static, isolinux, syslinux-common,
 # xorriso and cpio.
 set -euo pipefail
 kernel=$(realpath "$1")
@@ -17,7 +17,8 @@ strip -o root/program "$program"
 ldd "$program" | grep -o '/\S*' | xargs cp -L --parents -t root
 cat > root/init << END
 #!/busybox sh
-/program $(printf '%q ' "$@")
+/busybox mkdir /proc && /busybox mount -t proc proc /proc
+/busybox grep -ow avx512_vnni /proc/cpuinfo && /program $(printf '%q ' "$@")
 echo "exit status \$?"
 /busybox sleep 1
 /busybox poweroff -f
@@ -33,10 +34,11 @@ xorriso -as mkisofs -quiet -o disc.iso -b isolinux.bin -no-emul-boot -boot-info-
 
 cat > settings << END
 cpu: model=tigerlake, ips=200000000
+romimage: file=/usr/share/seabios/bios.bin
 megs: 512
 ata0-master: type=cdrom, path=disc.iso, status=inserted
 boot: cdrom
-com1: enabled=1, mode=file, dev=${CONSOLE:=console}
+com1: enabled=1, mode=file, dev=console
 display_library: term
 sound: driver=dummy
 log: log
@@ -45,5 +47,5 @@ END
 # Debian's build starts in its debugger, and its display wants a terminal.
 echo continue > commands
 TERM=vt100 script -qec "bochs -q -f settings -rc commands" /dev/null < /dev/null > screen || true
-cat "$CONSOLE" || tail log screen
-grep -q "^exit status 0" "$CONSOLE"
+cat console || tail log screen
+grep -q "^exit status 0" console

@@ -110,8 +110,10 @@ std::string random_arithmetic(std::mt19937& random) {
     if (kind == 1)
       text += one_of({"bit_and", "bit_or"}) + " bool" + any(conditions) + any(conditions);
     if (kind == 2) text += "; where float32" + any(conditions) + any(numbers) + any(numbers);
-    if (kind == 3) text += (count % 2 == 0 ? "; cast bfloat16" : "; cast float16") + any(numbers);
-    text += "; cast float32 %" + std::to_string(count++);
+    if (kind == 3) {
+      text += one_of({"cast bfloat16", "cast float16"}) + any(numbers);
+      text += "; cast float32 %" + std::to_string(count++);
+    }
     if (kind == 4)
       text += one_of({"neg", "sigmoid", "gelu", "gelu_slope", "gelu_tanh", "gelu_tanh_slope"}) +
               " float32" + any(numbers);
