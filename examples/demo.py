@@ -1,4 +1,4 @@
-"""Runs a small pretrained model with and without ortbridge, then fine-tunes it both ways."""
+"""Runs a small pretrained model with and without ortbridge, and in int8, then fine-tunes it."""
 
 import copy
 import statistics
@@ -99,6 +99,14 @@ def main() -> None:
         expected, eager_ms = repeat(lambda: embed(model, batch), 20)
         actual, our_ms = repeat(lambda: embed(fast, batch), 20)
     print(f"  largest difference from eager: {(actual[0] - expected[0]).abs().max():.1e}")
+    print_speed(eager_ms, our_ms)
+
+    print('\nThe same with "quantize": "int8"', flush=True)
+    options: Any = {"strict": True, "freeze": True, "quantize": "int8"}
+    small = torch.compile(model, backend="ortbridge", options=options)
+    with torch.no_grad():
+        actual, our_ms = repeat(lambda: embed(small, batch), 20)
+    print(f"  lowest cosine with eager's embedding: {(actual[0] * expected[0]).sum(1).min():.4f}")
     print_speed(eager_ms, our_ms)
 
     print(f"\nFine-tuning for {STEPS} steps with AdamW", flush=True)
