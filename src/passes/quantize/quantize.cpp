@@ -121,9 +121,10 @@ void spare_first_convolutions(std::vector<Layer>& layers) {
 }
 
 // int4 keeps an eighth of the weights in int8. Rounding harms a layer about equally whatever its
-// size, so the small ones gain most for their bits, and those at the two ends more than the others.
+// size, so the small ones gain most for their bits. So do the last ones, as little follows them
+// that could absorb their error.
 void widen_those_that_suffer(std::vector<Layer>& layers) {
-  constexpr double kShare = 0.12, kEnd = 0.035, kWeightAtEnds = 4;
+  constexpr double kShare = 0.12, kLast = 0.07, kWeightOfLast = 16;
   std::vector<std::pair<double, Layer*>> by_cost;
   const auto widen = [&](const Layer& chosen, const char* reason) {
     for (Layer& layer : layers) {
@@ -145,10 +146,9 @@ void widen_those_that_suffer(std::vector<Layer>& layers) {
     total += weights_in(layer);
   }
   for (auto& [cost, layer] : by_cost) {
-    const bool is_at_an_end = std::min(cost, total - cost) < kEnd * total;
-    cost = weights_in(*layer) / (is_at_an_end ? kWeightAtEnds : 1);
+    cost = weights_in(*layer) / (total - cost < kLast * total ? kWeightOfLast : 1);
   }
-  // Among equals the later come first: fewer layers follow that could absorb their error.
+  // Among equals the later come first.
   std::ranges::reverse(by_cost);
   std::ranges::stable_sort(by_cost, {}, [](const auto& entry) { return entry.first; });
   double left = kShare * total;
