@@ -59,6 +59,8 @@ test-avx512: install
 ENGINES := build/engines
 OLDEST := onnxruntime==1.24.1
 OPENVINO := onnxruntime-openvino==1.24.1
+# transformers would import this wherever it is installed.
+TORCHAO := torchao==0.18.0
 CUDA := onnxruntime-gpu==1.32.0
 engine = pip install --quiet --disable-pip-version-check --no-deps --upgrade --target $(ENGINES)/$1 $($1)
 
@@ -69,6 +71,8 @@ test-variants: install
 		tests/ops/test_layers.py tests/ops/test_matmul.py
 	$(call engine,OLDEST)
 	PYTHONPATH=$(ENGINES)/OLDEST pytest --quiet tests/runtime/test_engine_messages.py tests/runtime/test_session_values.py
+	$(call engine,TORCHAO)
+	PYTHONPATH=$(ENGINES)/TORCHAO pytest --quiet tests/quantize/test_checkpoints.py -k torchao
 
 test-oldest: install
 	$(call engine,OLDEST)

@@ -43,11 +43,12 @@ enum class Stage {
   X(cpu, drop_pool_indices, optional) \
   X(cpu, fold_scales, optional) \
   X(cpu, fuse_convolution_epilogue, optional) \
-  X(cpu, fuse_norm_residual, optional) \
   X(cpu, keep_bfloat16, optional) \
   X(cpu, split_concat, optional) \
   X(cpu, narrow_matmuls, optional) \
   X(cpu, keep_narrow_weights, optional) \
+  X(cpu, skip_roundings, optional) \
+  X(cpu, fuse_norm_residual, optional) \
   X(cpu, absorb_convolution_input_scale, optional) \
   X(cpu, pack_filters, optional) \
   X(cpu, pack_weights, optional) \

@@ -6,13 +6,12 @@ import pytest
 import torch
 from agreement import check
 from exported import check_export
-from quantized import mlp
+from quantized import error_of, mlp
 from torch import nn
-from torchao import quantization
 
 import ortbridge
 
-CONFIGS = [quantization.Int8WeightOnlyConfig, quantization.Int8DynamicActivationInt8WeightConfig]
+CONFIGS = ["Int8WeightOnlyConfig", "Int8DynamicActivationInt8WeightConfig"]
 
 
 @pytest.mark.parametrize("freeze", [False, True])
@@ -25,9 +24,20 @@ def test_16_bit_weights_are_never_widened_whole(dtype, freeze):
     assert record.nodes["Pointwise"] <= 1  # For the input.
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@torch.no_grad()
+def test_a_16_bit_layer_is_no_further_from_the_exact_answer_than_eager(dtype):
+    layer = nn.TransformerEncoderLayer(64, 4, 128, activation="gelu").eval().to(dtype)
+    x = torch.randn(9, 2, 64, dtype=dtype)
+    record = check(layer, x, freeze=True, atol=0.05, strides=False)
+    eagers, exact = layer(x), layer.double()(x.double())
+    assert error_of(record.outputs.double(), exact) <= error_of(eagers.double(), exact)
+
+
 def from_torchao(config):
+    quantization = pytest.importorskip("torchao.quantization")
     model = nn.Sequential(nn.Linear(96, 70))
-    quantization.quantize_(model, config())
+    quantization.quantize_(model, getattr(quantization, config)())
     return model
 
 

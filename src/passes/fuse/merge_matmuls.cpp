@@ -11,19 +11,11 @@
 namespace ortbridge {
 namespace {
 
-// The rounding to 16 bits that is the only reader of a product, or else the product.
-Value result_of(const Node& gemm) {
-  const Node* cast = gemm.output().only_user();
-  const bool rounds = cast && cast->is("pointwise.cast") && is_half(cast->output().dtype());
-  return rounds ? cast->output() : gemm.output();
-}
-
 // Whether elementwise work reads the value in its own order, and so would be an epilogue.
 bool invites_epilogue(Value value) {
   return std::ranges::any_of(readers_of(value), [](const Reader& reader) {
-    if (reader.node->is("return")) return true;
-    if (!reader.node->is_primitive() || !window_of(reader.view).is_whole()) return false;
-    return !reader.node->is("pointwise.cast") || invites_epilogue(reader.node->output());
+    return reader.node->is("return") ||
+           (reader.node->is_primitive() && window_of(reader.view).is_whole());
   });
 }
 
@@ -34,14 +26,14 @@ bool can_join(const Node& gemm) {
   return packing != nullptr && packing->output().frozen() && packing->output().only_user() &&
          gemm.integer("packed_columns") % kGroupColumns == 0 &&
          (!bias || (bias.frozen() && bias.shape() == Shape{gemm.output().size(1)})) &&
-         !invites_epilogue(result_of(gemm));
+         !invites_epilogue(gemm.output());
 }
 
 bool are_alike(const Node& a, const Node& b) {
   Attributes attributes = b.attributes;
   attributes["packed_columns"] = a.integer("packed_columns");
   return attributes == a.attributes && a.input(0) == b.input(0) &&
-         a.input(1).dtype() == b.input(1).dtype() && result_of(a).dtype() == result_of(b).dtype();
+         a.input(1).dtype() == b.input(1).dtype();
 }
 
 void join(Graph& graph, const std::vector<Node*>& group) {
@@ -53,7 +45,7 @@ void join(Graph& graph, const std::vector<Node*>& group) {
     panels.push_back(gemm->input(1));
     const Value bias = gemm->input(2);
     biases.push_back(bias ? bias : b.zeros({DType::float32, {gemm->output().size(1)}}));
-    results.push_back(result_of(*gemm));
+    results.push_back(gemm->output());
     columns += gemm->integer("packed_columns");
   }
   const bool has_bias = std::ranges::any_of(group, [](const Node* n) { return !!n->input(2); });
@@ -63,16 +55,8 @@ void join(Graph& graph, const std::vector<Node*>& group) {
   const Value product =
       b.fused("Gemm", {x, b.concat(panels, 0), has_bias ? b.concat(biases, 0) : Value()},
               {{DType::float32, {x.size(0), columns}}}, attributes)[0];
-  const Value all = b.cast(product, results[0].dtype());
-  // Rounded results are mostly widened again, which can then be part of the same epilogue.
-  const Value wide = b.widen(all);
   for (Size first = 0; const Value result : results) {
-    for (const auto& [reader, view] : readers_of(result)) {
-      if (!reader->is("pointwise.cast") || reader->output().dtype() != wide.dtype()) continue;
-      graph.replace(reader->output(),
-                    ViewChain(view).apply(b, b.slice(wide, 1, first, result.size(1))));
-    }
-    graph.replace(result, b.slice(all, 1, first, result.size(1)));
+    graph.replace(result, b.slice(product, 1, first, result.size(1)));
     first = first + result.size(1);
   }
 }
