@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import contenders
+import models
 import numpy as np
 import onnx
 import openvino
@@ -32,6 +33,14 @@ FLOAT_PEERS = ("onnxruntime", "openvino float32")
 # OpenVINO as it comes computes in bfloat16 where the processor has that.
 ALL_PEERS = (*FLOAT_PEERS, "openvino", "onnxruntime int8")
 
+# Small convolutional nets, with random weights, on 1 and 4 pictures.
+MOBILE = {
+    f"{name}-{batch}": functools.partial(models.build, name, batch)
+    for name in ("mobilenet", "efficientnet")
+    for batch in (1, 4)
+}
+CASES = pretrained_models.CASES | MOBILE
+
 
 def peer_files(model: torch.nn.Module, x: torch.Tensor, folder: Path) -> dict[str, Path]:
     plain, quantized = folder / "plain.onnx", folder / "dynamic.onnx"
@@ -41,7 +50,9 @@ def peer_files(model: torch.nn.Module, x: torch.Tensor, folder: Path) -> dict[st
     del graph.graph.value_info[:]
     # Without VNNI its sums saturate, unless the weights have seven bits.
     saturates = "vnni" not in Path("/proc/cpuinfo").read_text()
-    quantize_dynamic(graph, quantized, reduce_range=saturates)
+    # As it comes, it also takes embeddings and convolutions, and is then far off and no faster.
+    kinds = ["MatMul", "Gemm"]
+    quantize_dynamic(graph, quantized, kinds, per_channel=True, reduce_range=saturates)
     return {name: quantized if "int8" in name else plain for name in ALL_PEERS}
 
 
@@ -67,8 +78,8 @@ def served_mb(name: str, path: Path, x: torch.Tensor) -> float:
 @torch.no_grad()
 def measure(case: str, formats: list[str], rounds: int, memory: bool) -> dict[str, float]:
     torch.compiler.reset()
-    model, x = pretrained_models.CASES[case]()
-    expected = model(x)
+    model, x = CASES[case]()
+    expected = model.eval()(x)
     with tempfile.TemporaryDirectory() as folder:
         files = peer_files(model, x, Path(folder))
         calls = {name: peer_call(name, path, x) for name, path in files.items()}
@@ -97,7 +108,7 @@ def measure(case: str, formats: list[str], rounds: int, memory: bool) -> dict[st
 def main() -> None:
     known, formats = list(pretrained_models.CASES), ["float32", *FORMATS]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--models", nargs="+", choices=known, default=known)
+    parser.add_argument("--models", nargs="+", choices=list(CASES), default=known)
     parser.add_argument("--formats", nargs="+", choices=formats, default=formats)
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--no-memory", action="store_true", help="skip the files and their memory")
