@@ -10,7 +10,9 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 DATABASE = ROOT / "build" / "tidy"
-COMMAND = ["clang-tidy", f"-p={DATABASE}", "--quiet"]
+# A template is still checked wherever it is used. Most of the standard library's are not.
+LAZY = ["-fdelayed-template-parsing", "-Wno-delayed-template-parsing-in-cxx20"]
+COMMAND = ["clang-tidy", f"-p={DATABASE}", "--quiet", *(f"--extra-arg={flag}" for flag in LAZY)]
 
 
 def write_database() -> None:
