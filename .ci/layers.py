@@ -34,6 +34,7 @@ torch_internals:
 user_code: torch_internals
 contrib_ops: torch_internals
 runtime: _core torch_internals
+optim: runtime
 options: runtime formats
 observers: options
 session: options
@@ -45,7 +46,7 @@ exporter: capture observers session
 tools: module exporter
 cli: tools
 __main__: cli
-__init__: tools contrib_ops
+__init__: tools contrib_ops optim
 """
 
 

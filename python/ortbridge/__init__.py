@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from ortbridge import contrib_ops as contrib_ops
+    from ortbridge import optim as optim
     from ortbridge.exporter import export as export
     from ortbridge.module import ORTModule as ORTModule
     from ortbridge.runtime.engine import ops_library_path as ops_library_path
@@ -22,12 +23,14 @@ _HOMES = {
     "verify": "tools.diagnosis.verification",
 }
 
-__all__ = sorted([*_HOMES, "contrib_ops"])
+_PACKAGES = ("contrib_ops", "optim")
+
+__all__ = sorted([*_HOMES, *_PACKAGES])
 
 
 def __getattr__(name: str) -> Any:
-    if name == "contrib_ops":
-        return importlib.import_module("ortbridge.contrib_ops")
+    if name in _PACKAGES:
+        return importlib.import_module(f"ortbridge.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'ortbridge' has no attribute {name!r}")
     value = globals()[name] = getattr(importlib.import_module(f"ortbridge.{_HOMES[name]}"), name)

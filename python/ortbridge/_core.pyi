@@ -14,6 +14,26 @@ def onnxruntime_version() -> str: ...
 def simd_target() -> str: ...
 def arena_bytes_in_use() -> int: ...
 
+class AdamSettings:
+    def __init__(
+        self,
+        rule: int,
+        learning_rate: float,
+        beta1: float,
+        beta2: float,
+        epsilon: float,
+        weight_decay: float,
+        corrects_bias: bool,
+        gradient_scale: float,
+    ) -> None: ...
+
+def adam_step(
+    settings: AdamSettings, rows: tuple[tuple[Any, ...], ...], openmp_library: str, threads: int, /
+) -> list[int]: ...
+def sum_of_squares(
+    tensors: tuple[Any, ...], openmp_library: str, threads: int, /
+) -> tuple[float, list[int]]: ...
+
 class SessionSettings:
     providers: list[tuple[str, dict[str, str]]]
     config: dict[str, str]

@@ -12,6 +12,7 @@ void bind_engine(nb::module_& m);
 void bind_export(nb::module_& m);
 void bind_compiler(nb::module_& m);
 void bind_ir(nb::module_& m);
+void bind_optimizer(nb::module_& m);
 void bind_session(nb::module_& m);
 void bind_transport(nb::module_& m);
 

@@ -10,6 +10,7 @@ NB_MODULE(_core, m) {
   bind_compiler(m);
   bind_ir(m);
   bind_export(m);
+  bind_optimizer(m);
   bind_session(m);
   bind_transport(m);
 }

@@ -60,11 +60,11 @@ def _version_of(library: Path) -> tuple[int, ...]:
 
 def ops_library_path() -> str:
     """The library of our operators, for `SessionOptions.register_custom_ops_library`."""
-    _connect_torch()
+    connect_torch()
     return str(Path(_core.__file__).with_name("libortbridge_ops.so"))
 
 
-def _connect_torch() -> None:
+def connect_torch() -> None:
     _core.connect_torch(torch.Tensor, torch_internals.empty_on_host())
     _core.connect_transport(collectives.group_size, collectives.exchange)
 
@@ -79,9 +79,11 @@ def _default_threads() -> int:
 
 def _openmp_team_is_ready() -> bool:
     """Whether PyTorch's threads would take up a kernel's work sooner than our pool does."""
-    if os.environ.get("OMP_WAIT_POLICY", "").lower() == "passive":
-        return False
-    # In a forked child, OpenMP waits for ever on threads that stayed behind in the parent.
+    return os.environ.get("OMP_WAIT_POLICY", "").lower() != "passive" and openmp_is_safe()
+
+
+def openmp_is_safe() -> bool:
+    """In a forked child, OpenMP waits for ever on threads that stayed behind in the parent."""
     forked_without_exec = 0x40
     try:
         flags = int(Path("/proc/self/stat").read_text().rpartition(")")[2].split()[6])
@@ -108,7 +110,7 @@ def start(threads: int | None = None) -> int:
     global _pool_size
     if not _pool_size:
         warn_if_untested()
-        _connect_torch()
+        connect_torch()
         with _without_telemetry():
             _pool_size = _core.start_engine(str(library_path()), threads or _default_threads())
         if _openmp_team_is_ready():

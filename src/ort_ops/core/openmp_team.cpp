@@ -28,11 +28,10 @@ struct Region {
   }
 };
 
-}  // namespace
-
-void borrow_openmp_team(const char* path) {
+// All null if there is none.
+OpenMp openmp_of(const char* path) {
   void* handle = dlopen(path, RTLD_LAZY | RTLD_NOLOAD);
-  if (handle == nullptr) return;
+  if (handle == nullptr) return {};
   const auto find = [&]<class Function>(Function& function, const char* name) {
     function = reinterpret_cast<Function>(dlsym(handle, name));
     return function != nullptr;
@@ -41,8 +40,21 @@ void borrow_openmp_team(const char* path) {
   if (find(found.parallel, "GOMP_parallel") && find(found.max_threads, "omp_get_max_threads") &&
       find(found.thread_count, "omp_get_num_threads") &&
       find(found.thread_number, "omp_get_thread_num")) {
-    openmp = found;
+    return found;
   }
+  return {};
+}
+
+}  // namespace
+
+void borrow_openmp_team(const char* path) { openmp = openmp_of(path); }
+
+bool run_on_openmp_of(const char* path, void (*work)(void*, size_t), void* job, size_t count) {
+  static const OpenMp kRuntime = openmp_of(path);
+  if (kRuntime.parallel == nullptr) return false;
+  Region region{kRuntime, work, job, count};
+  kRuntime.parallel(Region::enter, &region, 0, 0);
+  return true;
 }
 
 bool run_on_openmp_team(void (*work)(void*, size_t), void* job, size_t count) {

@@ -19,4 +19,8 @@ ORTBRIDGE_EXPORT void borrow_openmp_team(const char* path);
 // does nothing, unless this thread has a team of worker_count() threads.
 bool run_on_openmp_team(void (*work)(void*, size_t), void* job, size_t count);
 
+// The same on any thread and with a team of any size, for work that stands in for PyTorch's own.
+// `path` is as above, and the same in each call.
+bool run_on_openmp_of(const char* path, void (*work)(void*, size_t), void* job, size_t count);
+
 }  // namespace ortbridge::ort_ops
