@@ -40,6 +40,17 @@ inline constexpr Operator kOurs[] = {
      "query key value mask? seed? dy y statistics",
      "dquery dkey dvalue dscores?",
      {real("scale"), integer("causal"), integer("safe"), real("dropout")}},
+    // recurrent
+    {"ortbridge.Recurrent",
+     cpu,
+     "start batch_sizes? gates weight bias? reverse_gates? reverse_weight? reverse_bias?",
+     "y end saved?",
+     {text("cell")}},
+    {"ortbridge.RecurrentGrad",
+     cpu,
+     "start batch_sizes? y saved dy dend weight reverse_weight?",
+     "dstart previous dgates dhidden?",
+     {text("cell")}},
     // norm
     {"ortbridge.LayerNorm",
      cpu,
@@ -153,6 +164,7 @@ inline constexpr Operator kOurs[] = {
     // shape
     {"ortbridge.Concat", cpu, "parts...", "y", {integer("axis")}},
     {"ortbridge.Flip", cpu, "x", "y", {integers("axes")}},
+    {"ortbridge.Reinterpret", cpu, "x", "y", {integer("to")}},
     {"ortbridge.Triangle", compiler, "x diagonal", "y", {integer("upper")}},
     {"ortbridge.UnfoldTensor",
      compiler,

@@ -79,10 +79,12 @@ inline constexpr Operator kOthers[] = {
     other("Gelu", {text("approximate")}),
     other("Gemm", {real("alpha"), integer("transA"), integer("transB")}),
     other("GridSample", {text("mode"), text("padding_mode"), integer("align_corners")}),
+    other("GRU", {integer("hidden_size"), text("direction"), integer("linear_before_reset")}),
     // Each of its two regions has an input for each operand. The last operands are the values of
     // `symbols`, as int64 of rank 0.
     {"If", Home::foreign, "condition operands...", "results...", {sizes("symbols")}},
     other("LayerNormalization", {real("epsilon")}),
+    other("LSTM", {integer("hidden_size"), text("direction")}),
     other("MaxPool", {integers("strides"), integers("dilations"), integers("pads"),
                       integers("kernel_shape"), integer("ceil_mode")}),
     other("Mod", {integer("fmod")}),
@@ -90,6 +92,7 @@ inline constexpr Operator kOthers[] = {
     other("QuantizeLinear", {integer("axis")}),
     other("Reshape", {integer("allowzero")}),
     other("Resize", {text("mode"), text("coordinate_transformation_mode"), text("nearest_mode")}),
+    other("RNN", {integer("hidden_size"), text("direction")}),
     other("ScatterElements", {integer("axis"), text("reduction")}),
     other("Shape", {integer("start"), integer("end")}),
     other("TopK", {integer("largest")}),

@@ -1,0 +1,132 @@
+import pytest
+import torch
+from agreement import assert_same, check
+from exported import FORMS, check_export, nodes_of
+from torch import nn
+from torch.nn.utils import rnn
+
+import ortbridge
+from ortbridge import observers
+
+CLOSE = {"rtol": 1e-4, "atol": 2e-5}
+LAYERS = {
+    "lstm": nn.LSTM,
+    "gru": nn.GRU,
+    "tanh": nn.RNN,
+    "relu": lambda *sizes, **more: nn.RNN(*sizes, nonlinearity="relu", **more),
+}
+DEEP = {"num_layers": 2, "bidirectional": True, "batch_first": True}
+
+
+def start_for(cell, *shape):
+    return (torch.randn(shape), torch.randn(shape)) if cell == "lstm" else torch.randn(shape)
+
+
+@pytest.mark.parametrize("cell", LAYERS)
+def test_one_graph_serves_every_length(cell):
+    calls = [(torch.randn(b, t, 5), start_for(cell, 4, b, 19)) for b, t in ((3, 7), (8, 40))]
+    layer = LAYERS[cell](5, 19, **DEEP)
+    record = check(layer, *calls[0], then=calls[1:], grad=True, dynamic=True, **CLOSE)
+    assert len(record.graphs) == 2
+    assert record.nodes["Recurrent"] == record.backward_nodes["RecurrentGrad"] == 2
+
+
+@pytest.mark.parametrize("cell", ["lstm", "gru"])
+def test_inference_with_no_batch_no_bias_and_frozen_weights(cell):
+    record = check(LAYERS[cell](5, 70, bias=False), torch.randn(6, 5), freeze=True, **CLOSE)
+    assert record.nodes["Recurrent"] == record.prologue_nodes["PackWeight"] == 1
+
+
+class Tagger(nn.Module):
+    def __init__(self, layer):
+        super().__init__()
+        self.embedding, self.layer, self.head = nn.Embedding(9, 5), layer, nn.Linear(12, 3)
+
+    def forward(self, tokens):
+        self.layer.flatten_parameters()
+        return self.head(self.layer(self.embedding(tokens))[0].relu_())
+
+
+def test_ortmodule_stops_compiling_once_the_length_has_varied():
+    model = Tagger(nn.GRU(5, 6, **DEEP))
+    wrapped = ortbridge.ORTModule(model, strict=True)
+    with observers.observe() as observer:
+        for length in (4, 9, 2, 30):
+            tokens = torch.randint(9, (3, length))
+            results = [m(tokens).square().sum() for m in (wrapped, model)]
+            gradients = [torch.autograd.grad(loss, [*model.parameters()]) for loss in results]
+            assert_same(*gradients, "gradient", **CLOSE)
+    assert [graph.kind for graph in observer.graphs] == ["forward", "backward"] * 2
+
+
+def test_dropout_lies_between_the_layers():
+    layer, x = nn.GRU(4, 6, num_layers=2, dropout=0.5), torch.randn(5, 3, 4)
+    compiled = torch.compile(layer, backend="ortbridge", fullgraph=True, options={"strict": True})
+    with torch.no_grad():
+        (y, h), (again, _), eager = compiled(x), compiled(x), layer(x)
+    torch.testing.assert_close(h[0], eager[1][0])
+    assert y.all()
+    assert not torch.equal(y, again)
+
+
+@pytest.mark.parametrize(
+    "cell", ["lstm", "gru", *(pytest.param(c, marks=pytest.mark.slow) for c in ("tanh", "relu"))]
+)
+def test_float64_runs_as_a_loop(cell):
+    layer, x = LAYERS[cell](3, 4, bidirectional=True).double(), torch.randn(5, 2, 3).double()
+    record = check(layer, x, then=[(x.repeat(2, 3, 1),)], grad=True, dynamic=True)
+    assert record.nodes["Loop"] == record.backward_nodes["Loop"] == 2
+
+
+def test_bfloat16_is_widened():
+    layer, x = nn.GRU(3, 4).bfloat16(), torch.randn(5, 2, 3).bfloat16()
+    assert check(layer, x, grad=True, rtol=0.05, atol=0.05).nodes["Recurrent"] == 1
+
+
+@pytest.mark.parametrize("cell", LAYERS)
+def test_the_operators_run_in_pytorch_too(cell):
+    layer, start = LAYERS[cell](3, 4, bidirectional=True).double(), start_for(cell, 2, 3, 4)
+    states = [s.double().requires_grad_() for s in (start if cell == "lstm" else [start])]
+    packed = rnn.pack_sequence([torch.randn(n, 3).double() for n in (5, 3, 1)])
+    x, parameters = packed.data.requires_grad_(), list(layer.parameters())
+    weights, biases = ([p for p in parameters if p.dim() == rank] for rank in (2, 1))
+    y, end, _ = torch.ops.ortbridge.recurrent(
+        cell, x, torch.stack(states), packed.batch_sizes, weights, biases, False, True
+    )
+    eager, last = layer(packed, tuple(states) if cell == "lstm" else states[0])
+    results = [(y, end), (eager.data, torch.stack(last if cell == "lstm" else [last]))]
+    assert_same(*results, "output")
+    losses = [y.sin().sum() + end.cos().sum() for y, end in results]
+    assert_same(*(torch.autograd.grad(s, [x, *states, *parameters]) for s in losses), "gradient")
+
+
+def test_other_backends_still_leave_them_alone():
+    layer, graphs = nn.GRU(2, 2), []
+    check(layer, torch.randn(3, 1, 2), **CLOSE)
+    torch.compiler.reset()
+    torch.compile(layer, backend=lambda graph, _: graphs.append(graph) or graph)(
+        torch.ones(3, 1, 2)
+    )
+    assert not graphs
+
+
+@pytest.mark.parametrize("autocast", [False, True])
+def test_projections_and_autocast_stay_in_pytorch_with_a_warning(autocast):
+    layer = nn.GRU(3, 4) if autocast else nn.LSTM(3, 4, proj_size=2)
+    x = torch.randn(5, 2, 3)
+    with torch.autocast("cpu", enabled=autocast), torch.backends.mkldnn.flags(enabled=False):
+        with pytest.warns(UserWarning, match="RNN, GRU, or LSTM"):
+            result = ortbridge.ORTModule(layer)(x)
+        assert_same(result, layer(x), "output")
+
+
+@pytest.mark.parametrize(
+    ("cell", "ops"),
+    [("lstm", ops) for ops in FORMS] + [(cell, "standard") for cell in ("gru", "tanh", "relu")],
+)
+def test_export_for_any_length(cell, ops):
+    layer, x = LAYERS[cell](5, 6, **DEEP).eval(), torch.randn(2, 6, 5)
+    others = [(torch.randn(3, 21, 5),), (torch.randn(1, 1, 5),)]
+    nodes = nodes_of(check_export(layer, x, ops=ops, dynamic=[0, 1], then=others, **CLOSE))
+    name = {"lstm": "LSTM", "gru": "GRU", "tanh": "RNN", "relu": "Loop"}[cell]
+    assert nodes["Recurrent" if ops == "native" else name] == (4 if cell == "relu" else 2)
