@@ -18,7 +18,7 @@ EXTREMES = (
     *("cholesky_inverse", "geqrf", "qr", "linalg.qr", "linalg.cholesky_ex"),
     "linalg.householder_product",
     # Eager has no definite order for slices that hold NaN.
-    "unique",
+    *("unique", "mode"),
     # Eager overflows on the way.
     *("ldexp", "special.zeta", "special.*_polynomial_*"),
 )

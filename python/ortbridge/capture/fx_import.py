@@ -12,6 +12,7 @@ import torch
 
 from ortbridge import _core, torch_internals
 from ortbridge.capture.handles import handles_in
+from ortbridge.capture.reinterpreting import VIEW_AS_DTYPE, is_seen_to_alias
 from ortbridge.capture.sizes import Sizes
 from ortbridge.capture.transfers import is_host_work
 from ortbridge.ops.seeds import SEED
@@ -270,6 +271,8 @@ class FxImport(GraphWriter):
             self._add_node(node, _core.NodeKind.python)
         elif self._is_branching(node):
             self._add_cond(node)
+        elif op is VIEW_AS_DTYPE and not _is_view(node):
+            self._add_view_as_dtype(node)
         elif not torch_internals.is_operator(op) or (op is _ITEM and not is_integer):
             is_plain = op in (_ITEM, operator.getitem) or not isinstance(traced, torch.Tensor)
             kind = _core.NodeKind.python if is_plain else _core.NodeKind.operation
@@ -288,6 +291,18 @@ class FxImport(GraphWriter):
         self._add_node(node, kind, str(op), arguments, self._refuse(node) or refusal)
         if self._calls_torch:
             self.graph.set_schema(*torch_internals.schema_of(op), _draws_numbers(op, arguments))
+
+    def _add_view_as_dtype(self, node: torch.fx.Node) -> None:
+        """Where a copy will not do, PyTorch makes the view, which is no work and no fallback."""
+        calls = (other for other in node.graph.nodes if other.op == "call_function")
+        if self.device.type == "cpu" and not self._calls_torch and not is_seen_to_alias(node):
+            self._add_operator(node)
+        elif self._calls_torch or any(map(torch_internals.has_effect, calls)):
+            # The plan keeps writes away from what an operation of PyTorch's may have viewed.
+            refusal = "has no lowering for a view as another dtype that has to share memory"
+            self._add_node(node, _core.NodeKind.operation, str(node.target), refusal=refusal)
+        else:
+            self._add_node(node, _core.NodeKind.python)
 
     def _is_branching(self, node: torch.fx.Node) -> bool:
         """Whether the node is a torch.cond whose branches cross too. A GPU leaves it to PyTorch."""
