@@ -5,6 +5,7 @@ import weakref
 
 import pytest
 import torch
+from agreement import check
 from process_memory import peak_growth
 from torch import nn
 from torch.utils.checkpoint import checkpoint
@@ -107,3 +108,10 @@ def test_whoever_else_needs_the_activations_keeps_them():
         assert_agree(gradients(model, loss), expected)
     assert len(seen) >= DEPTH
     assert all(torch.equal(*pair) for pair in seen)
+
+
+def test_two_equal_calls_with_sizes_that_depend_on_data():
+    def function(x):
+        return x[(x > 0).nonzero().squeeze(1)].sin(), x[(x > 0).nonzero().squeeze(1)].cos()
+
+    check(function, torch.randn(9), grad=True)

@@ -10,6 +10,7 @@ from ortbridge.capture.fx_import import base_of, has_lowering
 from ortbridge.capture.left_whole import is_asked_of_pytorch
 from ortbridge.ops import loss, seeds
 from ortbridge.options import Options
+from ortbridge.torch_internals.partitioning import keeping_size_symbols
 
 
 def split(
@@ -22,7 +23,8 @@ def split(
     for node in seeds.seed_nodes(joint.graph):
         node.meta["recompute"] = CheckpointPolicy.MUST_SAVE
     loss.save_narrow_logits(joint.graph)
-    return torch_internals.min_cut_partition(joint, inputs, **settings)
+    with keeping_size_symbols(joint.graph):
+        return torch_internals.min_cut_partition(joint, inputs, **settings)
 
 
 def _exposed(graph: torch.fx.Graph) -> set[torch.fx.Node]:
