@@ -1,5 +1,8 @@
 // The operators of ops/recurrent.py.
+#include <cmath>
+
 #include "ops/linear/matmul.h"
+#include "ops/reduce/reduction.h"
 #include "ops/registry.h"
 #include "schema/recurrent_cells.h"
 
@@ -53,9 +56,10 @@ Value for_onnx(Builder& b, const Cell& cell, Value weight, const Size& units) {
   return b.unsqueeze(b.concat(gates, 0), 0);
 }
 
-Values in_onnx(Builder& b, const Call& call, const Layer& layer) {
+// y as [steps, directions, batch, units], and the last states.
+Values onnx_layer(Builder& b, const Layer& layer, Value x, Value start) {
   const Cell& cell = layer.cell;
-  const Size& units = layer.start.size(3);
+  const Size& units = start.size(3);
   Values input, hidden, biases;
   for (const Weights& weights : layer.weights) {
     input.push_back(for_onnx(b, cell, weights.input, units));
@@ -65,12 +69,11 @@ Values in_onnx(Builder& b, const Call& call, const Layer& layer) {
                                for_onnx(b, cell, weights.hidden_bias, units)},
                               1));
   }
-  Values operands{layer.x, b.concat(input, 0), b.concat(hidden, 0),
+  Values operands{x, b.concat(input, 0), b.concat(hidden, 0),
                   biases.empty() ? Value() : b.concat(biases, 0), Value()};
-  std::vector<Type> types{
-      {DType::float32, {layer.x.size(0), layer.start.size(1), layer.x.size(1), units}}};
+  std::vector<Type> types{{DType::float32, {x.size(0), start.size(1), x.size(1), units}}};
   for (int64_t state = 0; state < cell.states; ++state) {
-    operands.push_back(b.select(layer.start, 0, state));
+    operands.push_back(b.select(start, 0, state));
     types.push_back(operands.back().type());
   }
   Attributes attributes{
@@ -83,8 +86,34 @@ Values in_onnx(Builder& b, const Call& call, const Layer& layer) {
   const Values results = b.graph().add(op, operands, types, attributes).outputs;
   Values end;
   for (size_t i = 1; i < results.size(); ++i) end.push_back(b.unsqueeze(results[i], 0));
-  return {b.reshape(b.swap_axes(results[0], 1, 2), call.result().shape), b.concat(end, 0),
-          b.zeros(call.result(2))};
+  return {results[0], b.concat(end, 0)};
+}
+
+// ONNX Runtime's LSTM and GRU clip a NaN to a number. It should spoil the rest of its sequence.
+void restore_nans(Builder& b, const Layer& layer, Value& y, Value& end) {
+  const auto nans_in = [&](Value x, const Integers& axes) {
+    return sum(b, b.cast(b.isnan(x), DType::float32), axes, true);
+  };
+  const Value here = b.unsqueeze(b.min(nans_in(layer.x, {2}), 1), 1);
+  const Value total = sum(b, here, {0}, true), at_start = nans_in(layer.start, {0, 3});
+  Value met = cumsum(b, here, 0);
+  if (layer.weights.size() == 2) met = b.concat({met, total - met + here}, 1);
+  y = b.where(b.gt(met + at_start, 0), NAN, y);
+  end = b.where(b.gt(total + at_start, 0), NAN, end);
+}
+
+Values in_onnx(Builder& b, const Call& call, const Layer& layer) {
+  // ONNX Runtime ends the process if there is no step or no sequence, so it gets one.
+  const auto lacking = [](const Size& size) { return size.at_least(1) ? Size(0) : less(size, 1); };
+  const Size &steps = layer.x.size(0), &batch = layer.x.size(1);
+  const Value x = b.pad(b.pad(layer.x, 0, 0, lacking(steps)), 1, 0, lacking(batch));
+  const Values results = onnx_layer(b, layer, x, b.pad(layer.start, 2, 0, lacking(batch)));
+  Value y = b.slice(b.slice(results[0], 0, 0, steps), 2, 0, batch);
+  Value end = b.slice(results[1], 2, 0, batch);
+  if (lacking(steps) != 0)
+    end = b.where(b.tensor(lacking(steps), DType::boolean), layer.start, end);
+  if (layer.cell.kind != Cell::tanh) restore_nans(b, layer, y, end);
+  return {b.reshape(b.swap_axes(y, 1, 2), call.result().shape), end, b.zeros(call.result(2))};
 }
 
 // One product for all steps, over the rows in the order in which they lie in memory.
