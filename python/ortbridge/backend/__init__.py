@@ -20,11 +20,14 @@ from ortbridge.capture.fx_import import location_of
 from ortbridge.capture.grouped_heads import share_repeated_heads
 from ortbridge.capture.left_whole import marking_composites
 from ortbridge.observers import Leftover
-from ortbridge.ops import activations
+from ortbridge.ops import activations, packed_sequences, recurrent
 from ortbridge.ops.overrides import overrides_installed
 from ortbridge.options import Options
 from ortbridge.runtime import engine, providers
-from ortbridge.torch_internals import BoxedCall, cuda_graphs, gradients
+from ortbridge.torch_internals import BoxedCall, cuda_graphs, gradients, recurrent_modules
+
+recurrent_modules.admit(recurrent.serves, recurrent.traced_whole)
+recurrent_modules.substitute(packed_sequences.FUNCTIONS, packed_sequences.METHODS)
 
 
 def backend(

@@ -27,7 +27,7 @@ class _WithoutPython(FxImport):
 
     def _add_call(self, node: torch.fx.Node) -> None:
         numbers = [_traced(x) for x in (node, *node.args)]
-        if node.target is torch.ops.aten._local_scalar_dense.default:
+        if node.target in (torch.ops.aten._local_scalar_dense.default, torch.ops.aten.view.dtype):
             self._add_operator(node)
         elif (
             not torch_internals.is_operator(node.target)

@@ -16,10 +16,12 @@ from ortbridge.capture.decompositions import decompositions
 from ortbridge.exporter import names, size_conditions
 from ortbridge.exporter.adapting import adapted
 from ortbridge.exporter.watching import Watcher
+from ortbridge.ops import recurrent
 from ortbridge.ops.overrides import overrides_installed
 from ortbridge.options import Options
 from ortbridge.torch_internals import exporting, pytree
 from ortbridge.torch_internals.export_scope import export_scope, quiet_guards
+from ortbridge.torch_internals.recurrent_modules import without_warning_of_flat_weights
 
 
 @dataclasses.dataclass
@@ -100,7 +102,7 @@ def _captured(
         shapes = shapes.dynamic_shapes(module, args, kwargs)
     args, kwargs = pytree.tree_map_only(torch.Tensor, separate, (args, kwargs))
     shapes = names.with_axes_from_the_start(module, args, kwargs, shapes)
-    with adapted(module):
+    with adapted(module), recurrent.traced_whole(), without_warning_of_flat_weights():
         program = _exported(module, args, kwargs, shapes, watcher)
     found = names.of_dimensions(module, args, kwargs, shapes)
     leaves = pytree.tree_leaves((args, kwargs))
