@@ -14,7 +14,6 @@ _GAPS = {
         "test_searches_and_nansum_convert_as_eager_does": "eager has no integer nansum",
         "test_kernels[order1-paddings]": "the traced strides are not eager's",
         "test_fast_paths_of_torch_nn": "the traced strides are not eager's",
-        "test_recurrent_layers[LSTM]": "torch.export gives an LSTM's last states an extra axis",
         "test_finds_a_fault_that_only_a_fusion_has": "Dynamo refuses a graph that ends in autocast",
         "test_a_skipped_function_is_reported_each_time": "Dynamo names the function, not the line",
         **dict.fromkeys(

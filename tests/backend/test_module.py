@@ -262,7 +262,6 @@ class Skipped(nn.Module):
     [
         Skipped,
         BranchInLoop,
-        lambda: nn.LSTM(3, 3),
         lambda: nn.Sequential(nn.Linear(3, 3), Branch()),
     ],
 )

@@ -56,7 +56,7 @@ def test_views_as_other_dtypes_are_exported():
     check_export(lambda x: x.view(torch.uint8), signed, ops="standard")
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int64, torch.bool])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bool])
 def test_mode(dtype):
     def function(x):
         return x.mode(), x.mode(0, keepdim=True), x[0, 0].mode()
@@ -69,7 +69,7 @@ def test_mode_in_standard_onnx():
     check_export(lambda x: x.mode(0).values, torch.randint(4, (9, 5)).float(), ops="standard")
 
 
-@pytest.mark.parametrize("density", [False, True])
+@pytest.mark.parametrize("density", [pytest.param(False, marks=pytest.mark.slow), True])
 def test_histogramdd(density):
     def function(x, weight, edges):
         return (

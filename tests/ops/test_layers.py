@@ -135,7 +135,7 @@ def test_outputs_gradients_and_buffers(family):
 
 
 @pytest.mark.parametrize("layer", [nn.LSTM, nn.GRU, nn.RNN])
-def test_recurrent_layers_are_right_though_dynamo_skips_them(layer):
+def test_recurrent_layers(layer):
     pairs = [(layer(4, 3), reals((5, 2, 4)))]
     compiled = torch.compile(apply_each, backend="ortbridge")
     require_agreement(observe(compiled, pairs), observe(apply_each, pairs))

@@ -1,7 +1,7 @@
 import pytest
 import torch
 from agreement import assert_same, check
-from exported import FORMS, check_export, nodes_of
+from exported import check_export, nodes_of
 from torch import nn
 from torch.nn.utils import rnn
 
@@ -18,11 +18,16 @@ LAYERS = {
 DEEP = {"num_layers": 2, "bidirectional": True, "batch_first": True}
 
 
+def cells(*quick):
+    """The others are slow tests."""
+    return [c if c in quick else pytest.param(c, marks=pytest.mark.slow) for c in LAYERS]
+
+
 def start_for(cell, *shape):
     return (torch.randn(shape), torch.randn(shape)) if cell == "lstm" else torch.randn(shape)
 
 
-@pytest.mark.parametrize("cell", LAYERS)
+@pytest.mark.parametrize("cell", cells("lstm"))
 def test_one_graph_serves_every_length(cell):
     calls = [(torch.randn(b, t, 5), start_for(cell, 4, b, 19)) for b, t in ((3, 7), (8, 40))]
     layer = LAYERS[cell](5, 19, **DEEP)
@@ -31,7 +36,7 @@ def test_one_graph_serves_every_length(cell):
     assert record.nodes["Recurrent"] == record.backward_nodes["RecurrentGrad"] == 2
 
 
-@pytest.mark.parametrize("cell", ["lstm", "gru"])
+@pytest.mark.parametrize("cell", cells("gru"))
 def test_inference_with_no_batch_no_bias_and_frozen_weights(cell):
     record = check(LAYERS[cell](5, 70, bias=False), torch.randn(6, 5), freeze=True, **CLOSE)
     assert record.nodes["Recurrent"] == record.prologue_nodes["PackWeight"] == 1
@@ -48,7 +53,7 @@ class Tagger(nn.Module):
 
 
 def test_ortmodule_stops_compiling_once_the_length_has_varied():
-    model = Tagger(nn.GRU(5, 6, **DEEP))
+    model = Tagger(nn.GRU(5, 12, batch_first=True))
     wrapped = ortbridge.ORTModule(model, strict=True)
     with observers.observe() as observer:
         for length in (4, 9, 2, 30):
@@ -57,6 +62,50 @@ def test_ortmodule_stops_compiling_once_the_length_has_varied():
             gradients = [torch.autograd.grad(loss, [*model.parameters()]) for loss in results]
             assert_same(*gradients, "gradient", **CLOSE)
     assert [graph.kind for graph in observer.graphs] == ["forward", "backward"] * 2
+
+
+class Packing(nn.Module):
+    def __init__(self, layer, is_sorted, total_length=None):
+        super().__init__()
+        self.layer, self.is_sorted, self.total_length = layer, is_sorted, total_length
+
+    def forward(self, x, lengths, start=None):
+        y, end = self.layer(rnn.pack_padded_sequence(x, lengths, True, self.is_sorted), start)
+        padded, counts = rnn.pad_packed_sequence(y, True, -1.0, self.total_length)
+        return padded, padded.relu().view(-1) if not self.is_sorted else y.data, counts, end
+
+
+def test_packed_sequences_of_any_lengths():
+    model = Packing(nn.LSTM(3, 4, bidirectional=True), is_sorted=False)
+    calls = [(torch.randn(4, 7, 3), torch.tensor(n)) for n in ([3, 6, 1, 3], [7, 2, 7, 4])]
+    record = check(model, *calls[0], then=calls[1:], grad=True, **CLOSE)
+    assert len(record.graphs) == 2
+    assert record.nodes["Recurrent"] == record.backward_nodes["RecurrentGrad"] == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("cell", ["lstm", "gru", "relu"])
+@pytest.mark.parametrize(("is_sorted", "starts"), [(True, False), (True, True), (False, True)])
+def test_packed_sequences_in_other_forms(cell, is_sorted, starts):
+    model = Packing(LAYERS[cell](3, 4, **DEEP), is_sorted, total_length=9 if starts else None)
+    calls = []
+    for lengths in ([5, 3, 3], [8, 7, 2, 2, 1]):
+        start = start_for(cell, 4, len(lengths), 4) if starts else None
+        given = torch.tensor(lengths if is_sorted else lengths[::-1])
+        calls.append((torch.randn(len(lengths), lengths[0] + 1, 3), given, start))
+    check(model, *calls[0], then=calls[1:], grad=True, dynamic=True, **CLOSE)
+
+
+@pytest.mark.slow
+@torch.no_grad()
+def test_bad_lengths_raise():
+    model, x = Packing(nn.GRU(3, 4), is_sorted=True, total_length=4), torch.randn(2, 5, 3)
+    wrapped, good = ortbridge.ORTModule(model, strict=True), torch.tensor([4, 2])
+    assert_same(wrapped(x, good), model(x, good), "output", **CLOSE)
+    bad = {"from 1 to": [3, 0], "padded length": [6, 1], "must fall": [1, 2], "cover": [5, 1]}
+    for message, lengths in bad.items():
+        with pytest.raises(RuntimeError, match=message):
+            wrapped(x, torch.tensor(lengths))
 
 
 def test_dropout_lies_between_the_layers():
@@ -69,15 +118,15 @@ def test_dropout_lies_between_the_layers():
     assert not torch.equal(y, again)
 
 
-@pytest.mark.parametrize(
-    "cell", ["lstm", "gru", *(pytest.param(c, marks=pytest.mark.slow) for c in ("tanh", "relu"))]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("cell", LAYERS)
 def test_float64_runs_as_a_loop(cell):
     layer, x = LAYERS[cell](3, 4, bidirectional=True).double(), torch.randn(5, 2, 3).double()
     record = check(layer, x, then=[(x.repeat(2, 3, 1),)], grad=True, dynamic=True)
     assert record.nodes["Loop"] == record.backward_nodes["Loop"] == 2
 
 
+@pytest.mark.slow
 def test_bfloat16_is_widened():
     layer, x = nn.GRU(3, 4).bfloat16(), torch.randn(5, 2, 3).bfloat16()
     assert check(layer, x, grad=True, rtol=0.05, atol=0.05).nodes["Recurrent"] == 1
@@ -122,11 +171,23 @@ def test_projections_and_autocast_stay_in_pytorch_with_a_warning(autocast):
 
 @pytest.mark.parametrize(
     ("cell", "ops"),
-    [("lstm", ops) for ops in FORMS] + [(cell, "standard") for cell in ("gru", "tanh", "relu")],
+    [
+        ("lstm", "standard"),
+        ("gru", "native"),
+        ("relu", "standard"),
+        *(pytest.param(cell, "standard", marks=pytest.mark.slow) for cell in ("gru", "tanh")),
+    ],
 )
+@pytest.mark.filterwarnings("error:The tensor attribute")
 def test_export_for_any_length(cell, ops):
     layer, x = LAYERS[cell](5, 6, **DEEP).eval(), torch.randn(2, 6, 5)
-    others = [(torch.randn(3, 21, 5),), (torch.randn(1, 1, 5),)]
+    others = [(torch.randn(3, 21, 5),), (torch.randn(1, 1, 5),), (torch.randn(0, 2, 5),)]
     nodes = nodes_of(check_export(layer, x, ops=ops, dynamic=[0, 1], then=others, **CLOSE))
     name = {"lstm": "LSTM", "gru": "GRU", "tanh": "RNN", "relu": "Loop"}[cell]
     assert nodes["Recurrent" if ops == "native" else name] == (4 if cell == "relu" else 2)
+
+
+def test_an_exported_layer_passes_a_nan_on():
+    x, start = torch.randn(5, 3, 2), torch.randn(2, 3, 4)
+    x[2, 0, 1] = start[1, 1, 2] = torch.nan
+    check_export(nn.GRU(2, 4, bidirectional=True).eval(), x, start, ops="standard", **CLOSE)

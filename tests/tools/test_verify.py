@@ -175,7 +175,8 @@ def test_state_that_a_call_rebinds_is_put_back(tool):
 
 
 def test_does_not_claim_to_agree_where_nothing_was_compiled():
-    assert str(ortbridge.verify(nn.LSTM(2, 2), torch.ones(3, 2))).startswith("PyTorch ran all")
+    skipped = nn.LSTM(2, 2, proj_size=1)
+    assert str(ortbridge.verify(skipped, torch.ones(3, 2))).startswith("PyTorch ran all")
 
 
 def test_a_weight_that_the_model_writes_hides_no_fault():
