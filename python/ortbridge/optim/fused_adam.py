@@ -60,7 +60,7 @@ class FusedAdam(torch.optim.Optimizer):
         """Gradients are kept, as zeros, only if neither this nor `set_grad_none` drops them."""
         super().zero_grad(set_to_none or self._set_grad_none)
 
-    def step(self, closure: Callable[[], Any] | None = None) -> Any:  # type: ignore[override]
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = None
         if closure is not None:
             with torch.enable_grad():
