@@ -1,7 +1,7 @@
 """Stored native files that hold each packed format still give their models' answers.
 
-Run as a script, this writes those files. Packed weights depend on a layout, a rotation and a table of
-levels, none of which may change.
+Run as a script, this writes those files. Packed weights depend on a layout, a rotation and a table
+of levels, none of which may change.
 """
 
 from pathlib import Path

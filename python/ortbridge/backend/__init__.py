@@ -27,7 +27,7 @@ from ortbridge.runtime import engine, providers
 from ortbridge.torch_internals import BoxedCall, cuda_graphs, gradients, recurrent_modules
 
 recurrent_modules.admit(recurrent.serves, recurrent.traced_whole)
-recurrent_modules.substitute(packed_sequences.FUNCTIONS, packed_sequences.METHODS)
+recurrent_modules.override(packed_sequences.FUNCTIONS, packed_sequences.METHODS)
 
 
 def backend(

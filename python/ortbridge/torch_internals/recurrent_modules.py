@@ -63,7 +63,7 @@ def _is_on_host(variable: Any) -> bool:
     return getattr(variable.realize(), "device", None) == torch.device("cpu")
 
 
-def substitute(functions: Mapping[Any, Any], methods: Mapping[Any, Any]) -> None:
+def override(functions: Mapping[Any, Any], methods: Mapping[Any, Any]) -> None:
     """Has Dynamo trace each value in the place of its key.
 
     `functions` are ones that it would skip, and are replaced for data on the CPU. `methods` are

@@ -106,7 +106,7 @@ struct ArmDot : Usual {
     return hn::Xor(bytes, hn::BitCast(IntTag(), hn::Set(ByteTag(), 0x80)));
   }
   static HWY_INLINE Ints add(Ints sum, Ints w, Ints a) {
-    asm(".arch_extension dotprod\n\tsdot %0.4s, %1.16b, %2.16b"
+    asm(".arch armv8.2-a+dotprod\n\tsdot %0.4s, %1.16b, %2.16b"
         : "+w"(sum.raw)
         : "w"(w.raw), "w"(a.raw));
     return sum;
