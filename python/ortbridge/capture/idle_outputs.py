@@ -5,6 +5,7 @@ become NaN where a slope is infinite. So each set of idle outputs gets a backwar
 """
 
 import copy
+import dataclasses
 import functools
 import re
 from collections.abc import Callable
@@ -21,20 +22,37 @@ aten = torch.ops.aten
 _READS_NO_VALUE = re.compile(r"aten\.(new_(?!zeros)|(?!zeros)\w+_like\.|sym_)")
 
 
-def compile_backward(module: GraphModule, build: Callable[[GraphModule], BoxedCall]) -> BoxedCall:
-    """The call takes None for the gradient of an idle output."""
-    inputs = module.graph.find_nodes(op="placeholder")
-    places = [place for place, node in enumerate(inputs) if node.name.startswith("tangents_")]
-    result_count = len(module.graph.output_node().args[0])  # type: ignore[arg-type]
-    separate = SeparateOutputs(module.graph, places)
+@dataclasses.dataclass(frozen=True)
+class Shape:
+    """All that a call needs to know of a backward graph, once its program is there."""
+
+    # Of the outputs' gradients among its inputs.
+    places: list[int]
+    result_count: int
+    separate: SeparateOutputs
+
+    @classmethod
+    def of(cls, graph: Graph) -> "Shape":
+        inputs = graph.find_nodes(op="placeholder")
+        places = [place for place, node in enumerate(inputs) if node.name.startswith("tangents_")]
+        return cls(places, len(graph.output_node().args[0]), SeparateOutputs(graph, places))  # type: ignore[arg-type]
+
+
+def without(module: GraphModule, idle: tuple[int, ...]) -> GraphModule:
+    if not idle:
+        return module
+    return torch_internals.lazy_graph_module(module, _pruned(module.graph, idle))
+
+
+def backward(shape: Shape, build: Callable[[tuple[int, ...]], BoxedCall]) -> BoxedCall:
+    """The call takes None for the gradient of an idle output. `build` is told of their places."""
+    places, separate = shape.places, shape.separate
 
     @functools.cache
-    def without(idle: tuple[int, ...]) -> BoxedCall:
-        if not idle:
-            return build(module)
-        if len(idle) == len(places):
-            return lambda _: [None] * result_count
-        return build(torch_internals.lazy_graph_module(module, _pruned(module.graph, idle)))
+    def program(idle: tuple[int, ...]) -> BoxedCall:
+        if idle and len(idle) == len(places):
+            return lambda _: [None] * shape.result_count
+        return build(idle)
 
     def call(arguments: list[Any]) -> Any:
         idle = tuple([place for place in places if arguments[place] is None])
@@ -42,7 +60,7 @@ def compile_backward(module: GraphModule, build: Callable[[GraphModule], BoxedCa
             separate.before_backward(arguments, idle)
         for place in reversed(idle):
             del arguments[place]
-        return without(idle)(arguments)
+        return program(idle)(arguments)
 
     return torch_internals.boxed(call)
 

@@ -30,6 +30,15 @@ class SeparateOutputs:
         self._graph = graph
         self._places = frozenset(places)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds what was worked out from the graph, and not the graph."""
+        found = ("_places", "_saved_places", "_sharers", "_needs")
+        return {name: getattr(self, name) for name in found}
+
+    @functools.cached_property
+    def _saved_places(self) -> list[int]:
+        return list(self._saved.values())
+
     @functools.cached_property
     def _saved(self) -> dict[Node, int]:
         inputs = enumerate(self._graph.find_nodes(op="placeholder"))
@@ -91,7 +100,7 @@ class SeparateOutputs:
         needed = self._needed_by(left)
         tensors = [
             arguments[place].detach() if place in needed else _stand_in(arguments[place])
-            for place in self._saved.values()
+            for place in self._saved_places
         ]
         versions = {
             p: kept.versions[p] if is_freed else gradients.version_of(arguments[p]) for p in needed

@@ -56,11 +56,15 @@ def as_input(
             node.target, node.args, node.kwargs = torch.ops.aten.select.int, (seeds, 0, index), {}
             node.meta = node.meta | {"val": seeds.meta["val"][index]}
 
-    def wrap(call: BoxedCall) -> BoxedCall:
-        def with_seeds(arguments: list[Any]) -> Any:
-            arguments.append(torch.empty(count, dtype=torch.int64, device=device).random_())
-            return call(arguments)
+    with_input = torch_internals.lazy_graph_module(module, graph)
+    return with_input, lambda call: drawing(call, count, device)
 
-        return with_seeds
 
-    return torch_internals.lazy_graph_module(module, graph), wrap
+def drawing(call: BoxedCall, count: int, device: torch.device) -> BoxedCall:
+    """Gives `call` that many new seeds as its last argument, unless it takes none."""
+
+    def with_seeds(arguments: list[Any]) -> Any:
+        arguments.append(torch.empty(count, dtype=torch.int64, device=device).random_())
+        return call(arguments)
+
+    return with_seeds if count else call
