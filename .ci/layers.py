@@ -30,6 +30,7 @@ PYTHON = """
 _core:
 compiler:
 formats:
+disk_cache:
 torch_internals:
 user_code: torch_internals
 contrib_ops: torch_internals
@@ -39,7 +40,7 @@ observers: options
 session: options
 ops: _core torch_internals
 capture: ops observers user_code
-backend: capture observers compiler
+backend: capture observers compiler disk_cache
 module: backend
 exporter: capture observers session
 tools: module exporter

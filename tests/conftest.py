@@ -6,6 +6,8 @@ from release_gaps import GAPS, RACE
 
 # Verifies each graph after each pass, and runs each compiled graph from its bytes.
 os.environ["ORTBRIDGE_VERIFY"] = "1"
+# Also for the processes that tests start. A test of the cache names a folder of its own.
+os.environ["ORTBRIDGE_CACHE_DIR"] = "off"
 
 
 def pytest_collection_modifyitems(items):

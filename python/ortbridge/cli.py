@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import ortbridge
+from ortbridge import disk_cache
 from ortbridge.formats import FORMATS
 from ortbridge.tools.compare.settings import BACKENDS, EXPORTERS, REFERENCES, Settings
 from ortbridge.tools.messages import UsageError, one_line
@@ -197,6 +198,9 @@ def _parser() -> _Parser:
         help="folder for the script that reproduces a difference (%(default)s)",
     )
 
+    cache = command(commands, "cache", "show or clear the cache of compiled graphs", _cache)
+    cache.add_argument("action", nargs="?", choices=["show", "clear"], default="show")
+
     command(commands, "doctor", "show what is installed, and run a small model", _doctor)
     commands.metavar = "{" + ",".join(commands.choices) + "}"
     return parser
@@ -277,6 +281,27 @@ def _explain(arguments: argparse.Namespace) -> int:
 
 def _verify(arguments: argparse.Namespace) -> int:
     return 0 if _diagnose("verify", arguments, ortbridge_repro=arguments.out).ok else 1
+
+
+def _cache(arguments: argparse.Namespace) -> int:
+    folder = disk_cache.folder()
+    if folder is None:
+        print(f"The cache is off. {disk_cache.ENVIRONMENT_VARIABLE} can name a folder for it.")
+        return 0
+    try:
+        if arguments.action == "clear":
+            print(f"Removed {disk_cache.clear():,} entries from {folder}.")
+            return 0
+        sizes = disk_cache.sizes()
+    except OSError as error:
+        raise UsageError(
+            f"the cache in {folder} cannot be used: {error.strerror or error}"
+        ) from None
+    print(f"folder   {folder}")
+    print(f"entries  {len(sizes):,}")
+    print(f"size     {sum(sizes) / 2**20:,.1f} MiB of {disk_cache.LIMIT_BYTES / 2**20:,.0f} MiB")
+    print("`ortbridge cache clear` removes them.")
+    return 0
 
 
 def _doctor(_: argparse.Namespace) -> int:

@@ -24,6 +24,7 @@ class ORTModule(nn.Module):
 
     The result is an instance of a subclass of the module's class, and shares the module's
     attributes, so that whatever inspects a model finds the model. `.module` is the original.
+    `dynamic` is as in `torch.compile`.
     """
 
     _ortbridge: "_State"
@@ -44,8 +45,12 @@ class ORTModule(nn.Module):
         module = _original(args[0] if args else kwargs.get("module"))
         return object.__new__(_wrapper_class(type(module)))
 
-    def __init__(self, module: nn.Module, **options: Any) -> None:
+    def __init__(self, module: nn.Module, *, dynamic: bool | None = None, **options: Any) -> None:
         parsed = Options.parse(options)
+        if not isinstance(dynamic, bool | None):
+            raise TypeError(f"ortbridge: dynamic must be True, False or None, not {dynamic!r}.")
+        if dynamic is not None:
+            options["dynamic"] = dynamic
         module = _original(module)
         check_kept_names(parsed, module)
         object.__setattr__(self, "__dict__", module.__dict__)

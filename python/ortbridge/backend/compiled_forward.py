@@ -7,12 +7,13 @@ import re
 import traceback
 import warnings
 from collections.abc import Callable
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any
 
 import torch
 
-from ortbridge.backend import backend
+from ortbridge.backend import compile_graph, progress
+from ortbridge.backend.caching.frames import Frames
 from ortbridge.options import Options
 from ortbridge.torch_internals import (
     TORCH_FOLDER,
@@ -22,6 +23,7 @@ from ortbridge.torch_internals import (
     is_traced,
     wait_for_other_tracers,
 )
+from ortbridge.torch_internals.batch_of_one import BatchOfOne
 from ortbridge.torch_internals.graph_breaks import GraphBreak, compile_watched
 from ortbridge.user_code import calling_line
 
@@ -44,6 +46,7 @@ _PYTHON_ONLY = re.compile(
     r"generic_jump|Data-dependent branch|Tensor\.(item|tolist)|builtin operator `print`"
     r"|_dynamo\.graph_break|DDPOptimizer"
 )
+_LIMIT = re.compile("recompile[ _]limit")
 _FSDP_FOLDER = os.path.join(TORCH_FOLDER, "distributed", "fsdp")
 
 _serial = itertools.count()
@@ -66,25 +69,55 @@ def _advisory_log_methods() -> set[Callable[..., Any]]:
     return added | ignored_logger_methods()
 
 
-def _with_options(options: dict[str, Any]) -> Callable[..., Any]:
-    def ortbridge(graph: torch.fx.GraphModule, inputs: list[Any]) -> Callable[..., Any]:
-        return backend(graph, inputs, options=options)
+class _Converter:
+    """What Dynamo calls for one module. It must not hold the module, nor the `CompiledForward`."""
 
-    return ortbridge  # Dynamo's errors quote this name.
+    def __init__(self, name: str, code: CodeType, options: dict[str, Any]) -> None:
+        self._name = name
+        self._batch_of_one = BatchOfOne()
+        self._entry_name = code.co_name
+        self._options = options
+        self._frames = Frames(name, options, GRAPHS_PER_MODULE)
+
+    def backend(self) -> Callable[..., Any]:
+        def ortbridge(graph: torch.fx.GraphModule, inputs: list[Any]) -> Callable[..., Any]:
+            self._batch_of_one.check(graph)
+            options = Options.parse(self._options)
+            entry, call = compile_graph(graph, inputs, options, name=self._name)
+            self._frames.note_graph(entry)
+            return call
+
+        return ortbridge  # Dynamo's errors quote this name.
+
+    def __call__(self, dynamo: Callable[..., Any], frame: Any, earlier: Any, state: Any) -> Any:
+        def trace() -> Any:
+            with progress.shown(self._name):
+                return dynamo(frame, earlier, state)
+
+        if frame.f_code.co_name != self._entry_name:
+            return trace()
+        return self._frames.convert(
+            dynamo, frame, state, lambda: self._batch_of_one.convert(frame, trace)
+        )
 
 
 class CompiledForward:
     """Calls a module's bound `forward` through the backend, with a budget of graphs of its own."""
 
     def __init__(self, name: str, options: dict[str, Any]) -> None:
+        options = dict(options)
+        dynamic = options.pop("dynamic", None)
         # Dynamo keeps its graphs, and what it has learnt of varying sizes, with the code object.
         code = _enter.__code__.replace(co_name=f"{name}_{next(_serial)}")
         self._reporter = _Reporter(name, Options.parse(options).strict)
+        converter = _Converter(name, code, options)
         self._compiled = compile_watched(
             self,
             FunctionType(code, {"__name__": __name__, "__builtins__": __builtins__}),
-            _with_options(options),
+            converter.backend(),
             self._reporter,
+            converter,
+            dynamic,
             **_DYNAMO_CONFIG,
             ignore_logger_methods=_advisory_log_methods(),
         )
@@ -118,7 +151,8 @@ class _Reporter:
     def __init__(self, name: str, strict: bool) -> None:
         self.name = name
         self.strict = strict
-        self.has_warned = False
+        # Of a break, and of the limit of graphs: the first must not silence the second.
+        self.has_warned = {False: False, True: False}
         self.advice = ""
         # No loss if the call does raise, so the report waits for its end.
         self.raising: GraphBreak | None = None
@@ -138,7 +172,8 @@ class _Reporter:
             self.report(loss)
 
     def report(self, graph_break: GraphBreak) -> None:
-        if self.has_warned:
+        is_at_limit = bool(_LIMIT.search(graph_break.reason))
+        if self.has_warned[is_at_limit]:
             return
         message = f"ortbridge: Dynamo leaves part of {self.name} to PyTorch{_describe(graph_break)}"
         if self.name.startswith("FSDP"):
@@ -147,7 +182,7 @@ class _Reporter:
             message += f" {self.advice}"
         if self.strict:
             raise RuntimeError(f"{message}\nDrop strict=True to let PyTorch run it.")
-        self.has_warned = True
+        self.has_warned[is_at_limit] = True
         warnings.warn(message, stacklevel=1)
 
 
@@ -178,7 +213,7 @@ def _describe(graph_break: GraphBreak) -> str:
         inside = "".join(f", inside torch/{path.removeprefix(TORCH_FOLDER)}" for path in inner)
         place = f" (the call at {calling_line()}{inside})"
     reason = graph_break.reason.strip().splitlines()[0].rstrip(".")
-    if re.search("recompile[ _]limit", reason):
+    if _LIMIT.search(reason):
         reason = (
             f"it has made {GRAPHS_PER_MODULE} graphs, and this call needs another. "
             'Run with TORCH_LOGS="recompiles" to see what keeps changing'

@@ -10,15 +10,14 @@ from typing import Any
 import torch
 
 from ortbridge import _core, observers, torch_internals
-from ortbridge.backend import fallback, stitching
-from ortbridge.backend.unusual_tensors import refuse_tangents
+from ortbridge.backend import fallback, programs, stitching
 from ortbridge.capture import transfers
 from ortbridge.capture.fx_import import FxImport, has_lowering, location_of, name_of
 from ortbridge.capture.left_whole import is_asked_of_pytorch
 from ortbridge.capture.weights import Weight, layers_of
 from ortbridge.ops import seeds
 from ortbridge.options import Options
-from ortbridge.runtime import engine, gpu, providers
+from ortbridge.runtime import providers
 from ortbridge.torch_internals import BoxedCall
 
 _profile_numbers = itertools.count()
@@ -47,6 +46,10 @@ class GraphCompiler:
         self.is_one_program = False
         # By the name of the node, the strides that `compile` chose for saved activations.
         self.saved_strides: dict[str, list[_core.Size]] = {}
+        # The place of each of those among the outputs.
+        self.saved_places: dict[str, int] = {}
+        self._executable: _core.Executable | None = None
+        self._orders: dict[int, list[int]] = {}
 
     def compile(
         self,
@@ -80,7 +83,8 @@ class GraphCompiler:
         else:
             call = stitching.stitch(imported, plan, lambda part: self._program(imported, part))
         stray = (input_strides or {}).keys() - imported.restrided
-        call = stitching.with_traced_layout(call, module.graph, stray)
+        self._orders = stitching.traced_orders(module.graph, stray)
+        call = stitching.with_orders(call, self._orders)
         self.layers = layers_of(self._outcomes, weights or {})
         for observer in self._observers:
             observer.graphs.append(
@@ -89,6 +93,18 @@ class GraphCompiler:
                 )
             )
         return torch_internals.boxed(draw_seeds(call))
+
+    def whole_program(self) -> programs.WholeProgram | None:
+        """What `compile` has made, if another process can run it with no graph at hand."""
+        if not (self.is_one_program and self._executable and self.device.type == "cpu"):
+            return None
+        return programs.WholeProgram(
+            self._executable.to_bytes(),
+            self.kind,
+            _has_float64(self.module.graph),
+            len(seeds.seed_nodes(self.module.graph)),
+            self._orders,
+        )
 
     def _import(
         self,
@@ -146,28 +162,18 @@ class GraphCompiler:
                 output, strides = imported.outputs[index], executable.saved_strides(index)
                 if strides is not None and isinstance(output, torch.fx.Node):
                     self.saved_strides[output.name] = strides
+                    self.saved_places[output.name] = index
         if self._options.dump_dir is not None:
             _dump(self._options.dump_dir, self.kind, executable)
 
-        settings = _core.SessionSettings()
-        settings.providers = self._providers
-        settings.config = dict(self._options.session_options)
         if prefix := max((o.profile_prefix for o in self._observers), default=""):
             # Older releases of ONNX Runtime tell the files apart only by the second.
-            settings.profile_prefix = f"{prefix}{next(_profile_numbers)}"
-        settings.optimizer_level = 0 if self.on_gpu else providers.optimizer_level(self._providers)
-        disabled = engine.UNSOUND_OPTIMIZERS + engine.IMPRECISE_OPTIMIZERS
-        values = (node.meta.get("val") for node in imported.module.graph.nodes)
-        if any(x.dtype == torch.float64 for x in values if isinstance(x, torch.Tensor)):
-            disabled.append("MatmulTransposeFusion")  # 1.24 has no kernel for what it makes.
-        settings.disabled_optimizers = disabled
-        if self.on_gpu:
-            runner, call = gpu.runner(executable, settings, self.device)
-        else:
-            cuda_device = self.device.index or 0 if self.device.type == "cuda" else None
-            with torch.cuda.device(-1 if cuda_device is None else cuda_device):
-                runner = _core.Runner(executable, settings, cuda_device, self.kind != "backward")
-            call = providers.in_stream_order(runner, self.device)
+            prefix = f"{prefix}{next(_profile_numbers)}"
+        has_float64 = _has_float64(imported.module.graph)
+        runner, call = programs.open_session(
+            executable, self.kind, self._options, self.device, has_float64, prefix
+        )
+        self._executable = executable
         self._partitions.append(
             observers.CompiledPartition(
                 runner,
@@ -182,7 +188,12 @@ class GraphCompiler:
                 },
             )
         )
-        return torch_internals.heeding_modes(call, f"ortbridge::{self.kind}", refuse_tangents)
+        return call
+
+
+def _has_float64(graph: torch.fx.Graph) -> bool:
+    values = (node.meta.get("val") for node in graph.nodes)
+    return any(x.dtype == torch.float64 for x in values if isinstance(x, torch.Tensor))
 
 
 def _device_of(graph: torch.fx.Graph) -> torch.device:

@@ -66,13 +66,17 @@ def _as_function(call: BoxedCall) -> Callable[..., Any]:
     return ortbridge_partition
 
 
-def with_traced_layout(call: BoxedCall, graph: torch.fx.Graph, names: Collection[str]) -> BoxedCall:
-    """Copies the named inputs to the memory order that they were traced with."""
-    orders = {
+def traced_orders(graph: torch.fx.Graph, names: Collection[str]) -> dict[int, list[int]]:
+    """By their place, the memory order that the named inputs were traced with."""
+    return {
         place: torch_internals.traced_dim_order(node.meta["val"])
         for place, node in enumerate(graph.find_nodes(op="placeholder"))
         if node.name in names
     }
+
+
+def with_orders(call: BoxedCall, orders: dict[int, list[int]]) -> BoxedCall:
+    """Copies the inputs at those places to those memory orders."""
     if not orders:
         return call
 

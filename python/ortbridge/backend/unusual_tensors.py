@@ -18,10 +18,8 @@ def refuse_tangents(arguments: list[Any]) -> None:
         )
 
 
-def with_plain_gradients(call: BoxedCall, backward: torch.fx.Graph) -> BoxedCall:
+def with_plain_gradients(call: BoxedCall, places: list[int]) -> BoxedCall:
     """Autograd may send zeros that have no memory, or a whole batch of gradients as one."""
-    inputs = backward.find_nodes(op="placeholder")
-    places = [place for place, node in enumerate(inputs) if node.name.startswith("tangents_")]
 
     def checked(arguments: list[Any]) -> Any:
         for place in places:

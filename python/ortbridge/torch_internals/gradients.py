@@ -11,7 +11,7 @@ from ortbridge.torch_internals.releases import rely_on
 NodeFinder = Callable[[Sequence[Any]], Any]
 
 
-def node_finder() -> NodeFinder | None:
+def node_finder(metadata: Any = None) -> NodeFinder | None:
     """For the forward graph being compiled, the way from a call's outputs to its autograd node.
 
     None if AOTAutograd cannot pass on a missing gradient, as for subclasses of tensors.
@@ -19,7 +19,7 @@ def node_finder() -> NodeFinder | None:
     from torch._dynamo import compiled_autograd, config
     from torch._functorch._aot_autograd.schemas import PlainTensorMeta
 
-    metadata = forward_metadata()
+    metadata = metadata or forward_metadata()
     if not metadata or metadata.tokens:
         return None
     signature = (*metadata.subclass_inp_meta, *metadata.subclass_fw_graph_out_meta)

@@ -1,6 +1,7 @@
 """Hears of the code that Dynamo leaves out, of which it tells a backend nothing."""
 
 import contextlib
+import functools
 import inspect
 import traceback
 from collections.abc import Callable, Iterator
@@ -78,13 +79,16 @@ def compile_watched(
     function: Callable[..., Any],
     backend: Callable[..., Any],
     on_breaks: Callable[[list[GraphBreak]], None],
+    around: Callable[..., Any],
+    dynamic: bool | None,
     **dynamo_config: Any,
 ) -> Callable[..., Any]:
     """`torch.compile`, with a report on each frame that Dynamo converts.
 
     A backend hears nothing of the code that Dynamo leaves out. `on_breaks` does, before that code
     runs, and nothing is cached if it raises. `dynamo_config` holds while a frame is converted.
-    The graphs are freed with `owner`.
+    The graphs are freed with `owner`. `around` is given Dynamo's callback and its arguments, and
+    converts the frame.
     """
     from torch._dynamo import config, eval_frame, utils
 
@@ -93,7 +97,7 @@ def compile_watched(
     rely_on(utils, "counters", "graph_break_reasons")
     can_isolate = "isolate_recompiles" in inspect.signature(torch.compile).parameters
     context: Any = eval_frame.optimize(
-        backend, **({"isolate_recompiles": True} if can_isolate else {})
+        backend, dynamic=dynamic, **({"isolate_recompiles": True} if can_isolate else {})
     )
     if isinstance(context, eval_frame._NullDecorator):  # TORCHDYNAMO_DISABLE is set.
         return function
@@ -109,7 +113,7 @@ def compile_watched(
         known_breaks, known_failures = len(utils.graph_break_reasons), failures()
         known_reasons = utils.counters["unimplemented"].copy()
         with config.patch(**dynamo_config, **_ddp_config()):
-            result = _convert_with_reason(convert, frame, *arguments)
+            result = _convert_with_reason(functools.partial(around, convert), frame, *arguments)
         breaks = [
             GraphBreak(b.reason, b.user_stack) for b in utils.graph_break_reasons[known_breaks:]
         ]
