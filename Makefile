@@ -2,6 +2,8 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
+# No test and no benchmark reads or fills the user's cache.
+export ORTBRIDGE_CACHE_DIR := off
 JOBS := $(shell nproc)
 
 CXX_FILES := $(shell find src tests examples -name '*.cpp' -o -name '*.h' -o -name '*.cuh')
@@ -117,6 +119,7 @@ bench-more: install
 	python benchmarks/suite.py --models bert-odd t5-encoder mobilenet efficientnet convnext
 	python benchmarks/latency.py
 	python benchmarks/first_call.py
+	python benchmarks/start.py
 	python benchmarks/peak_memory.py
 	python benchmarks/frozen_memory.py
 	python benchmarks/autocast.py

@@ -10,6 +10,7 @@ import statistics
 import time
 from collections.abc import Callable
 
+import no_cache  # noqa: F401
 import onnx.parser
 import torch
 import torch.distributed as dist

@@ -3,6 +3,7 @@
 import gc
 import os
 
+import no_cache  # noqa: F401
 import torch
 from transformers import GPT2Config, GPT2LMHeadModel
 

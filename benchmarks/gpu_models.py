@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import no_cache  # noqa: F401
 import torch
 import transformers as tf
 

@@ -4,6 +4,7 @@ import statistics
 import time
 from collections.abc import Callable, Sequence
 
+import no_cache  # noqa: F401
 import numpy as np
 import onnx.parser
 import onnxruntime

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import no_cache  # noqa: F401
 import torch
 import transformers as tf
 

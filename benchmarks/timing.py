@@ -4,6 +4,8 @@ import statistics
 import time
 from collections.abc import Callable, Mapping
 
+import no_cache  # noqa: F401
+
 # Long enough for the last contender's threads to stop spinning.
 _PAUSE_S = 0.12
 

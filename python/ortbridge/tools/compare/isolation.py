@@ -27,7 +27,8 @@ class Processes:
             stderr=subprocess.DEVNULL,
             start_new_session=True,
             # Otherwise importing onnxruntime starts a thread, whose locks a child could inherit.
-            env={"ORT_DISABLE_TELEMETRY": "1", **os.environ},
+            # With the cache on, a first call would not time a compilation.
+            env={"ORT_DISABLE_TELEMETRY": "1", **os.environ, "ORTBRIDGE_CACHE_DIR": "off"},
         )
         theirs.close()
         self._connection.send(modules)
