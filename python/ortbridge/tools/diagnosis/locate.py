@@ -14,6 +14,7 @@ from torch import fx
 
 from ortbridge.backend import backend
 from ortbridge.capture.fx_import import location_of
+from ortbridge.observers import observe
 from ortbridge.tools.diagnosis.excerpt import GraphCall, cut_out, holds_tensors, operators
 from ortbridge.tools.diagnosis.referee import Difference, Referee
 from ortbridge.tools.diagnosis.trial import Trial, autocast_dtypes, copy_of
@@ -97,7 +98,8 @@ class _Locator:
         trial = Trial(call.graph, call.inputs, {})
         trial.gradients = gradients
         torch.compiler.reset()
-        with call.state():
+        # What is observed is compiled afresh, and never comes from the cache.
+        with call.state(), observe():
             referee = Referee(trial)
             if referee.random:
                 return []
