@@ -10,6 +10,7 @@ from torch import nn
 from torch.testing import assert_close
 
 import ortbridge
+from ortbridge import observers
 from ortbridge.backend import compiled_forward
 
 REQUESTS = [(1, 9), (1, 23), (4, 40), (7, 12), (1, 1), (16, 64)]
@@ -33,6 +34,15 @@ def test_dynamic_is_as_in_torch_compile(work, dynamic, graphs):
             x = torch.randn(rows, 4)
             assert_close(twin(x), model(x))
         assert work.since_last()[0] == graphs
+
+
+def test_dynamic_leaves_the_models_own_numbers_fixed():
+    model = Function(lambda x: x.view(len(x), model.heads, -1).softmax(-1) * model.scale)
+    model.heads, model.scale = 2, 0.5
+    with observers.observe() as observer:
+        ortbridge.ORTModule(model, dynamic=True, strict=True)(torch.randn(3, 8))
+    (graph,) = observer.graphs
+    assert len(graph.module.graph.find_nodes(op="placeholder")) == 3  # Two sizes and the tensor.
 
 
 def test_dynamic_must_be_a_flag():
@@ -83,7 +93,7 @@ PROGRAMS = {
 
 
 @pytest.mark.usefixtures("checked_release")
-@pytest.mark.parametrize("batches", [(1, 3), (3, 1)], ids=str)
+@pytest.mark.parametrize("batches", [(1, 3), pytest.param((3, 1), marks=pytest.mark.slow)], ids=str)
 @pytest.mark.parametrize("name", PROGRAMS)
 @torch.no_grad()
 def test_a_batch_of_one_is_as_in_eager(work, name, batches):

@@ -23,6 +23,7 @@ from ortbridge.torch_internals import (
     is_traced,
     wait_for_other_tracers,
 )
+from ortbridge.torch_internals.argument_sizes import only_arguments_vary
 from ortbridge.torch_internals.batch_of_one import BatchOfOne
 from ortbridge.torch_internals.graph_breaks import GraphBreak, compile_watched
 from ortbridge.user_code import calling_line
@@ -94,10 +95,14 @@ class _Converter:
             with progress.shown(self._name):
                 return dynamo(frame, earlier, state)
 
+        def trace_entry() -> Any:
+            with only_arguments_vary():
+                return trace()
+
         if frame.f_code.co_name != self._entry_name:
             return trace()
         return self._frames.convert(
-            dynamo, frame, state, lambda: self._batch_of_one.convert(frame, trace)
+            dynamo, frame, state, lambda: self._batch_of_one.convert(frame, trace_entry)
         )
 
 

@@ -149,6 +149,8 @@ def _varying_batches(frame: Any) -> set[str]:
     for name, x in given.items():
         if type(x) is not torch.Tensor or not x.is_cpu or x.is_nested or x.ndim < 2 or not len(x):
             continue
+        if x.shape[:2] == (1, 1):
+            continue  # A lone token has a graph of its own, and fixed sizes trace twice as fast.
         seen = saved_frames.seen_sizes(frame).get(name)
         is_known = seen and isinstance(seen.size, tuple) and len(seen.size) == x.ndim
         if config.automatic_dynamic_shapes and is_known and seen.size != tuple(x.shape):

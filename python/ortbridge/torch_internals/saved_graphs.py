@@ -28,7 +28,12 @@ def describe(module: torch.fx.GraphModule, more: Callable[[torch.fx.Node], objec
     storages: dict[int, int] = {}
     inputs = [_input(node, storages) for node in module.graph.find_nodes(op="placeholder")]
     guards = [str(guard.expr) for guard in sizes.guards]
-    return [_nodes(module, more, Fingerprints()), inputs, guards, _knowledge(sizes)]
+    prints = Fingerprints()
+    nodes = _nodes(module, more, prints)
+    for code in prints.codes:  # One of PyTorch's functions may wrap or take another's.
+        if not code.co_filename.startswith(TORCH_FOLDER):
+            raise Unprovable(f"it calls {code.co_name}, which may change")
+    return [nodes, inputs, guards, _knowledge(sizes)]
 
 
 def _shape_env() -> Any:

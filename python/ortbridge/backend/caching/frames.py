@@ -1,7 +1,9 @@
 """The frames of one ORTModule. A hit skips Dynamo too, so nothing is traced."""
 
+import contextlib
+import gc
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -45,7 +47,7 @@ class Frames:
             return trace()
         with torch_internals.tracing_lock():
             for name in disk_cache.variants(key)[:_MOST_CANDIDATES]:
-                with attempt(f"A cached frame of {self._name} cannot be used"):
+                with attempt(f"A cached frame of {self._name} cannot be used"), _no_collections():
                     if result := self._load(name, options, frame, state):
                         return result
             return self._record(key, dynamo, frame, trace)
@@ -79,6 +81,18 @@ class Frames:
             name = f"{key}-{disk_cache.digest(saved.facts.digest)}.frame"
             disk_cache.write(name, pickle.dumps((saved, self._graph)))
         return result
+
+
+@contextlib.contextmanager
+def _no_collections() -> Iterator[None]:
+    """Guards are many small objects, and a collection among PyTorch's takes as long as a load."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def _outline(forward: Any) -> object:
