@@ -57,13 +57,13 @@ def gradients(model):
 @pytest.fixture
 def graphs(monkeypatch):
     """The graphs that have reached the backend."""
-    seen, backend = [], compiled_forward.backend
+    seen, compile_graph = [], compiled_forward.compile_graph
 
-    def counting(graph, inputs, **options):
+    def counting(graph, *arguments, **options):
         seen.append(graph)
-        return backend(graph, inputs, **options)
+        return compile_graph(graph, *arguments, **options)
 
-    monkeypatch.setattr(compiled_forward, "backend", counting)
+    monkeypatch.setattr(compiled_forward, "compile_graph", counting)
     return seen
 
 
