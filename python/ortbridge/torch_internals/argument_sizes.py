@@ -19,6 +19,6 @@ def only_arguments_vary() -> Iterator[None]:
         return
     with (
         config.patch(assume_static_by_default=True, automatic_dynamic_shapes=True),
-        torch.compiler.config.patch(dynamic_sources=r"L\['(kw)?args'\].*"),
+        torch.compiler.config.patch(dynamic_sources=r"L\['(kw)?args'\].*"),  # type: ignore[attr-defined]
     ):
         yield

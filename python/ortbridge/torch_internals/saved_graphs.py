@@ -84,11 +84,15 @@ def _nodes(module: Any, more: Callable[[torch.fx.Node], object], prints: Fingerp
             if not isinstance(body, torch.fx.GraphModule):
                 raise Unprovable(f"it holds the object {node.target}")
             target = _nodes(body, more, prints)
-        # A node's name stands in a set, as no argument is one.
-        arguments = torch.fx.map_arg((node.args, node.kwargs), lambda source: {source.name})
+        arguments = torch.fx.map_arg((node.args, node.kwargs), _reference)
         marks = node.meta.get("custom")
         described.append((node.op, node.name, target, prints.of((arguments, marks)), more(node)))
     return described
+
+
+def _reference(node: torch.fx.Node) -> Any:
+    """A set, as no argument is one."""
+    return {node.name}
 
 
 def _function(target: Any, prints: Fingerprints) -> str:

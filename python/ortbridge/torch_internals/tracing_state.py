@@ -33,12 +33,12 @@ def describe() -> list[object]:
         or torch._C._len_torch_dispatch_stack()
         or torch._C._are_functorch_transforms_active()
         or torch.autograd.forward_ad._current_level >= 0
-        or torch._C._autograd._top_saved_tensors_default_hooks(True)  # type: ignore[attr-defined]
+        or torch._C._autograd._top_saved_tensors_default_hooks(True)
         or config.compiled_autograd
         or compiled_autograd.compiled_autograd_enabled
     ):
         raise Unprovable("a mode, a transform or a hook on saved tensors is active")
-    guarded = json.loads(torch._C._dynamo.guards.GlobalStateGuard().__getstate__())  # type: ignore[arg-type]
+    guarded = json.loads(torch._C._dynamo.guards.GlobalStateGuard().__getstate__())
     # No graph of ours depends on it, and a container seldom has the cores that its image had.
     del guarded["num_threads"]
     attention = torch.backends.cuda
