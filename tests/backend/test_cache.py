@@ -442,6 +442,7 @@ def test_transformers_start_with_no_tracing(work, kind, trains):
     assert work.since_last() == NOTHING
 
 
+@pytest.mark.slow
 def test_another_process_traces_nothing(tmp_path, cache):
     """It differs as a container does: in folder, threads, hashes, dates and write permission."""
     program = textwrap.dedent("""

@@ -51,12 +51,9 @@ def test_dynamic_must_be_a_flag():
 
 
 @pytest.mark.usefixtures("checked_release")
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("dynamic", "graphs"),
-    [
-        pytest.param(None, [1, 1, 0, 0, 1, 0], marks=pytest.mark.slow),
-        (True, [1, 0, 0, 0, 1, 0]),
-    ],
+    ("dynamic", "graphs"), [(None, [1, 1, 0, 0, 1, 0]), (True, [1, 0, 0, 0, 1, 0])]
 )
 @torch.no_grad()
 def test_a_service_needs_few_graphs(work, dynamic, graphs):
