@@ -45,8 +45,8 @@ def _text(name: str, batch: int, length: int) -> Case:
 
 
 def _picture(name: str) -> Case:
-    with matplotlib.cbook.get_sample_data("grace_hopper.jpg") as file:
-        pixels = torch.tensor(matplotlib.image.imread(file)).permute(2, 0, 1)[None] / 255
+    file = str(matplotlib.cbook.get_sample_data("grace_hopper.jpg", asfileobj=False))
+    pixels = torch.tensor(matplotlib.image.imread(file)).permute(2, 0, 1)[None] / 255
     pixels = torch.nn.functional.interpolate(pixels, (224, 224), mode="bilinear", antialias=True)
     mean, spread = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
     return _encoder(name), ((pixels - mean) / spread).contiguous()

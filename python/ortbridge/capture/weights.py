@@ -42,18 +42,15 @@ def is_named(pattern: str, known: Iterable[str]) -> bool:
     return any(fnmatch.fnmatchcase(f".{name}.", f"*.{pattern}.*") for name in known)
 
 
-def check_kept_names(
-    options: Options, model: torch.nn.Module | Sequence[str], title: str | None = None
-) -> None:
-    """`model` may also be the names of its weights."""
-    if isinstance(model, torch.nn.Module):
-        title = type(model).__name__
-        model = [name for name, _ in model.named_parameters(remove_duplicate=False)]
+def check_kept_names(options: Options, model: object, known: Sequence[str] | None = None) -> None:
+    """`known` are the names of the model's weights, by default those of a module's parameters."""
+    if known is None and isinstance(model, torch.nn.Module):
+        known = [name for name, _ in model.named_parameters(remove_duplicate=False)]
     for pattern in options.keep_precision:
-        if not is_named(pattern, model):
+        if not is_named(pattern, known or ()):
             raise ValueError(
-                f"ortbridge: keep_precision has {pattern!r}, which names no layer of {title}. "
-                "Write it as in model.named_modules()."
+                f"ortbridge: keep_precision has {pattern!r}, which names no layer of "
+                f"{type(model).__name__}. Write it as in model.named_modules()."
             )
 
 
@@ -71,7 +68,11 @@ def of_captured(graph: torch.fx.Graph, examples: Sequence[Any]) -> dict[int, Wei
 def of_traced(graph: torch.fx.Graph, captured: Mapping[int, Weight]) -> dict[str, Weight]:
     """By their name in a graph that AOTAutograd made of that one."""
     places = {n.name: torch_internals.captured_place(n) for n in graph.find_nodes(op="placeholder")}
-    return {name: captured[place] for name, place in places.items() if place in captured}
+    return {
+        name: captured[place]
+        for name, place in places.items()
+        if place is not None and place in captured
+    }
 
 
 def request(

@@ -62,7 +62,7 @@ def export(
         )
     traced = tracing.trace(model, tuple(args), dict(kwargs or {}), dynamic_shapes, target)
     known = [name for weight in traced.descriptions.values() for name in weight.names]
-    weights.check_kept_names(chosen, known, type(model).__name__)
+    weights.check_kept_names(chosen, model, known)
     imported = ExportImport(traced)
     _require_lowerings(imported, target)
     compiled = _core.Export(
