@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from agreement import check
 from conformance.compiling import compiled
+from marks import slow_but
 from torch import nn
 
 FLOATS = [torch.float32, torch.float64, torch.bfloat16, torch.float16]
@@ -15,7 +16,7 @@ INTEGERS = [torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8]
 CLOSE = {"rtol": 1e-4, "atol": 1e-4}
 
 
-@pytest.mark.parametrize("dtype", FLOATS[:3])
+@pytest.mark.parametrize("dtype", slow_but(FLOATS[:3], FLOATS[0]))
 def test_functions_of_floats(gpu, dtype):
     unary = "neg abs floor ceil round trunc sqrt rsqrt exp expm1 log log1p sin cos tan asin acos"
     unary += " atan sinh cosh tanh asinh acosh atanh erf erfc sigmoid"
@@ -27,7 +28,7 @@ def test_functions_of_floats(gpu, dtype):
     check(lambda x, y: [f(x) for f in functions] + [f(x, y) for f in binary], x, x[:, None])
 
 
-@pytest.mark.parametrize("dtype", INTEGERS)
+@pytest.mark.parametrize("dtype", slow_but(INTEGERS, torch.int64, torch.uint8))
 def test_functions_of_integers(gpu, dtype):
     def function(x, y, places):
         arithmetic = [-x, x.abs(), x + y, x - y, x * y, x // y, x % y, x.fmod(y), x**places]

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from agreement import check
 from conformance.compiling import compiled
+from marks import slow_but
 from torch import nn
 
 import ortbridge
@@ -15,14 +16,14 @@ from ortbridge.ops.cuda_only import CUDA_ONLY
 HALF = {"rtol": 0.03, "atol": 0.03}
 
 
-@pytest.mark.parametrize("name", small_models.NAMES)
+@pytest.mark.parametrize("name", slow_but(small_models.NAMES, "gpt2", "resnet"))
 def test_outputs_and_gradients_at_changing_sizes(gpu, name):
     model, x = (part.to(gpu) for part in small_models.build(name))
     then = [(x.repeat_interleave(2, 0),)]
     check(model, x, grad=True, dynamic=True, then=then, rtol=1e-3, atol=1e-3)
 
 
-@pytest.mark.parametrize("name", small_models.NAMES)
+@pytest.mark.parametrize("name", slow_but(small_models.NAMES, "llama"))
 def test_autocast_is_as_near_to_float32_as_eagers(gpu, name):
     model, x = (part.to(gpu) for part in small_models.build(name))
 

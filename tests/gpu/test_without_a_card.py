@@ -13,6 +13,7 @@ import torch
 import torch.nn.functional as F
 import transformers as tf
 from conformance.compiling import compiled
+from marks import slow
 from torch._subclasses import FakeTensorMode
 
 from gpu import stand_in
@@ -41,7 +42,7 @@ def llama():
     return tf.LlamaForCausalLM(models.llama_config()), torch.randint(8192, (2, 128))
 
 
-@pytest.mark.parametrize(("make", "most"), [(bert, 700), (llama, 300)])
+@pytest.mark.parametrize(("make", "most"), [slow(bert, 700), (llama, 300)])
 def test_launches_in_a_bfloat16_training_step(counting, make, most):
     model, x = make()
     before = stand_in.launches()

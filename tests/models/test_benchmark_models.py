@@ -4,6 +4,7 @@ import contenders
 import models
 import pytest
 import torch
+from marks import slow_but
 
 HEAVY_WORK = ("mm", "linear", "matmul", "conv", "softmax", "norm", "attention")
 
@@ -13,7 +14,7 @@ def gradients(model, x, slope):
     return [p.grad.double() for p in model.parameters()]
 
 
-@pytest.mark.parametrize("name", models.SUITE)
+@pytest.mark.parametrize("name", slow_but(models.SUITE, "resnet18", "bert", "llama"))
 def test_gradients_are_as_exact_as_eagers_and_pytorch_does_no_work(name):
     model, x = models.build(name, batch=2)
     model = contenders.without_dropout(model)

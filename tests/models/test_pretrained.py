@@ -5,6 +5,7 @@ import torch
 import torch.nn.functional as F
 import transformers
 from conformance.compiling import compiled
+from marks import slow
 from pretrained import TEXTS, load, padded, photographs
 
 from ortbridge import observers
@@ -17,10 +18,6 @@ Text, Causal, Image = (
 )
 
 
-def slow(*values):
-    return pytest.param(*values, marks=pytest.mark.slow)
-
-
 def assert_near(actual, expected):
     torch.testing.assert_close(actual, expected, rtol=0, atol=3e-5 * float(expected.abs().max()))
 
@@ -29,7 +26,7 @@ def assert_near(actual, expected):
     ("loader", "name", "freeze"),
     [
         (Text, MINILM, True),
-        (Causal, "distilbert/distilgpt2", False),
+        slow(Causal, "distilbert/distilgpt2", False),
         slow(Text, MINILM, False),
         slow(Causal, "distilbert/distilgpt2", True),
         slow(Causal, "openai-community/gpt2", True),
@@ -54,7 +51,7 @@ def test_text_models_on_padded_batches(loader, name, freeze):
     ("loader", "name", "freeze"),
     [
         (Image, "microsoft/resnet-50", True),
-        (Image, "google/vit-base-patch16-224", False),
+        slow(Image, "google/vit-base-patch16-224", False),
         slow(Image, "microsoft/resnet-50", False),
         slow(Image, "google/vit-base-patch16-224", True),
         slow(Text, "facebook/dinov2-small", True),

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from agreement import check
 from conformance.compiling import compiled
+from marks import slow_but
 from torch import nn
 
 CLOSE = {"rtol": 1e-4, "atol": 1e-4}
@@ -165,7 +166,10 @@ def test_a_filters_gradient_is_rounded_as_it_is_written():
     torch.testing.assert_close(gradient, exact, rtol=2**-8, atol=1e-5)
 
 
-@pytest.mark.parametrize("activation", [nn.SiLU, nn.Hardswish, nn.GELU, nn.LeakyReLU, nn.ReLU])
+@pytest.mark.parametrize(
+    "activation",
+    slow_but([nn.SiLU, nn.Hardswish, nn.GELU, nn.LeakyReLU, nn.ReLU], nn.SiLU, nn.ReLU),
+)
 def test_live_batch_norm_and_any_activation_join_the_convolution(activation):
     layers = [
         nn.Conv2d(3, 32, 3, 2, 1),

@@ -44,6 +44,7 @@ def backend(
     options: Mapping[str, Any] | None = None,
 ) -> Callable[..., Any]:
     """On a GPU, `mode="reduce-overhead"` replays CUDA graphs. Any other `mode` changes nothing."""
+    old_quantization.warn_if_it_ends(module)
     return compile_graph(module, example_inputs, Options.parse(options), mode)[1]
 
 
@@ -57,7 +58,6 @@ def compile_graph(
     """The name that the cache keeps the graph under, if it does, and the graph's call."""
     if reason := fallback.size_refusal(len(module.graph.nodes)):
         return None, _left_to_pytorch(module, reason, options)
-    old_quantization.warn_if_it_ends(module)
     engine.start(options.threads)
     key = graphs.key_of(module, options)
     result: tuple[str | None, Callable[..., Any]] | None = None

@@ -17,12 +17,8 @@ warned: set[str] = set()
 
 def advice_for(model: torch.nn.Module) -> str:
     """For the caller to pass on, if the model has such layers."""
-    if not any(
-        type(part).__module__.startswith("torch.ao.nn.quantized.") for part in model.modules()
-    ):
-        return ""
-    warned.add(_ADVICE)
-    return _ADVICE
+    homes = (type(part).__module__ for part in model.modules())
+    return _ADVICE if any(home.startswith("torch.ao.nn.quantized.") for home in homes) else ""
 
 
 def warn_if_it_ends(module: torch.fx.GraphModule) -> None:
