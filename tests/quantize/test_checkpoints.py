@@ -31,7 +31,10 @@ def test_a_16_bit_layer_is_no_further_from_the_exact_answer_than_eager(dtype):
     x = torch.randn(9, 2, 64, dtype=dtype)
     record = check(layer, x, freeze=True, atol=0.05, strides=False)
     eagers, exact = layer(x), layer.double()(x.double())
-    assert error_of(record.outputs.double(), exact) <= error_of(eagers.double(), exact)
+    # To use bfloat16 instructions we round where eager does, and chance decides who is nearer.
+    rounds_as_eager = dtype == torch.bfloat16 and torch.cpu._is_avx512_bf16_supported()
+    limit = error_of(eagers.double(), exact) * (1.05 if rounds_as_eager else 1)
+    assert error_of(record.outputs.double(), exact) <= limit
 
 
 def from_torchao(config):
