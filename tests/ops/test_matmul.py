@@ -6,13 +6,10 @@ import torch
 import torch.nn.functional as F
 from agreement import check
 from exported import check_export
+from marks import slow
 from torch import nn
 
 CLOSE = {"rtol": 1e-4, "atol": 1e-4}
-
-
-def slow(value):
-    return pytest.param(value, marks=pytest.mark.slow)
 
 
 def products(a, b, c):

@@ -2,6 +2,7 @@ import pytest
 import torch
 from agreement import assert_same, check
 from exported import check_export, nodes_of
+from marks import slow, slow_but
 from torch import nn
 from torch.nn.utils import rnn
 
@@ -18,16 +19,11 @@ LAYERS = {
 DEEP = {"num_layers": 2, "bidirectional": True, "batch_first": True}
 
 
-def cells(*quick):
-    """The others are slow tests."""
-    return [c if c in quick else pytest.param(c, marks=pytest.mark.slow) for c in LAYERS]
-
-
 def start_for(cell, *shape):
     return (torch.randn(shape), torch.randn(shape)) if cell == "lstm" else torch.randn(shape)
 
 
-@pytest.mark.parametrize("cell", cells("lstm"))
+@pytest.mark.parametrize("cell", slow_but(LAYERS, "lstm"))
 def test_one_graph_serves_every_length(cell):
     calls = [(torch.randn(b, t, 5), start_for(cell, 4, b, 19)) for b, t in ((3, 7), (8, 40))]
     layer = LAYERS[cell](5, 19, **DEEP)
@@ -36,7 +32,7 @@ def test_one_graph_serves_every_length(cell):
     assert record.nodes["Recurrent"] == record.backward_nodes["RecurrentGrad"] == 2
 
 
-@pytest.mark.parametrize("cell", cells("gru"))
+@pytest.mark.parametrize("cell", slow_but(LAYERS, "gru"))
 def test_inference_with_no_batch_no_bias_and_frozen_weights(cell):
     record = check(LAYERS[cell](5, 70, bias=False), torch.randn(6, 5), freeze=True, **CLOSE)
     assert record.nodes["Recurrent"] == record.prologue_nodes["PackWeight"] == 1
@@ -175,7 +171,7 @@ def test_projections_and_autocast_stay_in_pytorch_with_a_warning(autocast):
         ("lstm", "standard"),
         ("gru", "native"),
         ("relu", "standard"),
-        *(pytest.param(cell, "standard", marks=pytest.mark.slow) for cell in ("gru", "tanh")),
+        *(slow(cell, "standard") for cell in ("gru", "tanh")),
     ],
 )
 @pytest.mark.filterwarnings("error:The tensor attribute")
