@@ -42,7 +42,8 @@ session: options
 ops: _core torch_internals
 capture: ops observers user_code
 backend: capture observers compiler disk_cache
-module: backend
+generation: backend
+module: generation
 exporter: capture observers session
 tools: module exporter
 cli: tools

@@ -1,6 +1,5 @@
 """The one line that moves a training script onto ONNX Runtime."""
 
-import contextlib
 import copy
 import functools
 import sys
@@ -15,6 +14,7 @@ from torch import nn
 from ortbridge.backend import old_quantization
 from ortbridge.backend.compiled_forward import CompiledForward
 from ortbridge.capture.weights import check_kept_names
+from ortbridge.generation import Generation
 from ortbridge.options import Options
 from ortbridge.torch_internals import has_been_compiled, is_traced, make_parametrizable
 
@@ -105,7 +105,7 @@ class _State:
         self.compiled = CompiledForward(type(module).__name__, options)
         self.replaced_forward: Callable[..., Any] | None = None
         self.has_run = False
-        self.generating_parts: dict[nn.Module, CompiledForward] = {}
+        self.generation = Generation(module, options)
 
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
         if not self.has_run:
@@ -114,24 +114,9 @@ class _State:
             for part in _parts_between_shards(self.module):
                 compiled = CompiledForward(type(part).__name__, self.options)
                 part.forward = _through(compiled, part.forward)
-        return self.compiled(self.module.forward, *args, **kwargs)
-
-    @contextlib.contextmanager
-    def compiling_for_generation(self) -> Iterator[None]:
-        """`generate` calls peft's inner model, and an encoder, without passing our `forward`."""
-        model: Any = self.module
-        parts = [model.get_base_model()] if hasattr(type(model), "get_base_model") else []
-        if getattr(getattr(model, "config", None), "is_encoder_decoder", False):
-            parts.append(model.get_encoder())
-        with contextlib.ExitStack() as undo:
-            for part in parts:
-                if isinstance(part, ORTModule) or "forward" in vars(part):
-                    continue
-                if part not in self.generating_parts:
-                    self.generating_parts[part] = CompiledForward(type(part).__name__, self.options)
-                part.forward = _through(self.generating_parts[part], part.forward)
-                undo.callback(vars(part).pop, "forward", None)
-            yield
+        return self.generation.forward(
+            self.module, self.compiled, self.module.forward, args, kwargs
+        )
 
 
 def _through(compiled: CompiledForward, forward: Callable[..., Any]) -> Callable[..., Any]:
@@ -255,8 +240,9 @@ def _wrapper_class(base: Any) -> type:
 
         @functools.wraps(base.generate)
         def generate(self: ORTModule, /, *args: Any, **kwargs: Any) -> Any:
-            with self._ortbridge.compiling_for_generation():
-                return base.generate(self, *args, **kwargs)
+            return self._ortbridge.generation.generate(
+                MethodType(base.generate, self), args, kwargs
+            )
 
         namespace["generate"] = generate
     if _is_sharded(base):

@@ -7,7 +7,7 @@
 #include "bindings/handoff/gpu.h"
 #include "bindings/handoff/torch_calls.h"
 #include "ort_ops/core/library.h"
-#include "ort_ops/core/openmp_team.h"
+#include "ort_ops/core/team.h"
 #include "ort_ops/cuda/run.h"
 #include "runtime/arena.h"
 #include "runtime/interrupt.h"
@@ -38,7 +38,8 @@ void bind_engine(nb::module_& m) {
   });
   m.def("start_engine", &start_engine, nb::arg("library_path"), nb::arg("threads"));
   m.def("end_runs_on_interrupt", &end_runs_on_interrupt);
-  m.def("borrow_openmp_team", &ort_ops::borrow_openmp_team);
+  m.def("set_team", &ort_ops::set_team, nb::arg("pytorch"), nb::arg("size"), nb::arg("follows"),
+        nb::arg("borrows"));
   m.def("available_providers", &available_providers);
   m.def("onnxruntime_version", [] { return api_base().GetVersionString(); });
   m.def("simd_target", &ort_ops::simd_target_name);

@@ -1,7 +1,7 @@
 #include "ort_ops/optimizer.h"
 
 #include "kernels/core/task_shares.h"
-#include "ort_ops/core/openmp_team.h"
+#include "ort_ops/core/openmp.h"
 
 namespace ortbridge::ort_ops {
 namespace {
@@ -17,7 +17,12 @@ kernels::TaskRunner runner_on(const OpenMpThreads& threads) {
       auto& [shares, each] = *static_cast<Job*>(self);
       shares.work(static_cast<int>(member), each);
     };
-    if (team == 1 || !run_on_openmp_of(threads.library.c_str(), work, &job, team)) work(&job, 0);
+    static const OpenMp kRuntime = OpenMp::of(threads.library.c_str());
+    if (team == 1 || kRuntime.parallel == nullptr) {
+      work(&job, 0);
+    } else {
+      kRuntime.run(work, &job, team);
+    }
   };
 }
 

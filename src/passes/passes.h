@@ -39,6 +39,7 @@ enum class Stage {
   X(fuse, fuse_sum_into_contrib_norm, optional) \
   X(fuse, drop_open_masks, optional) \
   X(fuse, fuse_int8_matmul, optional) \
+  X(cpu, attend_in_cache, optional) \
   X(cpu, write_in_place, optional) \
   X(cpu, drop_pool_indices, optional) \
   X(cpu, fold_scales, optional) \

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "ort_ops/core/library.h"
+#include "ort_ops/core/team.h"
 #include "ort_ops/cuda/run.h"
 #include "runtime/arena.h"
 #include "runtime/interrupt.h"
@@ -214,8 +215,13 @@ void Session::run(std::span<const char* const> input_names, const OrtValues& inp
                   input_names, inputs, output_names, outputs, device);
     return;
   }
-  check(api().Run(session_.get(), interruptible_run(), input_names.data(), inputs.data(),
-                  inputs.size(), output_names.data(), outputs.size(), outputs.data()));
+  OrtStatus* status = nullptr;
+  const OrtRunOptions* options = interruptible_run();
+  shares_work_ = ort_ops::run_with_team(shares_work_, [&] {
+    status = api().Run(session_.get(), options, input_names.data(), inputs.data(), inputs.size(),
+                       output_names.data(), outputs.size(), outputs.data());
+  });
+  check(status);
 }
 
 std::string Session::end_profiling() {

@@ -1,6 +1,7 @@
 // An ONNX Runtime session on the shared engine, with our operators registered.
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <string_view>
 
@@ -64,6 +65,8 @@ class Session {
   void describe();
 
   OrtValues weights_;
+  // Whether the last run had work for more than one thread.
+  mutable std::atomic<bool> shares_work_ = true;
   bool waits_;
   Owned<OrtSession> session_{nullptr, nullptr};
   int fork_depth_ = fork_depth();

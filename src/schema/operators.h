@@ -35,6 +35,13 @@ inline constexpr Operator kOurs[] = {
      "query key value mask? seed?",
      "y statistics?",
      {real("scale"), integer("causal"), integer("safe"), real("dropout")}},
+    // These two write past `length` in a slot of a store, which no other node reads.
+    {"ortbridge.Append", cpu, "store length new", "all", {integer("slot")}},
+    {"ortbridge.CachedAttention",
+     cpu,
+     "query key value mask? length key_store value_store",
+     "y",
+     {real("scale"), integer("causal"), integer("safe"), integer("slot")}},
     {"ortbridge.AttentionGrad",
      cpu,
      "query key value mask? seed? dy y statistics",

@@ -14,13 +14,14 @@ from ortbridge.backend.inner_outputs import InnerOutputs
 from ortbridge.backend.quantizing import Quantizer
 from ortbridge.backend.replay import Replays
 from ortbridge.backend.stages import Stages
+from ortbridge.capture import layers
 from ortbridge.capture.decompositions import decompositions
 from ortbridge.capture.fixed_masks import drop_fixed_masks
 from ortbridge.capture.fx_import import location_of
 from ortbridge.capture.grouped_heads import share_repeated_heads
 from ortbridge.capture.left_whole import marking_composites
 from ortbridge.observers import Leftover
-from ortbridge.ops import activations, packed_sequences, recurrent
+from ortbridge.ops import activations, key_value_cache, packed_sequences, recurrent
 from ortbridge.ops.overrides import overrides_installed
 from ortbridge.options import Options
 from ortbridge.runtime import engine, providers
@@ -29,11 +30,13 @@ from ortbridge.torch_internals import (
     gradients,
     recompilations,
     recurrent_modules,
+    repeats,
     saved_graphs,
 )
 
 recurrent_modules.admit(recurrent.serves, recurrent.traced_whole)
 recurrent_modules.override(packed_sequences.FUNCTIONS, packed_sequences.METHODS)
+repeats.install()
 
 
 def backend(
@@ -59,6 +62,7 @@ def compile_graph(
     if reason := fallback.size_refusal(len(module.graph.nodes)):
         return None, _left_to_pytorch(module, reason, options)
     engine.start(options.threads)
+    key_value_cache.settle(module)
     key = graphs.key_of(module, options)
     result: tuple[str | None, Callable[..., Any]] | None = None
     name, reason = name or recompilations.frame_name() or "a graph", recompilations.reason()
@@ -124,12 +128,13 @@ def _through_autograd(
     replays = on_gpu and device.type == "cuda" and mode == "reduce-overhead"
     quantizer = Quantizer(module.graph, example_inputs, parsed, target)
     stages = Stages(parsed, Replays() if replays else None, quantizer)
+    table = {} if stays else decompositions(parsed, target)
     compile_with_autograd = torch_internals.aot_autograd(
         inference_compiler=stages.inference,
         fw_compiler=stages.forward,
         bw_compiler=stages.backward,
         partition_fn=stages.split,
-        decompositions={} if stays else decompositions(parsed, target),
+        decompositions=table,
         # Only our own kernels can write an input.
         keep_inference_input_mutations=target.has_our_kernels and not stays,
     )
@@ -143,6 +148,8 @@ def _through_autograd(
         overrides_installed(is_overridden),
         marking_composites(parsed),
     ):
+        if device.type == "cpu" and not on_gpu:
+            layers.outline(module, table)
         return stages, compile_with_autograd(module, example_inputs)
 
 

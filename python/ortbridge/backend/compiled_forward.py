@@ -23,7 +23,7 @@ from ortbridge.torch_internals import (
     is_traced,
     wait_for_other_tracers,
 )
-from ortbridge.torch_internals.argument_sizes import only_arguments_vary
+from ortbridge.torch_internals.argument_sizes import FreeSizes, only_arguments_vary
 from ortbridge.torch_internals.batch_of_one import BatchOfOne
 from ortbridge.torch_internals.graph_breaks import GraphBreak, compile_watched
 from ortbridge.user_code import calling_line
@@ -50,6 +50,9 @@ _PYTHON_ONLY = re.compile(
 _LIMIT = re.compile("recompile[ _]limit")
 _FSDP_FOLDER = os.path.join(TORCH_FOLDER, "distributed", "fsdp")
 
+# Is given the keyword arguments of a call.
+FreeSizesOf = Callable[[dict[str, Any]], FreeSizes]
+
 _serial = itertools.count()
 # Dynamo remembers the functions that it gave up on, and does not show them to the next module.
 _skipped: dict[tuple[str, int | None], GraphBreak] = {}
@@ -73,7 +76,10 @@ def _advisory_log_methods() -> set[Callable[..., Any]]:
 class _Converter:
     """What Dynamo calls for one module. It must not hold the module, nor the `CompiledForward`."""
 
-    def __init__(self, name: str, code: CodeType, options: dict[str, Any]) -> None:
+    def __init__(
+        self, name: str, code: CodeType, options: dict[str, Any], free: FreeSizesOf | None
+    ) -> None:
+        self._free = free
         self._name = name
         self._batch_of_one = BatchOfOne()
         self._entry_name = code.co_name
@@ -95,27 +101,30 @@ class _Converter:
             with progress.shown(self._name):
                 return dynamo(frame, earlier, state)
 
-        def trace_entry() -> Any:
-            with only_arguments_vary():
-                return trace()
-
         if frame.f_code.co_name != self._entry_name:
             return trace()
-        return self._frames.convert(
-            dynamo, frame, state, lambda: self._batch_of_one.convert(frame, trace_entry)
-        )
+        free = self._free and self._free(frame.f_locals["kwargs"])
+
+        def trace_entry() -> Any:
+            with only_arguments_vary(free):
+                return trace()
+
+        def convert() -> Any:
+            return self._batch_of_one.convert(frame, trace_entry, free.from_one if free else "")
+
+        return self._frames.convert(dynamo, frame, state, convert)
 
 
 class CompiledForward:
     """Calls a module's bound `forward` through the backend, with a budget of graphs of its own."""
 
-    def __init__(self, name: str, options: dict[str, Any]) -> None:
+    def __init__(self, name: str, options: dict[str, Any], free: FreeSizesOf | None = None) -> None:
         options = dict(options)
         dynamic = options.pop("dynamic", None)
         # Dynamo keeps its graphs, and what it has learnt of varying sizes, with the code object.
         code = _enter.__code__.replace(co_name=f"{name}_{next(_serial)}")
         self._reporter = _Reporter(name, Options.parse(options).strict)
-        converter = _Converter(name, code, options)
+        converter = _Converter(name, code, options, free)
         self._compiled = compile_watched(
             self,
             FunctionType(code, {"__name__": __name__, "__builtins__": __builtins__}),

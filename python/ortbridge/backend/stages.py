@@ -12,7 +12,7 @@ from ortbridge.backend.graph_compiler import GraphCompiler
 from ortbridge.backend.inner_outputs import InnerOutputs
 from ortbridge.backend.quantizing import Quantizer
 from ortbridge.backend.replay import Replays
-from ortbridge.capture import idle_outputs, saving
+from ortbridge.capture import idle_outputs, layers, saving
 from ortbridge.options import Options
 from ortbridge.torch_internals import BoxedCall, gradients, graph_pickles, saved_graphs
 
@@ -48,6 +48,7 @@ class Stages:
         return self._replays.wrap(call, compiler) if self._replays else call
 
     def inference(self, module: torch.fx.GraphModule, _: object) -> BoxedCall:
+        layers.inline(module)
         # A recording would keep reading what was prepared from the old weights.
         freezes = self._options.freeze and not self._replays
         frozen = torch_internals.unwritten_static_inputs() if freezes else set()

@@ -14,6 +14,7 @@ import torch
 
 from ortbridge import _core, torch_internals
 from ortbridge.runtime import collectives
+from ortbridge.runtime.cores import usable_cores
 from ortbridge.torch_internals.releases import warn_if_untested
 
 OLDEST_ONNXRUNTIME = (1, 24)
@@ -69,14 +70,6 @@ def connect_torch() -> None:
     _core.connect_transport(collectives.group_size, collectives.exchange)
 
 
-def _default_threads() -> int:
-    """As many as PyTorch uses, but the ranks that torchrun starts on a machine share its cores."""
-    ranks = os.environ.get("LOCAL_WORLD_SIZE", "")
-    if not ranks.isdigit() or int(ranks) < 2:
-        return torch.get_num_threads()
-    return max(1, min(torch.get_num_threads(), len(os.sched_getaffinity(0)) // int(ranks)))
-
-
 def _openmp_team_is_ready() -> bool:
     """Whether PyTorch's threads would take up a kernel's work sooner than our pool does."""
     return os.environ.get("OMP_WAIT_POLICY", "").lower() != "passive" and openmp_is_safe()
@@ -111,10 +104,17 @@ def start(threads: int | None = None) -> int:
     if not _pool_size:
         warn_if_untested()
         connect_torch()
+        cores = usable_cores()
         with _without_telemetry():
-            _pool_size = _core.start_engine(str(library_path()), threads or _default_threads())
-        if _openmp_team_is_ready():
-            _core.borrow_openmp_team(torch_internals.extension_path())
+            _pool_size = _core.start_engine(
+                str(library_path()), threads or min(torch.get_num_threads(), cores)
+            )
+        _core.set_team(
+            torch_internals.extension_path(),
+            threads or cores,
+            follows=not threads,
+            borrows=_openmp_team_is_ready(),
+        )
         if (
             threading.current_thread() is threading.main_thread()
             and signal.getsignal(signal.SIGINT) is signal.default_int_handler

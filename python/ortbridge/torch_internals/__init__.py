@@ -41,6 +41,20 @@ def tracing_lock() -> contextlib.AbstractContextManager[Any]:
     return compile_lock
 
 
+def is_our_backend(backend: Any) -> bool:
+    """Looks through the wrappers of `torch.compile`, of Dynamo and of its DDP optimizer."""
+    while backend is not None:
+        inner = (
+            getattr(backend, "_torchdynamo_orig_backend", None)
+            or getattr(backend, "compiler_fn", None)
+            or getattr(getattr(backend, "__self__", None), "backend_compile_fn", None)
+        )
+        if inner is None:
+            break
+        backend = inner
+    return str(getattr(backend, "__module__", "")).startswith("ortbridge.backend")
+
+
 def is_traced() -> bool:
     """Whether this thread traces the caller. `torch.compiler.is_compiling` tells of any thread."""
     if torch.compiler.is_dynamo_compiling() or torch._C._is_tracing():
@@ -206,8 +220,8 @@ def captured_place(placeholder: torch.fx.Node) -> int | None:
     return getattr(described, "idx", None) if is_plain else None
 
 
-def leaves_no_work_to_wrappers() -> bool:
-    """Whether the outputs of the inference graph being compiled are final as they are."""
+def is_pure() -> bool:
+    """Whether the inference graph being compiled has no effect, and only results of their own."""
     metadata = forward_metadata()
     return (
         bool(metadata)
@@ -215,9 +229,20 @@ def leaves_no_work_to_wrappers() -> bool:
         and metadata.grad_enabled_mutation is None
         and not any(info.mutates_data or info.mutates_metadata for info in metadata.input_info)
         and all(
-            info.output_type.name in ("non_alias", "unsafe_view_alias") and not info.dynamic_dims
+            info.output_type.name in ("non_alias", "unsafe_view_alias")
             for info in metadata.output_info
         )
+    )
+
+
+def leaves_no_work_to_wrappers() -> bool:
+    """They also mark the free sizes of results, for the sake of the graph after a break."""
+    from torch._dynamo import symbolic_convert
+
+    translator = getattr(symbolic_convert.tls, "current_tx", None)
+    is_last = translator and not translator.output.compile_subgraph_reason.graph_break
+    return is_pure() and (
+        is_last or not any(x.dynamic_dims for x in forward_metadata().output_info)
     )
 
 
@@ -225,12 +250,14 @@ def same_plain_signature(captured: torch.fx.GraphModule, traced: torch.fx.GraphM
     """Whether AOTAutograd took Dynamo's inputs and outputs over one for one."""
     from torch._subclasses import FakeTensor
 
+    plain = (FakeTensor, torch.SymInt)
+
     def signature(module: Any) -> tuple[list[Any], list[Any]]:
         return module.graph.find_nodes(op="placeholder"), module.graph.output_node().args[0]
 
     return all(
         len(before) == len(after)
-        and all(type(getattr(n, "meta", {}).get("example_value")) is FakeTensor for n in before)
+        and all(type(getattr(n, "meta", {}).get("example_value")) in plain for n in before)
         for before, after in zip(signature(captured), signature(traced), strict=True)
     )
 

@@ -12,6 +12,7 @@ wrong. The few operators whose meaning changes at 1 are refused here.
 import contextlib
 import copy
 import inspect
+import re
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -31,11 +32,16 @@ class BatchOfOne:
         self._has_failed = False
         self._symbols: set[Any] = set()
 
-    def convert(self, frame: Any, dynamo: Callable[[], Any]) -> Any:
-        """Converts the frame in this way if that gives one graph, and otherwise as usual."""
+    def convert(self, frame: Any, dynamo: Callable[[], Any], names: str = "") -> Any:
+        """Converts the frame in this way if that gives one graph, and otherwise as usual.
+
+        `names` is a regular expression for the sizes, if they are not the arguments' batches.
+        """
         from torch._dynamo import utils
 
-        batches = set() if self._has_failed else _varying_batches(frame)
+        batches = (
+            "" if self._has_failed else names or "|".join(map(re.escape, _varying_batches(frame)))
+        )
         if not batches:
             return dynamo()
         breaks, counters = len(utils.graph_break_reasons), copy.deepcopy(utils.counters)
@@ -72,7 +78,7 @@ class BatchOfOne:
         return isinstance(size, torch.SymInt) and bool(size.node.expr.free_symbols & self._symbols)
 
     @contextlib.contextmanager
-    def _tracing(self, batches: set[str]) -> Iterator[None]:
+    def _tracing(self, batches: str) -> Iterator[None]:
         from torch.fx.experimental import symbolic_shapes
         from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
         from torch.utils._sympy.numbers import int_oo
@@ -81,11 +87,15 @@ class BatchOfOne:
         plain_truth, owner = torch.SymBool.__bool__, threading.get_ident()
         symbols, answers = self._symbols, dict[Any, bool | None]()
 
+        signature = inspect.signature(create)
+
         def create_symbol(*args: Any, **kwargs: Any) -> Any:
-            call = inspect.signature(create).bind(*args, **kwargs)
+            call = signature.bind(*args, **kwargs)
             given = call.arguments
             varies = given.get("dynamic_dim") in (DimDynamic.DYNAMIC, DimDynamic.DUCK)
-            if threading.get_ident() != owner or given["source"].name not in batches or not varies:
+            if threading.get_ident() != owner or not (
+                varies and re.fullmatch(batches, given["source"].name)
+            ):
                 return create(*args, **kwargs)
             given.update(dynamic_dim=DimDynamic.DYNAMIC, do_not_specialize_zero_one=True)
             symbol = create(*call.args, **call.kwargs)

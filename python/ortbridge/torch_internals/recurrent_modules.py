@@ -14,21 +14,8 @@ from typing import Any
 import torch
 from torch.nn.utils.rnn import PackedSequence
 
+from ortbridge.torch_internals import is_our_backend
 from ortbridge.torch_internals.releases import rely_on
-
-
-def _is_ours(backend: Any) -> bool:
-    """Looks through the wrappers of `torch.compile`, of Dynamo and of its DDP optimizer."""
-    while backend is not None:
-        inner = (
-            getattr(backend, "_torchdynamo_orig_backend", None)
-            or getattr(backend, "compiler_fn", None)
-            or getattr(getattr(backend, "__self__", None), "backend_compile_fn", None)
-        )
-        if inner is None:
-            break
-        backend = inner
-    return str(getattr(backend, "__module__", "")).startswith("ortbridge.backend")
 
 
 def admit(
@@ -45,7 +32,7 @@ def admit(
     @functools.wraps(original)
     def wrap_module(builder: Any, value: Any) -> Any:
         is_recurrent = isinstance(value, torch.nn.LSTM | torch.nn.GRU | torch.nn.RNN)
-        if not (is_recurrent and _is_ours(builder.tx.output.compiler_fn) and wanted(value)):
+        if not (is_recurrent and is_our_backend(builder.tx.output.compiler_fn) and wanted(value)):
             return original(builder, value)
         entered = contextlib.ExitStack()
         entered.enter_context(scope())
@@ -79,7 +66,7 @@ def override(functions: Mapping[Any, Any], methods: Mapping[Any, Any]) -> None:
     @functools.wraps(skip)
     def call_skipped(variable: Any, tx: Any, args: Any, kwargs: Any) -> Any:
         ours = next((new for old, new in functions.items() if old is variable.value), None)
-        if ours and _is_ours(tx.output.compiler_fn):
+        if ours and is_our_backend(tx.output.compiler_fn):
             first = args[0] if args else kwargs.get("input", kwargs.get("sequence"))
             if first is not None and _is_on_host(first):
                 return UserFunctionVariable(ours).call_function(tx, args, kwargs)
@@ -91,7 +78,7 @@ def override(functions: Mapping[Any, Any], methods: Mapping[Any, Any]) -> None:
     ) -> Any:
         called = vars(function).get("fn")
         ours = methods.get(called) if isinstance(called, FunctionType) else None
-        if ours and _is_ours(tx.output.compiler_fn):
+        if ours and is_our_backend(tx.output.compiler_fn):
             given = args[1] if len(args) > 1 else kwargs.get("input")
             if given is not None and given.python_type() is PackedSequence and _is_on_host(given):
                 function = UserFunctionVariable(ours)

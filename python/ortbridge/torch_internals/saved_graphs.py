@@ -100,7 +100,7 @@ def _function(target: Any, prints: Fingerprints) -> str:
     if isinstance(target, torch._ops.HigherOrderOperator):
         is_known = target.name() in _PLAIN_HIGHER_ORDER
     elif isinstance(target, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
-        is_known = str(target).startswith(("aten.", "prims."))
+        is_known = str(target).startswith(("aten.", "prims.", "ortbridge."))
     elif isinstance(target, types.FunctionType):
         path = target.__code__.co_filename
         is_known = path.startswith(TORCH_FOLDER) and not target.__module__.startswith(

@@ -2,15 +2,28 @@
 // node has a second output, each query's highest score and the inverse of its softmax's sum [B, H,
 // L, 2]. A logsumexp would lose that sum beside a mask of the lowest float. See problem.h for the
 // inputs.
+#include "kernels/attention/forward.h"
+
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
-#include "kernels/attention/problem.h"
 #include "kernels/gemm/few_rows.h"
 #include "kernels/gemm/shares.h"
 
 namespace ortbridge::kernels::attention {
 namespace {
+
+constexpr float kNoPeak = -std::numeric_limits<float>::infinity();
+
+// The weighted values of some keys, before they are divided by the total of the weights.
+struct Sums {
+  float* data;
+  int64_t stride;
+  // For each query, with room up to a whole panel.
+  float* peak;
+  float* total;
+};
 
 class Forward {
  public:
@@ -30,13 +43,74 @@ class Forward {
   }
 
   void run(Context& context) const {
-    const int64_t blocks = p_.group * p_.blocks_a_head();
-    run_in_shares(context, team_, p_.batches * p_.key_heads * blocks,
-                  [&](int64_t task, int member) { attend(task / blocks, task % blocks, member); });
+    const int64_t blocks = p_.group * p_.blocks_a_head(),
+                  tasks = p_.batches * p_.key_heads * blocks;
+    // It goes by the shape alone, so that the result does not depend on the number of threads.
+    constexpr int64_t kEnoughTasks = 32;
+    if (!packs_ && tasks < kEnoughTasks && p_.keys_seen > kPartKeys) {
+      run_in_parts(context, blocks, tasks);
+      return;
+    }
+    run_in_shares(context, team_, tasks, [&](int64_t task, int member) {
+      const Queries block = p_.block_of(task / blocks, task % blocks);
+      float peak[kMostQueries], total[kMostQueries];
+      const Sums sums{output_of(block), output_.strides[2], peak, total};
+      attend(task / blocks, task % blocks, p_.keys_for(block), sums, member);
+      normalize(block, sums);
+    });
   }
 
  private:
-  void attend(int64_t unit, int64_t index, int member) const {
+  static constexpr int64_t kPartKeys = 128;
+
+  float* output_of(const Queries& block) const {
+    return const_cast<float*>(rows_of(output_, block).data);
+  }
+
+  // A token has too few heads for the threads to share evenly, so they share the keys too.
+  void run_in_parts(Context& context, int64_t blocks, int64_t tasks) const {
+    const int64_t parts = ceil_div(p_.keys_seen, kPartKeys);
+    const int64_t stride = round_up(p_.value_width, kPanelWidth);
+    const int64_t floats = 2 * kPanelWidth + p_.block_queries * stride;
+    auto* memory = context.scratch<float>(tasks * parts * floats);
+    const auto sums_of = [&](int64_t piece) {
+      float* own = memory + piece * floats;
+      return Sums{own + 2 * kPanelWidth, stride, own, own + kPanelWidth};
+    };
+    run_in_shares(context, team_, tasks * parts, [&](int64_t piece, int member) {
+      const int64_t unit = piece / parts / blocks, index = piece / parts % blocks;
+      const int64_t first = piece % parts * kPartKeys;
+      const Span seen = p_.keys_for(p_.block_of(unit, index));
+      attend(unit, index, {std::max(seen.begin, first), std::min(seen.end, first + kPartKeys)},
+             sums_of(piece), member);
+    });
+    for (int64_t task = 0; task < tasks; ++task) {
+      const Queries block = p_.block_of(task / blocks, task % blocks);
+      const Sums all = sums_of(task * parts);
+      for (int64_t part = 1; part < parts; ++part)
+        add(sums_of(task * parts + part), all, block.count);
+      normalize(block, all);
+      for (int64_t r = 0; r < block.count; ++r) {
+        std::copy_n(all.data + r * stride, p_.value_width,
+                    output_of(block) + r * output_.strides[2]);
+      }
+    }
+  }
+
+  void add(const Sums& part, const Sums& all, int64_t rows) const {
+    for (int64_t r = 0; r < rows; ++r) {
+      const float peak = std::max(all.peak[r], part.peak[r]);
+      const auto fade = [&](float from) { return from == kNoPeak ? 1 : std::exp(from - peak); };
+      const float old = fade(all.peak[r]), fresh = fade(part.peak[r]);
+      float* into = all.data + r * all.stride;
+      const float* from = part.data + r * part.stride;
+      for (int64_t i = 0; i < p_.value_width; ++i) into[i] = into[i] * old + from[i] * fresh;
+      all.total[r] = all.total[r] * old + part.total[r] * fresh;
+      all.peak[r] = peak;
+    }
+  }
+
+  void attend(int64_t unit, int64_t index, const Span& seen, const Sums& result, int member) const {
     const Queries block = p_.block_of(unit, index);
     const Upcoming next[] = {p_.next_queries(p_.query, unit, index),
                              p_.next_keys(p_.key, unit, index),
@@ -52,13 +126,13 @@ class Forward {
       packed_unit_[member] = unit;
     }
 
-    auto* sums = const_cast<float*>(rows_of(output_, block).data);
-    const int64_t stride = output_.strides[2];
-    float peak[kMostQueries];
-    float total[kMostQueries] = {};
+    const auto& [sums, stride, peak, total] = result;
     float factor[kMostQueries] = {};
-    std::ranges::fill(peak, -std::numeric_limits<float>::infinity());
-    const Span seen = p_.keys_for(block);
+    std::fill_n(peak, round_up(block.count, kPanelWidth), kNoPeak);
+    std::fill_n(total, round_up(block.count, kPanelWidth), 0.0F);
+    for (int64_t r = 0; r < block.count && seen.begin >= seen.end; ++r) {
+      std::fill_n(sums + r * stride, p_.value_width, 0.0F);
+    }
     for (int64_t begin = seen.begin, end = 0; begin < seen.end; begin = end) {
       end = Problem::block_end(begin, seen);
       const Scores scores{memory,
@@ -100,10 +174,13 @@ class Forward {
         multiply_by_rows(summing, values.from(begin, 0));
       }
     }
+  }
 
+  void normalize(const Queries& block, const Sums& result) const {
+    const auto& [sums, stride, peak, total] = result;
+    float factor[kMostQueries] = {};
     const float gain = p_.dropout_at(block, 0).gain();
     for (int64_t r = 0; r < block.count; ++r) {
-      if (seen.end == 0) std::fill_n(sums + r * stride, p_.value_width, 0.0F);
       const float inverse = total[r] == 0 && p_.safe ? 0 : 1 / total[r];
       factor[r] = inverse * gain;
       if (statistics_ == nullptr) continue;
@@ -131,18 +208,7 @@ class Attention : public Kernel {
 
   void run(Context& context) const override {
     Problem p(context, settings_);
-    Tensor output = output_by_position(context, 0, {p.batches, p.heads, p.queries, p.value_width});
-    float* statistics = nullptr;
-    if (context.output_count() > 1) {
-      statistics =
-          context.output(1, DType::float32, {p.batches, p.heads, p.queries, 2}).as<float>();
-    }
-    if (Dims{p.batches, p.heads, p.queries}.product() == 0) return;
-    if (p.join_single_queries()) {
-      output.strides = dense_strides({p.batches, p.heads, p.queries, p.value_width});
-    }
-    p.read_mask(context);
-    Forward(context, p, output, statistics).run(context);
+    attend(context, p);
   }
 
  private:
@@ -152,4 +218,19 @@ class Attention : public Kernel {
 const Register<Attention> kAttention("Attention");
 
 }  // namespace
+
+void attend(Context& context, Problem& p) {
+  Tensor output = output_by_position(context, 0, {p.batches, p.heads, p.queries, p.value_width});
+  float* statistics = nullptr;
+  if (context.output_count() > 1) {
+    statistics = context.output(1, DType::float32, {p.batches, p.heads, p.queries, 2}).as<float>();
+  }
+  if (Dims{p.batches, p.heads, p.queries}.product() == 0) return;
+  if (p.join_single_queries()) {
+    output.strides = dense_strides({p.batches, p.heads, p.queries, p.value_width});
+  }
+  p.read_mask(context);
+  Forward(context, p, output, statistics).run(context);
+}
+
 }  // namespace ortbridge::kernels::attention

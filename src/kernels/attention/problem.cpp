@@ -35,9 +35,14 @@ Settings::Settings(const AttributeReader& attributes)
 }
 
 Problem::Problem(Context& context, const Settings& settings)
+    : Problem(context, settings, context.input(1, DType::float32, 4),
+              context.input(2, DType::float32, 4)) {}
+
+Problem::Problem(Context& context, const Settings& settings, const Tensor& all_keys,
+                 const Tensor& all_values)
     : query(context.input(0, DType::float32, 4)),
-      key(context.input(1, DType::float32, 4)),
-      value(context.input(2, DType::float32, 4)),
+      key(all_keys),
+      value(all_values),
       batches(query.shape[0]),
       heads(query.shape[1]),
       key_heads(key.shape[1]),

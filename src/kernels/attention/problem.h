@@ -40,6 +40,9 @@ class Problem {
  public:
   // Checks the inputs.
   Problem(Context& context, const Settings& settings);
+  // With these float32 tensors of rank 4 in the place of inputs 1 and 2.
+  Problem(Context& context, const Settings& settings, const Tensor& all_keys,
+          const Tensor& all_values);
 
   // Makes the heads that share keys the queries of one head, if each has one query.
   bool join_single_queries();

@@ -21,9 +21,11 @@ class TaskShares {
 
   // Runs body(task, member) until no task is left.
   void work(int member, const std::function<void(int64_t, int)>& body) {
-    for (size_t i = 0; i < shares_.size(); ++i) {
-      Share& share = shares_[(member + i) % shares_.size()];
-      for (int64_t task = share.next++; task < share.end; task = share.next++) body(task, member);
+    drain(shares_[member], member, body);
+    // All move on together, so that no member looks at a share that is known to be done.
+    for (size_t open = first_open_; open < shares_.size();) {
+      drain(shares_[open], member, body);
+      if (first_open_.compare_exchange_strong(open, open + 1)) ++open;
     }
   }
 
@@ -37,7 +39,14 @@ class TaskShares {
     int64_t end;
   };
 
+  static void drain(Share& share, int member, const std::function<void(int64_t, int)>& body) {
+    while (share.next.load(std::memory_order_relaxed) < share.end) {
+      if (const int64_t task = share.next++; task < share.end) body(task, member);
+    }
+  }
+
   std::vector<Share> shares_;
+  std::atomic<size_t> first_open_ = 0;
 };
 
 }  // namespace ortbridge::kernels

@@ -1,6 +1,7 @@
-// The operators of ops/attention.py.
+// The operators of ops/attention.py and ops/key_value_cache.py.
 #include "ops/attention/attention.h"
 
+#include "ops/definition.h"
 #include "ops/reduce/reduction.h"
 #include "ops/registry.h"
 
@@ -91,6 +92,16 @@ Values flash(Builder& b, const Call& call) {
   return {outputs[0], b.where(b.eq(inverse, 0), 0, b.select(outputs[1], 3, 0) - b.log(inverse))};
 }
 
+Values append(Builder& b, const Call& call) {
+  unsupported_if(!b.target().has_cpu_kernels(), "a cache that is written in place");
+  const Value store = call.tensor("store");
+  return b.fused("Append", {store, b.sizes({call.size("length")}), b.widen(call.tensor("new"))},
+                 {{store.dtype(), call.result().shape}}, {{"slot", call.integer("slot")}});
+}
+
+const Define kAppendKernel("Append", {.has_kernel = always});
+const Define kCachedAttention("CachedAttention", {});
+const Lowering kAppend({"ortbridge.append"}, append);
 const Lowering kFlash({"aten._scaled_dot_product_flash_attention_for_cpu",
                        "aten._scaled_dot_product_flash_attention_for_cpu_backward"},
                       flash);

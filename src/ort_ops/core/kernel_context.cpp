@@ -5,7 +5,7 @@
 
 #include "kernels/core/task_shares.h"
 #include "ort_ops/core/library.h"
-#include "ort_ops/core/openmp_team.h"
+#include "ort_ops/core/team.h"
 #include "schema/view_table.h"
 
 namespace ortbridge::ort_ops {
@@ -107,7 +107,7 @@ std::optional<std::vector<int64_t>> NodeAttributes::integers(IntegersName name) 
 }
 
 KernelContext::KernelContext(const OrtApi& api, OrtKernelContext* context, OrtAllocator* allocator)
-    : api_(api), context_(context), allocator_(allocator) {}
+    : api_(api), context_(context), allocator_(allocator), workers_(team_size()) {}
 
 KernelContext::~KernelContext() {
   for (void* block : scratch_) allocator_->Free(allocator_, block);
@@ -187,7 +187,7 @@ void* KernelContext::scratch_bytes(size_t bytes) {
   return std::align(kAlignment, bytes, block, space);
 }
 
-int KernelContext::workers() const { return worker_count(); }
+int KernelContext::workers() const { return workers_; }
 
 void KernelContext::parallel_for(int64_t tasks, const std::function<void(int64_t, int)>& body) {
   const int64_t team = std::min<int64_t>(tasks, workers());
@@ -196,7 +196,7 @@ void KernelContext::parallel_for(int64_t tasks, const std::function<void(int64_t
     return;
   }
   ParallelJob job(body, tasks, team);
-  if (!run_on_openmp_team(ParallelJob::work, &job, team)) {
+  if (!run_on_team(ParallelJob::work, &job, team)) {
     check(api_, api_.KernelContext_ParallelFor(context_, ParallelJob::work, team, 0, &job));
   }
   job.throw_first_error();

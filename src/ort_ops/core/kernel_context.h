@@ -49,6 +49,7 @@ class KernelContext : public kernels::Context {
   const OrtApi& api_;
   OrtKernelContext* context_;
   OrtAllocator* allocator_;
+  int workers_;
   std::vector<void*> scratch_;
   bool in_place_ = false;
 };
