@@ -38,6 +38,10 @@ def _unrepeated(node: Any) -> Any:
     return source if fits and _same(_shape(source), (batch, groups, 1, length, width)) else None
 
 
+def _origin_of(node: Node) -> dict[str, Any]:
+    return {key: node.meta[key] for key in ("nn_module_stack", "stack_trace") if key in node.meta}
+
+
 def _gpu_kernel_shares_heads(call: Node) -> bool:
     """Otherwise PyTorch would give up its fused kernels for a formula that stores the scores."""
     result = call.meta["example_value"]
@@ -72,11 +76,16 @@ def share_repeated_heads(graph: Graph, on_gpu: bool = False) -> bool:
             _, groups, copies, *_ = _shape(node.args[0])
             with graph.inserting_before(node):
                 shared = graph.call_method("squeeze", (source, 2))
+                shared.meta = _origin_of(node)
                 # Where the reshape copies, it is safe from later writes, and so is the clone,
                 # which costs nothing once lowered.
                 if not (statically_known_true(groups == 1) or statically_known_true(copies == 1)):
                     shared = graph.call_method("clone", (shared,))
+                    shared.meta = _origin_of(node)
             call.update_arg(place, shared)
+            for unused in (node, node.args[0]):
+                if not unused.users:
+                    graph.erase_node(unused)
         call.update_kwarg("enable_gqa", True)
         changed = True
     return changed

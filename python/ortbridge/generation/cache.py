@@ -105,8 +105,11 @@ class InPlaceCache(cache_utils.DynamicCache):
             raise FirstKeys(Shape.of(key_states, value_states))
         for store, new in ((self.key_store, key_states), (self.value_store, value_states)):
             batch, _slots, heads, _capacity, width = store.shape
-            if new.shape != (batch, heads, self.step, width) or new.dtype != self.dtype:
-                raise Unserved("its layers' keys and values differ in shape")
+            for given, room in zip(
+                (*new.shape, new.dtype), (batch, heads, self.step, width, self.dtype), strict=True
+            ):
+                if given != room:
+                    raise Unserved("its layers' keys and values differ in shape")
         return (
             APPEND(self.key_store, layer_idx, self.length, key_states),
             APPEND(self.value_store, layer_idx, self.length, value_states),

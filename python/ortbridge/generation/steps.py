@@ -25,7 +25,7 @@ def _free_sizes(kwargs: Mapping[str, Any]) -> FreeSizes:
     """One graph serves all prompts, and one all single tokens, whatever the batch."""
     step = _tokens_in(kwargs).shape[1]
     names = "|".join(name for name, x in kwargs.items() if isinstance(x, torch.Tensor | Mapping))
-    numbers = "following|key_store|value_store" + ("|step" if step > 1 else "")
+    numbers = "following|step" if step > 1 else "following"
     return FreeSizes(
         sources=(
             rf"L\['kwargs'\]\['({names})'\].*",

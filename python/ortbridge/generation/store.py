@@ -5,6 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ortbridge.torch_internals.argument_sizes import mark_free
+
 # Memory that is never written costs nothing, so there is room for a long answer from the start.
 _FEWEST_SPARE = 512
 
@@ -36,6 +38,8 @@ class Store:
             torch.empty(batch, layers, shape.heads, capacity, width, dtype=wide)
             for width in (shape.key_width, shape.value_width)
         )
+        for held in (self.keys, self.values):
+            mark_free(held, (0, 3))
         self.shape, self.batch, self.capacity = shape, batch, capacity
         # For two rows that are known to begin alike, the number of positions that they share.
         self._shared: Tensor | None = None

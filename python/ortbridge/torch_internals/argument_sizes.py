@@ -33,3 +33,8 @@ def only_arguments_vary(free: FreeSizes | None) -> Iterator[None]:
         torch.compiler.config.patch(dynamic_sources=sources),  # type: ignore[attr-defined]
     ):
         yield
+
+
+def mark_free(x: torch.Tensor, axes: tuple[int, ...]) -> None:
+    """Frees these sizes of a tensor, in whichever graph gets it."""
+    torch._dynamo.maybe_mark_dynamic(x, axes)

@@ -20,7 +20,13 @@ from typing import Any
 
 import torch
 
-from ortbridge.torch_internals import may_be_written, saved_frames, tracing_lock, tracing_state
+from ortbridge.torch_internals import (
+    TORCH_FOLDER,
+    may_be_written,
+    saved_frames,
+    tracing_lock,
+    tracing_state,
+)
 
 _MAY_COPY = ("contiguous", "reshape", "reshape_as", "flatten", "ravel", "to", "rearrange")
 
@@ -80,6 +86,7 @@ class BatchOfOne:
     @contextlib.contextmanager
     def _tracing(self, batches: str) -> Iterator[None]:
         from torch.fx.experimental import symbolic_shapes
+        from torch.fx.experimental.sym_node import SymNode
         from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
         from torch.utils._sympy.numbers import int_oo
 
@@ -87,7 +94,7 @@ class BatchOfOne:
         plain_truth, owner = torch.SymBool.__bool__, threading.get_ident()
         symbols, answers = self._symbols, dict[Any, bool | None]()
 
-        signature = inspect.signature(create)
+        signature, plain_guard = inspect.signature(create), SymNode.guard_bool
 
         def create_symbol(*args: Any, **kwargs: Any) -> Any:
             call = signature.bind(*args, **kwargs)
@@ -129,16 +136,34 @@ class BatchOfOne:
                 return plain_truth(question) if answer is None else answer
             return plain_truth(question)
 
+        def guard_bool(node: Any, *place: Any) -> bool:
+            answer = (
+                only_if_larger(torch.SymBool(node)) if _is_reshaping(sys._getframe(1)) else None
+            )
+            return plain_guard(node, *place) if answer is None else answer
+
         with tracing_lock(), contextlib.ExitStack() as undo:
             undo.callback(symbols.clear)
             for holder, name, stand_in in (
                 (ShapeEnv, "create_symbol", create_symbol),
                 (symbolic_shapes, "_guard_or", guard_or),
                 (torch.SymBool, "__bool__", truth),
+                (SymNode, "guard_bool", guard_bool),
             ):
                 undo.callback(setattr, holder, name, getattr(holder, name))
                 setattr(holder, name, stand_in)
             yield
+
+
+def _is_reshaping(frame: Any) -> bool:
+    """Whether the frame has called C++'s `reshape`, which asks only to find out if it must copy."""
+    code = frame.f_code
+    if not code.co_filename.startswith(TORCH_FOLDER):
+        return False
+    return code.co_name == "matmul" or (
+        code.co_name == "run_node"
+        and getattr(frame.f_locals.get("node"), "target", "") == "reshape"
+    )
 
 
 def _is_called_from(function: str) -> bool:

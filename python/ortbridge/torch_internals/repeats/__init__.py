@@ -9,67 +9,37 @@ the graph and the guards come out as if each layer had been traced. A call is co
 """
 
 import functools
-import itertools
 from collections.abc import Callable
 from typing import Any
-
-import torch
 
 from ortbridge.torch_internals import is_our_backend, tracing_state
 from ortbridge.torch_internals.releases import rely_on
 from ortbridge.torch_internals.repeats.arguments import Arguments
+from ortbridge.torch_internals.repeats.changes import Changes, Moment, note_age
 from ortbridge.torch_internals.repeats.copies import TracedCall
 
 # Layers of a few kinds may take turns.
 _MOST_CANDIDATES = 4
-# Tells which of Dynamo's objects are older than a call.
-_clock = itertools.count()
 
 
 class _Frame:
     """The calls of modules in one frame that Dynamo converts."""
 
     def __init__(self) -> None:
-        # When each object that has been changed was made. -1 is before the frame.
-        self.changed: list[int] = []
-        # The same of iterators. The loop over the layers moves one, but a layer must not.
-        self.advanced: list[int] = []
-        self._calls: dict[type, list[tuple[TracedCall, Callable[[], bool]]]] = {}
+        self.changes = Changes()
+        self._calls: dict[type, list[tuple[TracedCall, Moment]]] = {}
 
     def call(self, trace: Callable[[], Any], module: Any, tx: Any, args: Any, kwargs: Any) -> Any:
         arguments = Arguments((args, kwargs))
         earlier = self._calls.setdefault(type(module.value), [])
-        for call, is_current in reversed(earlier[-_MOST_CANDIDATES:]):
-            if is_current() and (result := call.copy_for(module, tx, arguments)) is not None:
-                return result
-        now, known = next(_clock), len(self.advanced)
-        is_current = self._watch(tx.output, now)
+        for call, start in reversed(earlier[-_MOST_CANDIDATES:]):
+            if start.is_unchanged() and (copy := call.copy_for(module, tx, arguments)) is not None:
+                return copy
+        start = Moment(self.changes, tx.output)
         result, traced = TracedCall.record(trace, module, tx, arguments)
-        if traced and min(self.advanced[known:], default=now) >= now and is_current():
-            earlier.append((traced, is_current))
+        if traced and start.is_unchanged() and not start.has_iterated():
+            earlier.append((traced, start))
         return result
-
-    def _watch(self, output: Any, now: int) -> Callable[[], bool]:
-        """Tells whether all that a call could read is still as it is now."""
-        known, changed = len(self.changed), self.changed
-        settings, state = torch._C._dynamo.guards.GlobalStateGuard(), _other_state(output)
-        return lambda: (
-            min(changed[known:], default=now) >= now
-            and settings.check()
-            and _other_state(output) == state
-        )
-
-
-def _other_state(output: Any) -> tuple[Any, ...]:
-    modes = output.root_tx.symbolic_torch_function_state
-    return (
-        (modes.torch_function_subclass_enabled, modes.torch_function_mode_enabled),
-        [*map(id, modes.mode_stack)],
-        torch._C._functorch.get_dynamic_layer_stack_depth(),
-        torch.autograd.forward_ad._current_level,
-        (len(output.random_calls), len(output.root_tx.debug_locals)),
-        (len(output.side_effects.tensor_hooks), len(output.side_effects.save_for_backward)),
-    )
 
 
 def _frame_of(output: Any) -> _Frame | None:
@@ -87,9 +57,9 @@ def install() -> None:
     from torch._dynamo.variables import base
     from torch._dynamo.variables.nn_module import UnspecializedNNModuleVariable as Module
 
-    rely_on(SideEffects, "check_allowed_side_effect")
+    rely_on(SideEffects, "mutation", "store_attr")
     call, make = Module.call_function, base.MutationType.__init__
-    check = SideEffects.check_allowed_side_effect
+    plain_mutation, plain_store = SideEffects.mutation, SideEffects.store_attr
 
     def call_function(module: Any, tx: Any, args: Any, kwargs: Any) -> Any:
         frame, tracer = _frame_of(tx.output), tx.output.current_tracer
@@ -98,17 +68,25 @@ def install() -> None:
             return call(module, tx, args, kwargs)
         return frame.call(lambda: call(module, tx, args, kwargs), module, tx, args, kwargs)
 
-    def note_age(mutation: Any, kind: Any) -> None:
+    def make_dated(mutation: Any, kind: Any) -> None:
         make(mutation, kind)
-        mutation._ortbridge_made = next(_clock) if kind is base.SourceType.New else -1
+        if kind is base.SourceType.New:
+            note_age(mutation)
 
-    def note_change(effects: Any, item: Any) -> bool:
-        frame = getattr(effects.output_graph_weakref(), "_ortbridge_calls", None)
-        if frame:
-            changes = frame.advanced if "Iterator" in type(item).__name__ else frame.changed
-            changes.append(getattr(item.mutation_type, "_ortbridge_made", -1))
-        return check(effects, item)
+    def mutation(effects: Any, item: Any) -> None:
+        if frame := getattr(effects.output_graph_weakref(), "_ortbridge_calls", None):
+            frame.changes.note_contents(item)
+        plain_mutation(effects, item)
 
-    Module.call_function = call_function  # type: ignore[method-assign, assignment]
-    base.MutationType.__init__ = note_age  # type: ignore[method-assign, assignment]
-    SideEffects.check_allowed_side_effect = note_change  # type: ignore[method-assign, assignment]
+    def store_attr(effects: Any, item: Any, name: str, *more: Any, **named: Any) -> None:
+        if frame := getattr(effects.output_graph_weakref(), "_ortbridge_calls", None):
+            frame.changes.note_attribute(effects, item, name)
+        plain_store(effects, item, name, *more, **named)
+
+    for holder, name, stand_in in (
+        (Module, "call_function", call_function),
+        (base.MutationType, "__init__", make_dated),
+        (SideEffects, "mutation", mutation),
+        (SideEffects, "store_attr", store_attr),
+    ):
+        setattr(holder, name, stand_in)

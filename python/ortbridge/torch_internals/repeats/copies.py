@@ -33,11 +33,19 @@ def _require(condition: object, reason: str) -> None:
 
 class TracedCall:
     def __init__(
-        self, module: Any, arguments: Arguments, nodes: list[torch.fx.Node], read: Any, result: Any
+        self,
+        module: Any,
+        depth: int,
+        arguments: Arguments,
+        nodes: list[torch.fx.Node],
+        read: Any,
+        result: Any,
     ) -> None:
         self._module = module.value
         self._source = paths.bare(module.source)
         self._path = _MEMBER.sub(r".\2", module.get_nn_module_stack_source().name)
+        # How many calls of modules lie around it.
+        self._depth = depth
         self._arguments = arguments
         self._nodes = nodes
         self._read = read
@@ -63,7 +71,7 @@ class TracedCall:
         nodes = [node for node in new if node.op != "placeholder"][::-1]
         if (last and last._erased) or not arguments.keep_their_layouts():
             return result, None
-        return result, cls(module, arguments, nodes, read, result)
+        return result, cls(module, len(tx.nn_module_stack), arguments, nodes, read, result)
 
     def copy_for(self, module: Any, tx: Any, arguments: Arguments) -> Any:
         """The result of the call for these arguments, or None if it has to be traced."""
@@ -87,13 +95,14 @@ class TracedCall:
         move = paths.Move(self._source, paths.bare(module.source))
         inputs = self._dependencies.take_over(module.value, likeness, move, tx)
         # Nothing below can fail.
-        moved = inputs | nodes
+        moved, number = inputs | nodes, len(output.graph.nodes)
         path = _MEMBER.sub(r".\2", module.get_nn_module_stack_source().name)
         for node in self._nodes:
             made = moved[node] = output.graph.node_copy(node, lambda x: moved.get(x, x))
-            made.meta["nn_module_stack"] = {
-                key: (name.replace(self._path, path, 1), kind)
-                for key, (name, kind) in node.meta.get("nn_module_stack", {}).items()
+            inner = [*node.meta.get("nn_module_stack", {}).items()][self._depth :]
+            made.meta["nn_module_stack"] = tx.nn_module_stack | {
+                f"{key}/{number}": (name.replace(self._path, path, 1), kind)
+                for key, (name, kind) in inner
             }
         given = {node_of(leaf): leaf for leaf in arguments.leaves}
         return _rebuilt(self._result, functools.cache(lambda n: _tensor(n, moved, given, tx)))
