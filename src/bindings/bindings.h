@@ -14,6 +14,7 @@ void bind_compiler(nb::module_& m);
 void bind_ir(nb::module_& m);
 void bind_optimizer(nb::module_& m);
 void bind_session(nb::module_& m);
+void bind_snapshot(nb::module_& m);
 void bind_transport(nb::module_& m);
 
 }  // namespace ortbridge::bindings

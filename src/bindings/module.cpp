@@ -12,5 +12,6 @@ NB_MODULE(_core, m) {
   bind_export(m);
   bind_optimizer(m);
   bind_session(m);
+  bind_snapshot(m);
   bind_transport(m);
 }

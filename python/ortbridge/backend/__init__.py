@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from ortbridge import torch_internals
+from ortbridge import _core, torch_internals
 from ortbridge.backend import fallback, old_quantization, progress
 from ortbridge.backend.caching import graphs
 from ortbridge.backend.caching.attempts import Warnings, attempt
@@ -28,6 +28,7 @@ from ortbridge.runtime import engine, providers
 from ortbridge.torch_internals import (
     cuda_graphs,
     gradients,
+    quick_guards,
     recompilations,
     recurrent_modules,
     repeats,
@@ -37,6 +38,7 @@ from ortbridge.torch_internals import (
 recurrent_modules.admit(recurrent.serves, recurrent.traced_whole)
 recurrent_modules.override(packed_sequences.FUNCTIONS, packed_sequences.METHODS)
 repeats.install()
+quick_guards.install(_core.Snapshot)
 
 
 def backend(

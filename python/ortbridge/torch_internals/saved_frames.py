@@ -20,7 +20,7 @@ from typing import Any
 
 import torch
 
-from ortbridge.torch_internals import facts
+from ortbridge.torch_internals import facts, quick_guards
 from ortbridge.torch_internals.facts import Fact, Facts
 from ortbridge.torch_internals.fingerprints import Unprovable, is_plain
 
@@ -87,12 +87,7 @@ class SavedFrame:
         code = result.guarded_code.code
         if not is_plain(code.co_consts):
             raise Unprovable("it returns an object that it cannot make again")
-        conditions = [
-            text
-            for guard in trace.guards
-            if guard.create_fn_name() == "SHAPE_ENV"
-            for text in dict.fromkeys(guard.code_list or ())
-        ]
+        conditions = quick_guards.size_conditions(trace.guards)
         wanted = facts.wanted(trace.guards, conditions, trace.layouts)
         text = "\n".join(fact.expression for fact in wanted)
         names = {
@@ -195,7 +190,6 @@ def _guard_manager(
 ) -> Any:
     """Raises unless the guards pass for the frame, as some of them are no facts."""
     from torch._dynamo import guards, output_graph
-    from torch.fx.experimental.symbolic_shapes import _ShapeGuardsHelper
 
     def made(source: Any, kind: str, keywords: dict[str, Any]) -> Any:
         create = getattr(guards.GuardBuilder, kind)
@@ -217,12 +211,8 @@ def _guard_manager(
         _aotautograd_guards=[],
         skip_guards_check=True,
     )
-    texts = _ShapeGuardsHelper(conditions)
-    manager = guards.CheckFunctionManager(
-        frame.f_code,
-        output_graph.OutputGraphCommon(state),
-        shape_code_parts=guards.ShapeCodeParts(texts, texts, None, True, []),
-    ).guard_manager
+    manager = quick_guards.manager_of(frame.f_code, state, conditions)
     if not manager.check(state.local_scope):
         raise Unprovable("its guards fail")
+    quick_guards.hasten(manager, frame.f_code, state, conditions)
     return manager

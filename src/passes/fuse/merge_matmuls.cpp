@@ -11,12 +11,16 @@
 namespace ortbridge {
 namespace {
 
-// Whether elementwise work reads the value in its own order, and so would be an epilogue.
+// Whether elementwise work reads the value in its own order, and so would be an epilogue. Work that
+// also reads parts of it, as a rotary embedding does, would not.
 bool invites_epilogue(Value value) {
-  return std::ranges::any_of(readers_of(value), [](const Reader& reader) {
-    return reader.node->is("return") ||
-           (reader.node->is_primitive() && window_of(reader.view).is_whole());
-  });
+  bool reads_whole = false, reads_part = false;
+  for (const Reader& reader : readers_of(value)) {
+    if (reader.node->is("return")) return true;
+    if (reader.node->is_primitive())
+      (window_of(reader.view).is_whole() ? reads_whole : reads_part) = true;
+  }
+  return reads_whole && !reads_part;
 }
 
 bool can_join(const Node& gemm) {
