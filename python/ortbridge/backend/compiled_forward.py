@@ -26,6 +26,7 @@ from ortbridge.torch_internals import (
 from ortbridge.torch_internals.argument_sizes import FreeSizes, only_arguments_vary
 from ortbridge.torch_internals.batch_of_one import BatchOfOne
 from ortbridge.torch_internals.graph_breaks import GraphBreak, compile_watched
+from ortbridge.torch_internals.short_cuts import ShortCuts
 from ortbridge.user_code import calling_line
 
 # Modes, sizes of 1 and optional arguments each double the graphs that an ordinary script needs.
@@ -125,13 +126,16 @@ class CompiledForward:
         code = _enter.__code__.replace(co_name=f"{name}_{next(_serial)}")
         self._reporter = _Reporter(name, Options.parse(options).strict)
         converter = _Converter(name, code, options, free)
+        entry = FunctionType(code, {"__name__": __name__, "__builtins__": __builtins__})
+        self._short_cuts = ShortCuts(entry)
         self._compiled = compile_watched(
             self,
-            FunctionType(code, {"__name__": __name__, "__builtins__": __builtins__}),
+            entry,
             converter.backend(),
             self._reporter,
             converter,
             dynamic,
+            self._short_cuts,
             **_DYNAMO_CONFIG,
             ignore_logger_methods=_advisory_log_methods(),
         )
@@ -144,9 +148,13 @@ class CompiledForward:
         if is_traced():
             return forward(*args, **kwargs)
         wait_for_other_tracers()
+        hooks = global_module_hooks()
+        variables = {"forward": forward, "args": args, "kwargs": kwargs, "hooks": hooks}
+        if converted := self._short_cuts.find(variables):
+            return converted(forward, args, kwargs, hooks)
         failure = None
         try:
-            result = self._compiled(forward, args, kwargs, global_module_hooks())
+            result = self._compiled(forward, args, kwargs, hooks)
         except Exception as error:
             if not is_error_of_traced_operator(error):
                 raise

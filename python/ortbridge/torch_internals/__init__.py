@@ -83,6 +83,13 @@ def is_error_of_traced_operator(error: Exception) -> bool:
 def global_module_hooks() -> str:
     """Differs for each set of the hooks that all modules run."""
     hooks = torch.nn.modules.module
+    if not (
+        hooks._global_forward_pre_hooks
+        or hooks._global_forward_hooks
+        or hooks._global_backward_pre_hooks
+        or hooks._global_backward_hooks
+    ):
+        return "()"
     forward = (*hooks._global_forward_pre_hooks, *hooks._global_forward_hooks)
     return str((*forward, *hooks._global_backward_pre_hooks, *hooks._global_backward_hooks))
 

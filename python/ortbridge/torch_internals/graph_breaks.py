@@ -14,6 +14,7 @@ from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 from ortbridge.torch_internals.cache_entries import CacheEntries
 from ortbridge.torch_internals.releases import rely_on, warn_if_untested
+from ortbridge.torch_internals.short_cuts import ShortCuts
 
 _SKIP_PREFIX = "Dynamo decided to skip the frame while tracing: "
 # A function with no operator in it loses nothing.
@@ -74,6 +75,12 @@ def _convert_with_reason(convert: Callable[..., Any], *args: Any, **kwargs: Any)
     return result
 
 
+def _calls_only_its_graph(result: Any) -> bool:
+    return any(
+        name.startswith("__compiled_fn") for name in result.guarded_code.code.co_names
+    ) and not any(name.startswith("__resume_at") for name in result.guarded_code.code.co_names)
+
+
 def compile_watched(
     owner: object,
     function: Callable[..., Any],
@@ -81,6 +88,7 @@ def compile_watched(
     on_breaks: Callable[[list[GraphBreak]], None],
     around: Callable[..., Any],
     dynamic: bool | None,
+    short_cuts: ShortCuts,
     **dynamo_config: Any,
 ) -> Callable[..., Any]:
     """`torch.compile`, with a report on each frame that Dynamo converts.
@@ -88,7 +96,7 @@ def compile_watched(
     A backend hears nothing of the code that Dynamo leaves out. `on_breaks` does, before that code
     runs, and nothing is cached if it raises. `dynamo_config` holds while a frame is converted.
     The graphs are freed with `owner`. `around` is given Dynamo's callback and its arguments, and
-    converts the frame.
+    converts the frame. `short_cuts` gets each graph that is all of `function`.
     """
     from torch._dynamo import config, eval_frame, utils
 
@@ -134,6 +142,8 @@ def compile_watched(
         on_breaks(breaks)
         if result.guarded_code:
             entries.add(result.guarded_code)
+            if code is function.__code__ and not breaks and _calls_only_its_graph(result):
+                short_cuts.add(result.guarded_code)
         return result
 
     # Dynamo follows this chain to tell whose cache entries are whose.

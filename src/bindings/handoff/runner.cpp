@@ -83,13 +83,16 @@ class Runner::Call {
     }
   }
 
-  void feed(const plan::Model& model, OrtValues& inputs, const std::vector<Buffer>* prepared) {
+  // With `fixed`, the inputs are those of an earlier call, and most are still right.
+  void feed(const plan::Model& model, OrtValues& inputs, const std::vector<Buffer>* prepared,
+            FixedFeeds* fixed = nullptr) {
     size_t count = 0;
-    for (const Feed& feed : model.feeds) {
-      if (feed.from == Feed::From::sizes) count += feed.type.shape.size();
+    for (size_t i = 0; i < model.feeds.size() && executable_.target.has_cuda_kernels(); ++i) {
+      if (model.feeds[i].from == Feed::From::sizes) count += model.feeds[i].type.shape.size();
     }
-    sizes_.reserve(count);
+    sizes_.reserve(count + executable_.symbols.size());
     for (size_t i = 0; i < model.feeds.size(); ++i) {
+      if (fixed != nullptr && is_as_fed(*fixed, i, prepared)) continue;
       const Feed& feed = model.feeds[i];
       const ElementType type = element_type_of(feed.type.dtype);
       if (feed.from == Feed::From::sizes) {
@@ -101,6 +104,7 @@ class Runner::Call {
       void* data = feed.from == Feed::From::prologue ? (*prepared)[feed.index].data
                                                      : memory_of(model.parameters[feed.index]);
       inputs.set(i, {data, type, Numbers(feed.type.shape, bindings_), {}, runner_.place_});
+      if (fixed != nullptr) fixed->note_fed(i, data);
     }
   }
 
@@ -140,6 +144,15 @@ class Runner::Call {
  private:
   DLDevice device() const { return runner_.settings_.device; }
   bool on_host() const { return device().device_type == kDLCPU; }
+
+  bool is_as_fed(const FixedFeeds& fixed, size_t i, const std::vector<Buffer>* prepared) const {
+    const FixedFeeds::Entry& entry = fixed[i];
+    if (entry.fed == nullptr) return false;
+    if (entry.is_prepared) return (*prepared)[entry.index].data == entry.fed;
+    PyObject* tensor = arguments_[entry.index];
+    const TensorView view = view_tensor(tensor);
+    return fixed.fits(entry, view) && !is_lazy(tensor, view.type);
+  }
 
   std::vector<Spent> spent_arguments(const plan::Model& model) const {
     std::vector<Spent> spent;
@@ -438,9 +451,11 @@ PyRef Runner::call(std::span<PyObject*> arguments) {
   Call call(*this, arguments);
   if (!main_) return call.results({});
   auto inputs = std::move(last_inputs_);
-  if (!inputs) inputs = std::make_unique<OrtValues>(executable_.main.feeds.size());
-  call.feed(executable_.main, *inputs, prepared.get());
-  std::vector<Buffer> buffers = call.run(executable_.main, *main_, *inputs);
+  if (!inputs)
+    inputs = std::make_unique<Inputs>(executable_.main, !executable_.target.has_cuda_kernels() &&
+                                                            settings_.device.device_type == kDLCPU);
+  call.feed(executable_.main, inputs->values, prepared.get(), &inputs->fixed);
+  std::vector<Buffer> buffers = call.run(executable_.main, *main_, inputs->values);
   last_inputs_ = std::move(inputs);
   return call.results(std::move(buffers));
 }

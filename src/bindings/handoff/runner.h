@@ -3,6 +3,7 @@
 
 #include "bindings/handoff/torch_tensor.h"
 #include "plan/executable.h"
+#include "runtime/fixed_feeds.h"
 #include "runtime/session.h"
 
 namespace ortbridge::runtime {
@@ -30,6 +31,13 @@ class Runner {
   struct Prepared;
   class Call;
 
+  struct Inputs {
+    Inputs(const plan::Model& model, bool on_host)
+        : values(model.feeds.size()), fixed(model, on_host) {}
+    OrtValues values;
+    FixedFeeds fixed;
+  };
+
   std::shared_ptr<const std::vector<Buffer>> prepared_for(std::span<PyObject*> arguments);
   std::vector<Buffer> prepare(std::span<PyObject*> arguments) const;
 
@@ -46,7 +54,7 @@ class Runner {
   std::unique_ptr<Session> main_;
   // Null while a call has them. They own no memory, and a call uses one again only if its own
   // argument lies at that address, as a weight's mostly does.
-  std::unique_ptr<OrtValues> last_inputs_;
+  std::unique_ptr<Inputs> last_inputs_;
   // For each fetch, the result that covers it and is its only one or the base of the others, or
   // else -1. Autograd lets the caller write to it, which it would not if that were a view.
   std::vector<int> base_results_;

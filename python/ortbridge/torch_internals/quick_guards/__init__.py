@@ -20,6 +20,8 @@ from ortbridge.torch_internals.releases import rely_on
 _FEWEST_GUARDS = 120
 # Models of one class share their graphs, and each has its own snapshot.
 _MOST_SNAPSHOTS = 128
+# To take a snapshot costs what this many calls save by it.
+_HITS_THAT_REPAY = 100
 
 _make_snapshot: Callable[[], Any]
 
@@ -77,7 +79,7 @@ def hasten(manager: Any, code: Any, state: Any, conditions: list[str]) -> None:
     """Has `manager` check a snapshot and the guards that it leaves. All must pass for `state`."""
     from torch._dynamo import config
 
-    if len(state.guards) < _FEWEST_GUARDS:
+    if len(state.guards) < _FEWEST_GUARDS or not torch._C._is_torch_function_enabled():
         return
     notes = Notes(_make_snapshot(), state.local_scope, state.global_scope)
     idle = "EMPTY_NN_MODULE_HOOKS_DICT" if config.skip_nnmodule_hook_guards else None
@@ -104,6 +106,7 @@ class _Watch:
         self._anchors = notes.anchors
         self._find = _ids_of([source.name for source in notes.anchors], tensors, self._globals)
         self._snapshots = {self._find(state.local_scope)[0]: notes.result()}
+        self._hits = 0
         self._misses = collections.Counter[tuple[int, ...]]()
 
     def passes(self, variables: dict[str, Any]) -> bool:
@@ -111,9 +114,15 @@ class _Watch:
         known = self._snapshots.get(anchors)
         # Dynamo also guards that no argument is one of the buffers.
         if known and known.snapshot.holds() and known.buffers.isdisjoint(tensors):
+            self._hits += 1
             return True
-        if not self._all_guards.check(variables):
-            return False
+        # The guards around this one have found that on, and then turned it off.
+        with torch._C._EnableTorchFunction():  # type: ignore[attr-defined]
+            if not self._all_guards.check(variables):
+                return False
+        if self._hits > _HITS_THAT_REPAY:
+            self._hits = 0
+            self._misses.clear()
         if len(self._misses) > _MOST_SNAPSHOTS:
             self._misses.clear()
             self._snapshots.clear()
