@@ -46,7 +46,11 @@ add_library(ortbridge_ops SHARED)
 target_link_libraries(ortbridge_ops PRIVATE kernels library ${CMAKE_DL_LIBS})
 # Sessions keep pointers into the library after ONNX Runtime has closed it.
 target_link_options(ortbridge_ops PRIVATE -Wl,-z,nodelete -Wl,--no-undefined)
-install(TARGETS ortbridge_ops LIBRARY DESTINATION ortbridge)
+install(TARGETS ortbridge_ops EXPORT ortbridge LIBRARY DESTINATION ortbridge)
+# find_package(ortbridge) finds this under the prefix, which for a wheel is site-packages.
+set_target_properties(ortbridge_ops PROPERTIES EXPORT_NAME ops)
+install(EXPORT ortbridge NAMESPACE ortbridge:: FILE ortbridge-config.cmake
+        DESTINATION ortbridge/cmake)
 
 ortbridge_objects(compiler src/ir src/onnx src/ops src/passes src/plan)
 # Half the time of these many small files would go on the standard library's headers.
@@ -85,7 +89,9 @@ if(ORTBRIDGE_TESTS)
   target_link_libraries(ortbridge_tests PRIVATE kernel_tests kernels compiler)
 
   # The example has a build of its own. This only tells clang-tidy how it is compiled.
-  add_library(example OBJECT EXCLUDE_FROM_ALL examples/run_exported/main.cpp)
+  file(GLOB examples examples/run_exported/*.cpp)
+  add_library(example OBJECT EXCLUDE_FROM_ALL ${examples})
+  target_compile_definitions(example PRIVATE ORTBRIDGE_OPS_LIBRARY="")
   target_link_libraries(example PRIVATE deps::onnxruntime)
   if(ORTBRIDGE_SANITIZE)
     set(sanitize -fsanitize=${ORTBRIDGE_SANITIZE} -fno-sanitize-recover=all -O1 -g1)

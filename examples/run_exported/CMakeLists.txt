@@ -5,6 +5,13 @@ project(run_exported LANGUAGES CXX)
 include(../../cmake/Dependencies.cmake)
 find_library(ONNXRUNTIME_LIBRARY onnxruntime REQUIRED)
 
+# Give CMAKE_PREFIX_PATH the prefix of `cmake --install`, or the folder that holds the Python package.
+find_package(ortbridge CONFIG REQUIRED)
+
 add_executable(run_exported main.cpp)
-target_compile_features(run_exported PRIVATE cxx_std_20)
-target_link_libraries(run_exported PRIVATE deps::onnxruntime "${ONNXRUNTIME_LIBRARY}")
+add_executable(decode decode.cpp)
+target_compile_definitions(decode PRIVATE ORTBRIDGE_OPS_LIBRARY="$<TARGET_FILE:ortbridge::ops>")
+foreach(program run_exported decode)
+  target_compile_features(${program} PRIVATE cxx_std_20)
+  target_link_libraries(${program} PRIVATE deps::onnxruntime "${ONNXRUNTIME_LIBRARY}")
+endforeach()

@@ -136,12 +136,14 @@ def _load(source: str | bytes, options: Options, device: torch.device) -> _core.
     settings.config = dict(options.session_options)
     settings.disabled_optimizers = engine.UNSOUND_OPTIMIZERS
     try:
-        return _core.Model(source, settings)
+        model = _core.Model(source, settings)
     except RuntimeError as error:
         # Weights lie beside the link in a hub's cache, and beside its target in an export.
         if isinstance(source, str) and os.path.islink(source):
             return _load(os.path.realpath(source), options, device)
         raise _load_error(source, str(error)) from None
+    providers.warn_of_idle(model.idle_providers)
+    return model
 
 
 def _load_error(source: str | bytes, reason: str) -> Exception:

@@ -116,6 +116,11 @@ void bind_compiler(nb::module_& m) {
             return nb::steal(self.call({PySequence_Fast_ITEMS(held.ptr()), held.size()}).release());
           },
           "arguments"_a, "Runs the graph, and empties the list of arguments.")
+      .def_prop_ro("idle_providers",
+                   [](Runner& self) {
+                     return self.session() ? self.session()->idle_providers()
+                                           : std::vector<std::string>();
+                   })
       .def("end_profiling", [](Runner& self) -> std::optional<std::string> {
         if (self.session() == nullptr) return std::nullopt;
         return self.session()->end_profiling();

@@ -11,7 +11,7 @@
 #include "ort_ops/cuda/run.h"
 #include "runtime/arena.h"
 #include "runtime/interrupt.h"
-#include "runtime/session.h"
+#include "runtime/providers.h"
 
 namespace ortbridge::bindings {
 
@@ -41,6 +41,13 @@ void bind_engine(nb::module_& m) {
   m.def("set_team", &ort_ops::set_team, nb::arg("pytorch"), nb::arg("size"), nb::arg("follows"),
         nb::arg("borrows"));
   m.def("available_providers", &available_providers);
+  m.def("register_plugin", &register_plugin);
+  m.def("provider_devices", [] {
+    std::vector<std::vector<std::string>> all;
+    for (const ProviderDevice& x : provider_devices())
+      all.push_back({x.provider, x.type, x.vendor});
+    return all;
+  });
   m.def("onnxruntime_version", [] { return api_base().GetVersionString(); });
   m.def("simd_target", &ort_ops::simd_target_name);
   m.def("arena_bytes_in_use", &arena::bytes_in_use);

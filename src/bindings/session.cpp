@@ -57,6 +57,7 @@ void bind_session(nb::module_& m) {
       .def_ro("custom_metadata_map", &Metadata::custom);
 
   nb::class_<Session>(m, "Model")
+      .def_prop_ro("idle_providers", &Session::idle_providers)
       .def(
           "__init__",
           [](Session* self, const nb::bytes& model, const SessionSettings& settings) {

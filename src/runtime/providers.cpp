@@ -4,9 +4,51 @@
 
 namespace ortbridge::runtime {
 
+namespace {
+
+void append_plugin(OrtSessionOptions* options, const ProviderDevice& device, Entries entries) {
+  entries.erase("device_type");
+  std::vector<const char*> keys, values;
+  for (const auto& [key, value] : entries) {
+    keys.push_back(key.c_str());
+    values.push_back(value.c_str());
+  }
+  check(api().SessionOptionsAppendExecutionProvider_V2(options, environment(), &device.handle, 1,
+                                                       keys.data(), values.data(), keys.size()));
+}
+
+}  // namespace
+
+void register_plugin(const std::string& name, const std::string& path) {
+  check(api().RegisterExecutionProviderLibrary(environment(), name.c_str(), path.c_str()));
+}
+
+std::vector<ProviderDevice> provider_devices() {
+  constexpr const char* kTypes[] = {"CPU", "GPU", "NPU"};
+  const OrtApi& ort = api();
+  const OrtEpDevice* const* handles = nullptr;
+  size_t count = 0;
+  check(ort.GetEpDevices(environment(), &handles, &count));
+  std::vector<ProviderDevice> devices;
+  for (const OrtEpDevice* handle : std::span(handles, count)) {
+    const OrtHardwareDevice* hardware = ort.EpDevice_Device(handle);
+    const auto type = static_cast<size_t>(ort.HardwareDevice_Type(hardware));
+    devices.push_back({ort.EpDevice_EpName(handle),
+                       type < std::size(kTypes) ? kTypes[type] : "other",
+                       ort.HardwareDevice_Vendor(hardware), handle});
+  }
+  return devices;
+}
+
 void append_provider(OrtSessionOptions* options, const std::string& name, const Entries& entries) {
   const std::vector<std::string> present = available_providers();
   if (std::ranges::find(present, name) == present.end()) {
+    const auto type = entries.find("device_type");
+    for (const ProviderDevice& device : provider_devices()) {
+      if (device.provider == name && (type == entries.end() || type->second == device.type)) {
+        return append_plugin(options, device, entries);
+      }
+    }
     std::string list;
     for (const std::string& other : present) list += (list.empty() ? "" : ", ") + other;
     throw std::invalid_argument("ortbridge: this ONNX Runtime has no " + name + ". It has " + list);

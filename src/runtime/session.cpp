@@ -13,6 +13,28 @@
 namespace ortbridge::runtime {
 namespace {
 
+std::vector<std::string> optional_providers(const SessionSettings& settings) {
+  std::vector<std::string> names;
+  for (const auto& [name, entries] : settings.providers) {
+    if (name != "CPUExecutionProvider" && !settings.cuda_operators) names.push_back(name);
+  }
+  return names;
+}
+
+std::vector<std::string> without_nodes(std::vector<std::string> providers,
+                                       const OrtSession* session) {
+  if (providers.empty()) return providers;
+  const OrtEpAssignedSubgraph* const* parts = nullptr;
+  size_t count = 0;
+  check(api().Session_GetEpGraphAssignmentInfo(session, &parts, &count));
+  for (const OrtEpAssignedSubgraph* part : std::span(parts, count)) {
+    const char* name = nullptr;
+    check(api().EpAssignedSubgraph_GetEpName(part, &name));
+    std::erase(providers, name);
+  }
+  return providers;
+}
+
 Owned<OrtSessionOptions> options_for(const SessionSettings& settings, OrtValues& weights) {
   const OrtApi& ort = api();
   auto owner = create(ort.CreateSessionOptions, ort.ReleaseSessionOptions);
@@ -34,6 +56,8 @@ Owned<OrtSessionOptions> options_for(const SessionSettings& settings, OrtValues&
   });
   config.emplace("session.use_env_allocators", own_streams ? "0" : "1");
   if (settings.cuda_operators) config["session.use_env_allocators"] = "1";
+  if (!optional_providers(settings).empty())
+    config["session.record_ep_graph_assignment_info"] = "1";
   for (const std::string& name : settings.disabled_optimizers) {
     std::string& names = config["optimization.disable_specified_optimizers"];
     names += (names.empty() ? "" : ";") + name;
@@ -143,7 +167,7 @@ Session::Session(std::string_view model_bytes, const SessionSettings& settings)
     return create(api().CreateSessionFromArray, api().ReleaseSession, environment(),
                   model_bytes.data(), model_bytes.size(), options);
   });
-  describe();
+  describe(settings);
 }
 
 Session::Session(const ModelPath& model, const SessionSettings& settings)
@@ -152,7 +176,7 @@ Session::Session(const ModelPath& model, const SessionSettings& settings)
     return create(api().CreateSession, api().ReleaseSession, environment(), model.path.c_str(),
                   options);
   });
-  describe();
+  describe(settings);
 }
 
 Session::~Session() {
@@ -162,7 +186,8 @@ Session::~Session() {
   arena::trim();
 }
 
-void Session::describe() {
+void Session::describe(const SessionSettings& settings) {
+  idle_providers_ = without_nodes(optional_providers(settings), session_.get());
   const OrtApi& ort = api();
   inputs_ = ports(session_.get(), ort.SessionGetInputCount, ort.SessionGetInputName,
                   ort.SessionGetInputTypeInfo);

@@ -50,6 +50,8 @@ class Session {
   // Inputs for which the model holds a default.
   const std::vector<Port>& defaulted_inputs() const { return defaulted_inputs_; }
   Metadata metadata() const;
+  // Those that were asked for and run no node, but for the CPU's.
+  const std::vector<std::string>& idle_providers() const { return idle_providers_; }
 
   // Takes all inputs and outputs, in the model's order. ONNX Runtime writes the outputs that are
   // set, and allocates the others on `device`.
@@ -62,7 +64,7 @@ class Session {
   std::string end_profiling();
 
  private:
-  void describe();
+  void describe(const SessionSettings& settings);
 
   OrtValues weights_;
   // Whether the last run had work for more than one thread.
@@ -72,6 +74,7 @@ class Session {
   int fork_depth_ = fork_depth();
   std::vector<Port> inputs_, outputs_, defaulted_inputs_;
   std::vector<Port> other_outputs_;  // No torch tensor can hold these.
+  std::vector<std::string> idle_providers_;
   std::vector<const char*> input_names_, output_names_;
 };
 

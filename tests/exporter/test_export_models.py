@@ -3,6 +3,7 @@
 import subprocess
 from pathlib import Path
 
+import language_models
 import models
 import pretrained
 import pytest
@@ -72,17 +73,40 @@ def test_pretrained_models(name, kind, ops):
     check_at_other_sizes(models.FirstOutput(model), x, ops)
 
 
-def test_the_cpp_example_runs_a_native_file(tmp_path):
-    def call(*command, **options):
-        return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, **options)
+def call(*command, **options):
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, **options)
 
+
+def build_example(program, folder):
     # The package's library has a longer name than the one that programs ask the loader for.
-    library = tmp_path / "libonnxruntime.so.1"
+    library = folder / "libonnxruntime.so.1"
     library.symlink_to(engine.library_path())
     example = Path(__file__).parents[2] / "examples" / "run_exported"
-    call("cmake", "-S", example, "-B", tmp_path, f"-DONNXRUNTIME_LIBRARY={library}")
-    call("cmake", "--build", tmp_path)
+    prefix = Path(ortbridge.ops_library_path()).parents[1]
+    call(
+        "cmake",
+        "-S",
+        example,
+        "-B",
+        folder,
+        f"-DONNXRUNTIME_LIBRARY={library}",
+        f"-DCMAKE_PREFIX_PATH={prefix}",
+    )
+    call("cmake", "--build", folder, "--target", program)
 
+
+@pytest.mark.slow
+def test_the_cpp_example_decodes(tmp_path):
+    build_example("decode", tmp_path)
+    model, tokens = language_models.build("llama"), torch.tensor([[5, 9, 4]])
+    ortbridge.export(model, (tokens,), tmp_path / "model.onnx", ops="native")
+    printed = call(tmp_path / "decode", tmp_path / "model.onnx", "6", input="5 9 4", env={}).stdout
+    assert [*map(int, printed.split())] == model.generate(tokens, max_new_tokens=6)[0, 3:].tolist()
+
+
+@pytest.mark.slow
+def test_the_cpp_example_runs_a_native_file(tmp_path):
+    build_example("run_exported", tmp_path)
     net = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True).eval()
     path, x = tmp_path / "model.onnx", torch.randn(3, 5, 16)
     shapes = ({0: "batch"},)

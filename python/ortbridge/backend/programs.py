@@ -38,6 +38,7 @@ def open_session(
         cuda_device = device.index or 0 if device.type == "cuda" else None
         with torch.cuda.device(-1 if cuda_device is None else cuda_device):
             runner = _core.Runner(executable, settings, cuda_device, kind != "backward")
+        providers.warn_of_idle(runner.idle_providers)
         call = providers.in_stream_order(runner, device)
     return runner, torch_internals.heeding_modes(call, f"ortbridge::{kind}", refuse_tangents)
 

@@ -11,7 +11,7 @@ import torch
 from ortbridge import _core, observers
 from ortbridge.capture import weights
 from ortbridge.capture.fx_import import location_of, name_of
-from ortbridge.exporter import files, tracing
+from ortbridge.exporter import files, key_value_cache, tracing
 from ortbridge.exporter.fx_import import ExportImport
 from ortbridge.options import Options
 from ortbridge.runtime.providers import host_target
@@ -44,6 +44,9 @@ def export(
     `quantize` stores the weights as "int8", "int4" or "bfloat16". `options` are the backend's, of
     which that one and `keep_precision` bear on a file.
 
+    A model of transformers that returns a cache gets that as inputs and outputs. Its sizes are
+    then all free.
+
     Weights past 2 GiB go to a second file beside `path`. If this fails, an earlier file is kept.
     """
     if ops not in ("standard", "contrib", "native"):
@@ -60,7 +63,10 @@ def export(
             f"ortbridge: args must be a tuple of the model's arguments, not a "
             f"{type(args).__name__}. Pass named arguments as kwargs=."
         )
-    traced = tracing.trace(model, tuple(args), dict(kwargs or {}), dynamic_shapes, target)
+    if cached := key_value_cache.with_cache(model, tuple(args), dict(kwargs or {})):
+        traced = cached.trace(target)
+    else:
+        traced = tracing.trace(model, tuple(args), dict(kwargs or {}), dynamic_shapes, target)
     known = [name for weight in traced.descriptions.values() for name in weight.names]
     weights.check_kept_names(chosen, model, known)
     imported = ExportImport(traced)

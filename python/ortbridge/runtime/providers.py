@@ -1,12 +1,14 @@
 """Chooses execution providers for a device, and keeps their own CUDA work in step with PyTorch."""
 
+import os
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import torch
 
 from ortbridge import _core
-from ortbridge.runtime import engine, gpu
+from ortbridge.runtime import engine, gpu, plugins
 
 CPU = "CPUExecutionProvider"
 CUDA = "CUDAExecutionProvider"
@@ -15,7 +17,8 @@ _ON_CUDA = (CUDA, "TensorrtExecutionProvider")
 _LEGACY_STREAM = 1
 
 Provider = tuple[str, dict[str, str]]
-Requested = Sequence[str | tuple[str, Mapping[str, Any]]] | None
+Name = str | os.PathLike[str]
+Requested = Sequence[Name | tuple[Name, Mapping[str, Any]]] | None
 Result = TypeVar("Result")
 
 
@@ -26,25 +29,35 @@ def available() -> list[str]:
 
 def checked(requested: Requested) -> list[Provider]:
     """The `providers` option as pairs of a name and its options. Each must be present."""
-    result = []
-    for entry in requested or ():
-        match entry:
-            case str(name):
-                result.append((name, dict[str, str]()))
-            case (str(name), Mapping() as options):
-                result.append((name, {str(key): str(value) for key, value in options.items()}))
-            case _:
-                raise TypeError(
-                    f"ortbridge: a provider is a name, or a pair of a name and a dict of options, "
-                    f"not {entry!r}."
-                )
-        if name not in available():
-            advice = " Install onnxruntime-gpu in place of onnxruntime." if name in _ON_CUDA else ""
-            raise ValueError(
-                f"ortbridge: this ONNX Runtime has no {name}. "
-                f"It has {', '.join(available())}.{advice}"
+    return [_checked(entry) for entry in requested or ()]
+
+
+def _checked(entry: object) -> Provider:
+    match entry:
+        case str() | os.PathLike() as name:
+            options = {}
+        case (str() | os.PathLike() as name, Mapping() as given):
+            options = {str(key): str(value) for key, value in given.items()}
+        case _:
+            raise TypeError(
+                f"ortbridge: a provider is a name, or a pair of a name and a dict of options, "
+                f"not {entry!r}."
             )
-    return result
+    if found := str(name) if name in available() else plugins.provider_for(name, options):
+        return found, options
+    advice = " Install onnxruntime-gpu in place of onnxruntime." if name in _ON_CUDA else ""
+    raise ValueError(
+        f"ortbridge: this ONNX Runtime has no {name}. "
+        f"It has {', '.join([*available(), *plugins.installed()])}.{advice}"
+    )
+
+
+def warn_of_idle(names: Sequence[str]) -> None:
+    for name in names:
+        warnings.warn(
+            f"ortbridge: {name} takes no node of a graph, so all of that runs on other providers.",
+            stacklevel=1,
+        )
 
 
 def uses_cuda(chosen: Sequence[Provider]) -> bool:

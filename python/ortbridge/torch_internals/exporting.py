@@ -96,3 +96,8 @@ def trace_functional(
     with torch.fx.traceback.preserve_node_meta(), marked_as_compiling():
         traced = make_fx(functional, decompositions, tracing_mode="symbolic")(*examples)
     return traced, written
+
+
+def cond(condition: Any, yes: Callable[..., Any], no: Callable[..., Any], operands: Any) -> Any:
+    """`torch.cond`, with both sides traced as the rest of the model is, and not by Dynamo."""
+    return torch.ops.higher_order.cond(condition, yes, no, operands)

@@ -19,11 +19,26 @@ def _show_engine() -> None:
     threads = engine.start(options.threads)
     _show("ONNX Runtime library", f"{engine.library_path()} ({_core.onnxruntime_version()})")
     _show("providers", ", ".join(_core.available_providers()))
+    _show_devices()
     _show("GPU", torch.cuda.get_device_name() if torch.cuda.is_available() else "none")
     _show_cuda()
     _show("SIMD target", _core.simd_target())
     _show("threads", f"{threads} (PyTorch: {torch.get_num_threads()})")
     _show("default options", options.given() or "none")
+
+
+def _show_devices() -> None:
+    from ortbridge import _core
+    from ortbridge.runtime import plugins
+
+    for name, library in plugins.installed().items():
+        try:
+            if name not in _core.available_providers() and not plugins.register(library, name):
+                _show("plugin", f"{name} finds no device")
+        except (OSError, RuntimeError) as error:
+            _show("plugin", one_line(error))
+    for device in plugins.devices():
+        _show("device", f"{device.type} by {device.vendor}, for {device.provider}")
 
 
 def _show_cuda() -> None:
