@@ -88,6 +88,9 @@ if(ORTBRIDGE_TESTS)
   add_executable(ortbridge_tests EXCLUDE_FROM_ALL ${tests} src/runtime/arena.cpp)
   target_link_libraries(ortbridge_tests PRIVATE kernel_tests kernels compiler)
 
+  add_library(test_plugin MODULE EXCLUDE_FROM_ALL tests/providers/plugin.cpp)
+  target_link_libraries(test_plugin PRIVATE deps::onnxruntime)
+
   # The example has a build of its own. This only tells clang-tidy how it is compiled.
   file(GLOB examples examples/run_exported/*.cpp)
   add_library(example OBJECT EXCLUDE_FROM_ALL ${examples})

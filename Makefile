@@ -61,7 +61,6 @@ test-avx512: install
 ENGINES := build/engines
 OLDEST := onnxruntime==1.24.1
 OPENVINO := onnxruntime-openvino==1.24.1
-PLUGIN := onnxruntime-ep-openvino==1.8.1
 # transformers would import this wherever it is installed.
 TORCHAO := torchao==0.18.0
 CUDA := onnxruntime-gpu==1.32.0
@@ -90,8 +89,6 @@ test-torch: install
 test-providers: install
 	$(call engine,OPENVINO)
 	PYTHONPATH=$(ENGINES)/OPENVINO pytest --quiet tests/providers/test_openvino.py
-	$(call engine,PLUGIN)
-	PYTHONPATH=$(ENGINES)/PLUGIN pytest --quiet tests/providers/test_plugins.py
 	$(call engine,CUDA)
 	PYTHONPATH=$(ENGINES)/CUDA python tests/providers/cuda_stand_in.py $(ENGINES)/stand-in
 	PYTHONPATH=$(ENGINES)/CUDA LD_LIBRARY_PATH=$(ENGINES)/stand-in ORTBRIDGE_CUDA_STAND_IN=1 \

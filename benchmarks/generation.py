@@ -147,9 +147,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         if "smollm" in given.models:
             beside_llama_cpp(given.llama_bench, given.rounds, Path(folder))
-        print(
-            f"\n| {NEW_TOKENS} tokens | beams | ms | eager | file | over eager | over the file |"
-        )
+        print(f"\n| {NEW_TOKENS} tokens | beams | ms | eager | file | over eager | over the file |")
         print("|---" * 7 + "|")
         for name in filter(OTHERS.__contains__, given.models):
             other_model(name, given.rounds, Path(folder))

@@ -85,11 +85,11 @@ def changes(model, patch):
     yield setattr(model.layers[1], "__class__", nn.Sigmoid)
 
 
+# Dynamo would free each float that changes, and trace twice for it.
+@torch._dynamo.config.patch(specialize_float=True)
 @torch.no_grad()
 def test_no_change_is_missed(walks, monkeypatch):
     model, x = Model(), torch.randn(3, 2)
-    # Dynamo would free each float that changes, and trace twice for it.
-    monkeypatch.setattr(torch._dynamo.config, "specialize_float", True)
     wrapped = ortbridge.ORTModule(model, strict=True)
     wrapped(x)
     for _ in changes(model, monkeypatch):

@@ -67,7 +67,7 @@ def counts(monkeypatch):
 
 @pytest.mark.parametrize("grad", [False, True])
 def test_layers_that_are_alike_are_traced_once(grad, counts):
-    check(Stack(), torch.randn(3, 4), grad=grad, dynamic=not grad or None, rtol=1e-4, atol=1e-4)
+    check(Stack(), torch.randn(3, 4), grad=grad, rtol=1e-4, atol=1e-4)
     assert counts == {"copied": 3, "outlined": 0 if grad else 4}
 
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 import transformers
 from language_models import NAMES, build, prompt
-from marks import slow_but
+from marks import slow
 from torch.testing import assert_close
 
 from ortbridge import ORTModule, observers
@@ -86,7 +86,7 @@ def test_two_graphs_serve_every_way_to_generate():
     assert compiled_graph_count() - before == 2
 
 
-@pytest.mark.parametrize("name", slow_but(NAMES[1:], "whisper"))
+@pytest.mark.parametrize("name", [slow(name) for name in NAMES[1:]])
 def test_other_architectures_write_their_cache_in_place(name, caplog):
     models = pair(build(name))
     with caplog.at_level(logging.INFO, "ortbridge"):
@@ -140,18 +140,26 @@ def test_a_prompt_past_the_limit_raises_and_the_model_goes_on():
     agree(models, **prompt("gpt2", 1, 5))
 
 
-class Peeking(transformers.GPT2LMHeadModel):
+class Counting(transformers.GPT2LMHeadModel):
+    def factor(self, cache):
+        return cache.get_seq_length()
+
     def forward(self, input_ids, attention_mask=None, cache=None, **more):
         result = super().forward(input_ids, attention_mask=attention_mask, cache=cache, **more)
-        result["logits"] = result.logits * cache.get_seq_length()
-        return result
+        return type(result)(logits=result.logits * self.factor(cache), cache=cache)
+
+
+class Peeking(Counting):
+    def factor(self, cache):
+        return cache.layers[0].keys.mean()
 
 
 @pytest.mark.slow
-def test_a_model_that_reads_its_cache_afterwards_gets_a_plain_one(caplog):
+@pytest.mark.parametrize("kind", [Counting, Peeking])
+def test_a_model_may_read_its_cache_afterwards(kind, caplog):
     with caplog.at_level(logging.INFO, "ortbridge"):
-        agree(pair(Peeking(build("gpt2").config).eval()), **prompt("gpt2", 1, 3), tolerance=2e-3)
-    assert "uses a layer's cache again" in caplog.text
+        agree(pair(kind(build("gpt2").config).eval()), **prompt("gpt2", 1, 3), tolerance=2e-3)
+    assert ("uses a layer's cache again" in caplog.text) == (kind is Peeking)
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -59,6 +59,10 @@ _serial = itertools.count()
 _skipped: dict[tuple[str, int | None], GraphBreak] = {}
 
 
+class LeftToPyTorch(RuntimeError):
+    """What `strict=True` raises for code that Dynamo does not compile."""
+
+
 def _enter(
     forward: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], hooks: str
 ) -> Any:
@@ -203,7 +207,7 @@ class _Reporter:
         if self.advice:
             message += f" {self.advice}"
         if self.strict:
-            raise RuntimeError(f"{message}\nDrop strict=True to let PyTorch run it.")
+            raise LeftToPyTorch(f"{message}\nDrop strict=True to let PyTorch run it.")
         self.has_warned[is_at_limit] = True
         warnings.warn(message, stacklevel=1)
 

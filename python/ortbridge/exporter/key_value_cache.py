@@ -2,6 +2,7 @@
 
 import inspect
 import sys
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -103,9 +104,16 @@ class WithCache(torch.nn.Module):
         return traced
 
     def forward(self, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+        sizes: dict[str, Any] = {}
+        for x, axes in zip(inputs, self.axes, strict=True):
+            for axis, name in axes.items():
+                exporting.assume(x.shape[axis] == sizes.setdefault(name, x.shape[axis]))
         named = {name: x for name, x in zip(self.inputs, inputs, strict=True) if "." not in name}
         past = list(inputs[len(named) :])
         if not self._has_encoder:
+            # This tells tracing how long the mask is.
+            places = torch.arange(past[0].shape[2] + named["input_ids"].shape[1])
+            named["attention_mask"] = named["attention_mask"].index_select(1, places)
             result = self.model(**named, **self._fixed, **{self._argument: _filled(past)})
             return result[0], *_contents(_cache_in(result))
         own, cross = past[: len(past) // 2], self._cross_attention(named, past[len(past) // 2 :])
@@ -123,16 +131,23 @@ class WithCache(torch.nn.Module):
         """The encoder runs only while its part of the cache is empty."""
         weights = dict(self.model.named_parameters()) | dict(self.model.named_buffers())
 
+        def laid_out(contents: Iterable[Tensor], main: Tensor) -> tuple[Tensor, ...]:
+            """Both sides must give the same sizes and strides, in the same terms."""
+            batch, length = main.shape[0], self._encoded or main.shape[1]
+            places = torch.arange(length)
+            return tuple(
+                x.new_empty(batch, x.shape[1], length, x.shape[3]).copy_(x.index_select(2, places))
+                for x in contents
+            )
+
         def encode(*operands: Tensor) -> tuple[Tensor, ...]:
             arguments = dict(zip(named, operands, strict=False)) | self._fixed
             state = dict(zip(weights, operands[len(named) + len(past) :], strict=True))
             result = torch.func.functional_call(self.model, state, (), arguments)
-            return tuple(x.contiguous() for x in _contents(_cache_in(result).cross_attention_cache))
+            return laid_out(_contents(_cache_in(result).cross_attention_cache), operands[0])
 
         def keep(*operands: Tensor) -> tuple[Tensor, ...]:
-            # This says that the length is the encoder's, with no claim about an empty cache.
-            places = torch.arange(self._encoded or operands[0].shape[1])
-            return tuple(x.index_select(2, places) for x in operands[len(named) :][: len(past)])
+            return laid_out(operands[len(named) :][: len(past)], operands[0])
 
         operands = (*named.values(), *past, *weights.values())
         is_empty = torch.scalar_tensor(past[0].shape[2], dtype=torch.int64) == 0

@@ -42,7 +42,7 @@ def branches(
             )
         if _is_inside_pytorch(place) and _holds_by_name(holds.node.expr, names):
             continue
-        if not _is_needless(condition, place):
+        if not (_is_needless(condition, place) or _always_holds(holds.node.expr)):
             # Tracing may since have found a symbol to be another, which has the user's name.
             text = _named(holds.node.expr if holds.node.expr.free_symbols else condition, names)
             line = lines.get(condition, f"{place.filename}:{place.lineno}")
@@ -92,6 +92,14 @@ def _holds_by_name(condition: Any, names: Mapping[str, str]) -> bool:
     return not same.free_symbols and bool(same)
 
 
+def _always_holds(condition: Any) -> bool:
+    """`view(batch, -1)` of a length that is a sum leaves a division, which PyTorch keeps."""
+    for part in condition.find(lambda each: type(each).__name__ == "FloorDiv"):
+        if (quotient := (part.args[0] / part.args[1]).cancel()).as_numer_denom()[1] == 1:
+            condition = condition.xreplace({part: quotient})
+    return not condition.free_symbols and bool(condition)
+
+
 def _is_needless(condition: Any, place: traceback.FrameSummary) -> bool:
     if place.name == _BRANCH_OF_POOLS:
         return False
@@ -113,7 +121,8 @@ def _sets_aside_tiny_sizes(condition: Any) -> bool:
     factor, _ = condition.lhs.as_coeff_Mul()
     bounds = {"!=": (0, 1, factor), ">": (-1, 0, 1), ">=": (0, 1, 2)}.get(condition.rel_op, ())
     is_remainder = "Mod" in type(condition.lhs).__name__
-    return condition.rhs in bounds and not is_remainder and not condition.lhs.is_Add
+    is_length = not condition.lhs.is_Add or all(term.is_Symbol for term in condition.lhs.args)
+    return condition.rhs in bounds and not is_remainder and is_length
 
 
 def _named(expression: Any, names: Mapping[str, str]) -> str:

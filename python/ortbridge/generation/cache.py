@@ -53,6 +53,9 @@ class InPlaceCache(cache_utils.DynamicCache):
     following: int
     # How many tokens the running call adds.
     step: int
+    # The slots that it has added to so far. None if that is not kept track of, as a layer that
+    # changes an object cannot be traced once for all.
+    added: tuple[int, ...] | None = None
     key_store: Tensor
     value_store: Tensor
 
@@ -110,14 +113,22 @@ class InPlaceCache(cache_utils.DynamicCache):
             ):
                 if given != room:
                     raise Unserved("its layers' keys and values differ in shape")
+        if self.added is not None:
+            self.added = (*self.added, layer_idx)
         return (
             APPEND(self.key_store, layer_idx, self.length, key_states),
             APPEND(self.value_store, layer_idx, self.length, value_states),
         )
 
     def get_seq_length(self, layer_idx: int = 0) -> int:
+        if self.added is not None and layer_idx in self.added:
+            return self.length + self.step
+        return self.length_before(layer_idx)
+
+    def length_before(self, slot: int) -> int:
+        """Of a slot that the running call has not added to, which the backend checks."""
         if torch.compiler.is_dynamo_compiling():
-            LOOK(self.key_store, layer_idx)
+            LOOK(self.key_store, slot)
         return self.length
 
     def get_mask_sizes(self, query_length: Any, layer_idx: int) -> tuple[int, int]:
@@ -210,4 +221,8 @@ class _Layer(cache_utils.DynamicLayer):
         return self._filled(self._cache.value_store)
 
     def _filled(self, store: Tensor) -> Tensor:
-        return store[:, self._slot].narrow(2, 0, self.get_seq_length()).to(self._cache.dtype)
+        return (
+            store[:, self._slot]
+            .narrow(2, 0, self._cache.length_before(self._slot))
+            .to(self._cache.dtype)
+        )

@@ -1,5 +1,6 @@
 """The calls of a model's `forward` that `generate` makes, with the cache written in place."""
 
+import functools
 import inspect
 import logging
 from collections.abc import Callable, Mapping
@@ -8,20 +9,22 @@ from typing import Any
 import torch
 from transformers import cache_utils
 
-from ortbridge.backend.compiled_forward import CompiledForward
+from ortbridge.backend.compiled_forward import CompiledForward, LeftToPyTorch
 from ortbridge.generation.cache import FirstKeys, InPlaceCache, is_plain, shape_in
 from ortbridge.generation.store import Shape, Store
 from ortbridge.ops.key_value_cache import Unserved
+from ortbridge.torch_internals import is_error_of_tracing
 from ortbridge.torch_internals.argument_sizes import FreeSizes
 from ortbridge.torch_internals.repeats.copies import LAYER_INDEX
 
 _TOKENS = ("decoder_input_ids", "decoder_inputs_embeds", "input_ids", "inputs_embeds")
 _MASK = "attention_mask"
+_UNSERVED = (Unserved, LeftToPyTorch, AttributeError, NotImplementedError)
 
 log = logging.getLogger("ortbridge")
 
 
-def _free_sizes(kwargs: Mapping[str, Any]) -> FreeSizes:
+def _free_sizes(kwargs: Mapping[str, Any], shares_layers: bool) -> FreeSizes:
     """One graph serves all prompts, and one all single tokens, whatever the batch."""
     step = _tokens_in(kwargs).shape[1]
     names = "|".join(name for name, x in kwargs.items() if isinstance(x, torch.Tensor | Mapping))
@@ -30,7 +33,7 @@ def _free_sizes(kwargs: Mapping[str, Any]) -> FreeSizes:
         sources=(
             rf"L\['kwargs'\]\['({names})'\].*",
             rf"L\['kwargs'\].*\.({numbers})$",
-            f"{LAYER_INDEX}$",
+            *([f"{LAYER_INDEX}$"] if shares_layers else []),
         ),
         from_one=rf"L\['kwargs'\](.*\.size\(\)\[0\]|.*\.following|\['{_MASK}'\]\.size\(\)\[1\])",
     )
@@ -45,11 +48,21 @@ class Steps:
 
     def __init__(self, module: torch.nn.Module, options: dict[str, Any]) -> None:
         self._name = type(module).__name__
-        self._compiled = CompiledForward(self._name, options, _free_sizes)
+        # The ways that are left to try, with whether each traces one layer for all. Beside an
+        # encoder, a layer looks up the other cache by its index, which prevents that.
+        has_encoder = getattr(getattr(module, "config", None), "is_encoder_decoder", False)
+        self._ways = [
+            (
+                CompiledForward(
+                    self._name, options, functools.partial(_free_sizes, shares_layers=way)
+                ),
+                way,
+            )
+            for way in ((False,) if has_encoder else (True, False))
+        ]
         self._takes_mask = _MASK in inspect.signature(module.forward).parameters
         self._shape: Shape | None = None
         self._kind: object = None
-        self._is_served = True
 
     def __call__(
         self, forward: Callable[..., Any], kwargs: dict[str, Any], taken: list[Any]
@@ -57,7 +70,7 @@ class Steps:
         """None if the call has to go the usual way. `taken` gets each cache that is taken over."""
         whole = next((x for x in kwargs.values() if isinstance(x, cache_utils.Cache)), None)
         tokens = _tokens_in(kwargs)
-        if not self._is_served or whole is None or tokens is None or not tokens.is_cpu:
+        if not self._ways or whole is None or tokens is None or not tokens.is_cpu:
             return None
         own, cross = whole, None
         if type(whole) is cache_utils.EncoderDecoderCache:
@@ -72,14 +85,15 @@ class Steps:
             return self._run(own, forward, kwargs, is_decoder_only=cross is None)
         except Exception as error:
             cause = getattr(error, "inner_exception", error)
-            if not isinstance(cause, Unserved | AttributeError | NotImplementedError):
+            if not (isinstance(cause, _UNSERVED) or is_error_of_tracing(error)):
                 raise
-            log.info("The cache of %s is copied at each token, because %s.", self._name, cause)
-            self._is_served = False
+            self._ways.pop(0)
             for cache in (own, cross):
                 if type(cache) is InPlaceCache:
                     cache.give_back()
-            return None
+            if not self._ways:
+                log.info("The cache of %s is copied at each token, because %s.", self._name, cause)
+        return self(forward, kwargs, taken)
 
     def _take_over(
         self, cache: Any, cross: Any, forward: Any, kwargs: dict[str, Any], taken: list[Any]
@@ -109,8 +123,12 @@ class Steps:
             # Without a mask, transformers takes short cuts that each need a graph of their own.
             mask = kwargs.pop(_MASK, None)
             kwargs[_MASK] = torch.ones(batch, total, dtype=torch.int64) if mask is None else mask
-        cache.step = count
-        result = self._compiled(forward, **kwargs)
+        compiled, shares_layers = self._ways[0]
+        cache.step, cache.added = count, None if shares_layers else ()
+        try:
+            result = compiled(forward, **kwargs)
+        finally:
+            cache.added = None
         cache.following += count
         return result
 

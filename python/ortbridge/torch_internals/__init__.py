@@ -80,6 +80,13 @@ def is_error_of_traced_operator(error: Exception) -> bool:
     return isinstance(error, TorchRuntimeError)
 
 
+def is_error_of_tracing(error: Exception) -> bool:
+    """Dynamo's own failure, as against one of the model's operators or of the backend."""
+    from torch._dynamo.exc import InternalTorchDynamoError
+
+    return isinstance(error, InternalTorchDynamoError)
+
+
 def global_module_hooks() -> str:
     """Differs for each set of the hooks that all modules run."""
     hooks = torch.nn.modules.module

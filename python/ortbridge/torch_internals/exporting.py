@@ -101,3 +101,8 @@ def trace_functional(
 def cond(condition: Any, yes: Callable[..., Any], no: Callable[..., Any], operands: Any) -> Any:
     """`torch.cond`, with both sides traced as the rest of the model is, and not by Dynamo."""
     return torch.ops.higher_order.cond(condition, yes, no, operands)
+
+
+def assume(condition: Any) -> None:
+    """Tells tracing what holds of some sizes."""
+    torch._check(condition)

@@ -188,6 +188,27 @@ TEST(Attention, MatchesThePlainFormulaAcrossBlocks) {
   }
 }
 
+TEST(Attention, AddsToACacheAndReadsItThere) {
+  for (const int64_t held : {0, 5, 300}) {
+    const int64_t fresh = held == 300 ? 1 : 3;
+    const Array length = Array::of<int64_t>(DType::int64, {1}, {held});
+    const Array query = Array::random({2, 4, fresh, 8}, 1),
+                added = Array::random({2, 2, fresh, 8}, 2);
+    const Dims room{2, 2, 2, held + fresh, 8};
+    const Array keys = Array::random(room, 3), values = Array::random(room, 4);
+    const AttributeMap slot{{"slot", int64_t{1}}};
+    const Array actual =
+        run_kernel("CachedAttention", slot, {query, added, added, {}, length, keys, values})[0];
+    const Array all_keys = run_kernel("Append", slot, {Array::random(room, 3), length, added})[0];
+    const Array all_values = run_kernel("Append", slot, {Array::random(room, 4), length, added})[0];
+    expect_close(all_keys.narrowed(2, held, fresh), added);
+    EXPECT_EQ(keys.at({1, 1, 1, held, 7}), added.at({1, 1, 0, 7}));
+    expect_close(actual, run_kernel("Attention", {}, {query, all_keys, all_values})[0]);
+    EXPECT_THROW(run_kernel("Append", slot, {keys.narrowed(3, 0, held), length, added}),
+                 std::invalid_argument);
+  }
+}
+
 TEST(Attention, PassesNanOn) {
   const Array query = Array::random({1, 1, 20, 4}, 1);
   query.at({0, 0, 3, 1}) = std::numeric_limits<float>::quiet_NaN();

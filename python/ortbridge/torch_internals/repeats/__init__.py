@@ -9,6 +9,7 @@ the graph and the guards come out as if each layer had been traced. A call is co
 """
 
 import functools
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -42,9 +43,24 @@ class _Frame:
         return result
 
 
+class _KnownVariables(dict[Any, Any]):
+    """Dynamo notes each path that it reads, but not one whose variable it has at hand."""
+
+    def __init__(self, output: Any) -> None:
+        super().__init__(output.variable_tracker_cache)
+        self._tracer = weakref.ref(output.root_tracer)
+
+    def get(self, source: Any, default: Any = None) -> Any:
+        if source in self and (tracer := self._tracer()):
+            tracer.traced_sources.add(source)
+        return super().get(source, default)
+
+
 def _frame_of(output: Any) -> _Frame | None:
     if "_ortbridge_calls" not in vars(output):
         output._ortbridge_calls = _Frame() if is_our_backend(output.compiler_fn) else None
+        if output._ortbridge_calls:
+            output.variable_tracker_cache = _KnownVariables(output)
         output.add_cleanup_hook(functools.partial(setattr, output, "_ortbridge_calls", None))
     return output._ortbridge_calls
 

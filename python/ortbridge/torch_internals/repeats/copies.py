@@ -171,7 +171,11 @@ class _Dependencies:
                 [*kinds, *((x, "TENSOR_MATCH") for x in self._inputs if x not in self._indices)]
             )
         ]
-        outside = [x for x in read if not is_own(x) and x not in paths.steps_to(source)]
+        _require(
+            {source, *paths.steps_to(source)}.isdisjoint(map(paths.bare, read)),
+            "it finds itself by a path",
+        )
+        outside = [x for x in read if not is_own(x)]
         around = [x for x in paths.steps_to(source) if x.name != source.name]
         try:
             self._values_in = paths.reader([x for x, _ in self._checks], source, tx)
