@@ -1,9 +1,12 @@
-"""Times the first training step, which compiles, beside PyTorch's capture alone (`aot_eager`)."""
+"""Times the first call by depth, and the first training step beside capture alone (`aot_eager`)."""
 
 import time
 
 import models
+import no_cache  # noqa: F401
 import torch
+
+import ortbridge
 
 
 def first_step(backend: str, layers: int) -> float:
@@ -15,12 +18,22 @@ def first_step(backend: str, layers: int) -> float:
     return time.perf_counter() - start
 
 
+def first_call(layers: int) -> float:
+    model = ortbridge.ORTModule(models.FirstOutput(models.bert(layers)).eval(), freeze=True)
+    start = time.perf_counter()
+    with torch.no_grad():
+        model(torch.randint(8192, (4, 128)))
+    return time.perf_counter() - start
+
+
 def main() -> None:
     backends = ("aot_eager", "ortbridge")
     # Imports and PyTorch's caches would count against whichever came first.
     for backend in backends:
         first_step(backend, 1)
-    for layers in (3, 6, 12, 24):
+    few, many = (min(first_call(layers) for _ in range(2)) for layers in (3, 24))
+    print(f"first call of bert: 3 layers {few:.2f} s; 24 layers {many:.2f} s; {many / few:.2f}x")
+    for layers in (3, 24):
         theirs, ours = (min(first_step(name, layers) for _ in range(2)) for name in backends)
         print(
             f"first step of bert, {layers:2} layers: aot_eager {theirs:.2f} s; "

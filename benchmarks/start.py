@@ -18,6 +18,7 @@ import transformers
 import ortbridge
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+LANGUAGE_MODEL = "HuggingFaceTB/SmolLM2-135M"
 REQUESTS = [(1, 9), (1, 23), (4, 40), (7, 12), (1, 1), (16, 64)]
 CLOCKS = {"wall": time.perf_counter, "cpu": time.process_time}
 # Each with what wraps the model, its requests, and whether it trains.
@@ -39,7 +40,24 @@ JOBS: dict[str, tuple[Callable[[Any], Any], list[tuple[int, int]], bool]] = {
 }
 
 
+FIRST_TOKEN = "the first token"
+
+
+def seconds_to_a_token(clock: Callable[[], float]) -> float:
+    """Then it goes on, so that the next process finds the graph for later tokens too."""
+    model = transformers.AutoModelForCausalLM.from_pretrained(LANGUAGE_MODEL, dtype=torch.float32)
+    tokens, start = torch.randint(1000, (1, 16)), clock()
+    model = ortbridge.ORTModule(model, freeze=True)
+    model.generate(tokens, max_new_tokens=1)
+    first = clock()
+    model.generate(tokens, max_new_tokens=2)
+    print(f"(the second token: {clock() - first:.2f} s more)", file=sys.stderr)
+    return first - start
+
+
 def seconds_here(job: str, clock: Callable[[], float]) -> float:
+    if job == FIRST_TOKEN:
+        return seconds_to_a_token(clock)
     wrap, requests, trains = JOBS[job]
     model = wrap(transformers.AutoModel.from_pretrained(MODEL).train(trains))
     start = clock()
@@ -60,17 +78,18 @@ def seconds(job: str, clock: str, cache: str) -> float:
 
 
 def main() -> None:
+    rows = [*JOBS, FIRST_TOKEN]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--clock", choices=CLOCKS, default="wall")
-    parser.add_argument("--only", nargs="+", choices=JOBS, default=JOBS, metavar="ROW")
-    parser.add_argument("--job", choices=JOBS, help=argparse.SUPPRESS)
+    parser.add_argument("--only", nargs="+", choices=rows, default=rows, metavar="ROW")
+    parser.add_argument("--job", choices=rows, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.job:
         print(seconds_here(arguments.job, CLOCKS[arguments.clock]))
         return
     units: dict[str, float] = {}
     for job in (job for job in arguments.only if not job.endswith("capture")):
-        capture = "training capture" if JOBS[job][2] else "capture"
+        capture = "training capture" if "training" in job else "capture"
         if capture not in units:
             units[capture] = seconds(capture, arguments.clock, "off")
             print(f"one {capture}: {units[capture]:.2f} s", flush=True)

@@ -144,6 +144,8 @@ class BatchOfOne:
 
         with tracing_lock(), contextlib.ExitStack() as undo:
             undo.callback(symbols.clear)
+            # With free sizes, a lookup in that cache takes longer than the work that it spares.
+            undo.enter_context(torch._dynamo.config.patch(fake_tensor_cache_enabled=False))
             for holder, name, stand_in in (
                 (ShapeEnv, "create_symbol", create_symbol),
                 (symbolic_shapes, "_guard_or", guard_or),
