@@ -9,7 +9,7 @@ JOBS := $(shell nproc)
 CXX_FILES := $(shell find src tests examples -name '*.cpp' -o -name '*.h' -o -name '*.cuh')
 BUILD_FILES := CMakeLists.txt $(wildcard cmake/*)
 
-.PHONY: demo test test-cpp test-python test-variants test-slow test-arm test-avx512 test-oldest test-torch test-providers test-gpu gpu-kit bench-gpu test-install lint format bench bench-more conformance soak sanitize install clean
+.PHONY: demo test test-cpp test-python test-variants test-oldest-messages test-torchao test-slow test-arm test-avx512 test-oldest test-torch test-providers test-gpu gpu-kit bench-gpu test-install lint format bench bench-more conformance soak sanitize install clean
 
 # PyTorch comes first and alone: with an open range, pip would fetch a CUDA build of several GB.
 .venv/ready: requirements-dev.txt
@@ -29,7 +29,11 @@ install: .venv/installed
 demo: install
 	python examples/demo.py
 
-test: lint test-cpp test-python test-variants
+# Each of the first two has a step that keeps only one core busy.
+test: install
+	$(MAKE) --jobs 2 --output-sync=line lint test-cpp
+	$(MAKE) test-python
+	$(MAKE) test-variants
 
 test-cpp: install
 	cmake --build build --target ortbridge_tests --parallel $(JOBS)
@@ -41,6 +45,7 @@ test-python: install
 
 test-slow: install
 	pytest --quiet -m 'slow and not gpu'
+	env -u OMP_WAIT_POLICY pytest --quiet tests/endurance/test_processes.py tests/ops/test_layers.py
 
 # The kernels' tests under emulation, with and without the dot-product instructions. It needs
 # Debian's g++-aarch64-linux-gnu, qemu-user and googletest.
@@ -69,10 +74,15 @@ engine = pip install --quiet --disable-pip-version-check --no-deps --upgrade --t
 # With OpenMP's default policy, as users have it, our kernels run on PyTorch's threads. And the
 # messages that we rely on must be those of the oldest ONNX Runtime too.
 test-variants: install
-	env -u OMP_WAIT_POLICY pytest --quiet tests/endurance/test_processes.py tests/runtime/test_engine.py \
-		tests/ops/test_layers.py tests/ops/test_matmul.py
+	env -u OMP_WAIT_POLICY pytest --quiet tests/runtime/test_engine.py tests/runtime/test_cores.py \
+		tests/ops/test_matmul.py
+	OMP_WAIT_POLICY=PASSIVE $(MAKE) --jobs 2 test-oldest-messages test-torchao
+
+test-oldest-messages: install
 	$(call engine,OLDEST)
 	PYTHONPATH=$(ENGINES)/OLDEST pytest --quiet tests/runtime/test_engine_messages.py tests/runtime/test_session_values.py
+
+test-torchao: install
 	$(call engine,TORCHAO)
 	PYTHONPATH=$(ENGINES)/TORCHAO pytest --quiet tests/quantize/test_checkpoints.py -k torchao
 
@@ -143,6 +153,8 @@ bench-more: install
 	python benchmarks/latency.py
 	python benchmarks/first_call.py
 	python benchmarks/start.py
+	python benchmarks/sharing.py
+	python benchmarks/generation.py
 	python benchmarks/peak_memory.py
 	python benchmarks/frozen_memory.py
 	python benchmarks/autocast.py

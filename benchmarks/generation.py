@@ -117,7 +117,7 @@ def other_model(name: str, rounds: int, folder: Path) -> None:
     ortbridge.export(plain, (), folder / "model.onnx", kwargs=given, ops="contrib")
     session = contenders.stock_session(str(folder / "model.onnx"))
     start = plain.config.decoder_start_token_id if plain.config.is_encoder_decoder else None
-    ours = ortbridge.ORTModule(plain, freeze=True, strict=True)
+    ours: Any = ortbridge.ORTModule(plain, freeze=True, strict=True)
     for beams in (1, 4):
         calls: dict[str, Callable[[], Any]] = {
             who: functools.partial(model.generate, **given, **settings, num_beams=beams)

@@ -45,7 +45,9 @@ FIRST_TOKEN = "the first token"
 
 def seconds_to_a_token(clock: Callable[[], float]) -> float:
     """Then it goes on, so that the next process finds the graph for later tokens too."""
-    model = transformers.AutoModelForCausalLM.from_pretrained(LANGUAGE_MODEL, dtype=torch.float32)
+    model: Any = transformers.AutoModelForCausalLM.from_pretrained(
+        LANGUAGE_MODEL, dtype=torch.float32
+    )
     tokens, start = torch.randint(1000, (1, 16)), clock()
     model = ortbridge.ORTModule(model, freeze=True)
     model.generate(tokens, max_new_tokens=1)

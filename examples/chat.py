@@ -5,6 +5,7 @@ python examples/chat.py [--model NAME] [--quantize int4]
 
 import argparse
 import contextlib
+from typing import Any
 
 import transformers
 
@@ -18,7 +19,7 @@ def main() -> None:
     parser.add_argument("--max-new-tokens", type=int, default=256)
     given = parser.parse_args()
     tokenizer = transformers.AutoTokenizer.from_pretrained(given.model)
-    model = transformers.AutoModelForCausalLM.from_pretrained(given.model, dtype="float32")
+    model: Any = transformers.AutoModelForCausalLM.from_pretrained(given.model, dtype="float32")
     model = ortbridge.ORTModule(model, freeze=True, quantize=given.quantize)
     streamer = transformers.TextStreamer(tokenizer, skip_prompt=True, skip_special_tokens=True)
 

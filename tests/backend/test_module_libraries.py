@@ -99,7 +99,6 @@ def test_lora_gives_eagers_gradients(outside, tmp_path):
 @pytest.mark.parametrize(
     ("make", "shapes"),
     [
-        (tiny_gpt2, [(2, 3)]),
         pytest.param(tiny_gpt2, [(1, 1), (1, 4), (2, 3), (3, 5), (2, 1)], marks=pytest.mark.slow),
         pytest.param(lambda: with_lora(tiny_gpt2()), [(2, 3)], marks=pytest.mark.slow),
         pytest.param(tiny_t5, [(2, 3)], marks=pytest.mark.slow),

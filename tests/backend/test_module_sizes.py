@@ -113,3 +113,22 @@ def test_the_limit_of_graphs_warns_even_after_another_warning(monkeypatch):
         wrapped(torch.ones(2))
     with pytest.warns(UserWarning, match="this call needs another"):
         assert_close(wrapped(torch.ones(3)), function(torch.ones(3)))
+
+
+class Scaling(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.pool = torch.nn.AvgPool1d(2)
+
+    def forward(self, x):
+        return self.pool(x[..., : int(x.shape[2] * (2.0 / x.shape[1]))])
+
+
+@torch.no_grad()
+def test_a_size_that_is_a_ratio_of_others_is_fixed(caplog):
+    model = Scaling()
+    wrapped = ortbridge.ORTModule(model, strict=True)
+    with caplog.at_level("INFO", "ortbridge"):
+        for x in (torch.randn(1, 3, 12), torch.randn(1, 4, 20), torch.randn(1, 5, 30)):
+            torch.testing.assert_close(wrapped(x), model(x))
+    assert "gets fixed sizes" in caplog.text

@@ -12,6 +12,7 @@ import transformers
 from torch.testing import assert_close
 
 import ortbridge
+from ortbridge.torch_internals import compiled_graph_count
 
 pytestmark = pytest.mark.slow
 
@@ -64,6 +65,23 @@ def test_pipeline(small_encoder, work):
         return torch.tensor([each["score"] for each in pipe(texts)])
 
     check_line("transformers.pipeline", {"pipe": pipe}, scores, work)
+
+
+def test_text_generation_pipeline():
+    pipe = transformers.pipeline("text-generation", "distilbert/distilgpt2")
+    settings = {"max_new_tokens": 8, "do_sample": False}
+    expected, before = pipe(TEXTS[0], **settings), compiled_graph_count()
+    pipe.model = ortbridge.ORTModule(pipe.model, freeze=True, strict=True)
+    assert pipe(TEXTS[0], **settings) == expected
+    assert compiled_graph_count() - before == 2
+
+
+def test_the_chat_goes_on_from_its_cache():
+    command = [sys.executable, ROOT / "examples" / "chat.py", "--max-new-tokens", "24"]
+    questions = "What is the capital of France?\nAnd of Italy?\n"
+    _, first, second, _ = subprocess.check_output(command, input=questions, text=True).split("> ")
+    assert "Paris" in first
+    assert "Rome" in second
 
 
 def test_workers_share_what_the_warm_up_compiled(small_encoder, cache):

@@ -90,6 +90,7 @@ def test_a_larger_graph_is_refused_before_it_is_traced_again(monkeypatch):
         assert compiled(lambda x: x.neg().abs().neg(), strict=False)(torch.ones(())) == -1
 
 
+@pytest.mark.slow
 def test_a_dropped_wrapper_takes_its_graphs_along():
     class Broken(nn.Linear):
         def forward(self, x):

@@ -16,6 +16,7 @@ from ortbridge.ops.cuda_only import CUDA_ONLY
 HALF = {"rtol": 0.03, "atol": 0.03}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", slow_but(small_models.NAMES, "gpt2", "resnet"))
 def test_outputs_and_gradients_at_changing_sizes(gpu, name):
     model, x = (part.to(gpu) for part in small_models.build(name))

@@ -42,6 +42,7 @@ def llama():
     return tf.LlamaForCausalLM(models.llama_config()), torch.randint(8192, (2, 128))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("make", "most"), [slow(bert, 700), (llama, 300)])
 def test_launches_in_a_bfloat16_training_step(counting, make, most):
     model, x = make()

@@ -47,6 +47,7 @@ def test_text_models_on_padded_batches(loader, name, freeze):
     assert len(observer.graphs) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("loader", "name", "freeze"),
     [
@@ -63,6 +64,7 @@ def test_image_models_on_a_photograph(loader, name, freeze):
     assert_near(compiled(model, freeze=freeze)(images)[0], model(images)[0])
 
 
+@pytest.mark.slow
 def test_fine_tuning_follows_eagers_loss_curve():
     batch, labels = padded(MINILM, TEXTS), torch.tensor([0, 1, 1, 0])
     eager = load(transformers.AutoModelForSequenceClassification, MINILM).eval()

@@ -202,6 +202,7 @@ def test_a_rounding_that_the_program_asks_for_is_kept():
     check(lambda x, w: F.conv2d(x, w).float() + 0.001, x.bfloat16(), w.bfloat16())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("training", [False, True])
 def test_network_of_changing_sizes(training):
     first, second = torch.randn(2, 3, 14, 18), torch.randn(5, 3, 22, 10)

@@ -75,6 +75,7 @@ def growth_over_the_tensors(name):
     return growth / max(x.nbytes, results[0].nbytes)
 
 
+@pytest.mark.slow
 def test_peak_memory():
     names = ["flip", "reflect", "replicate", "linear", "nearest", "average", "diagonal"]
     # In this process, the arena's idle pages would hide what is taken.

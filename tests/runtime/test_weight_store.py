@@ -32,6 +32,7 @@ def convolutions():
     return nn.Sequential(*sum(layers, ())), [torch.randn(n, 64, side, side) for n, side in sizes]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("build", [decoder, convolutions])
 @torch.no_grad()
 def test_three_more_shapes_add_under_a_tenth_of_the_weights(build):

@@ -126,6 +126,7 @@ def test_spreadsheets_get_no_formula(tmp_path):
     assert list(sheet.values)[1:] == [(text, -1.5) for text in expected]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "names",
     [["script", "ortbridge-native"], pytest.param(EXPORTERS, marks=pytest.mark.slow)],

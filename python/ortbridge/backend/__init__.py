@@ -33,11 +33,13 @@ from ortbridge.torch_internals import (
     recurrent_modules,
     repeats,
     saved_graphs,
+    tangled_sizes,
 )
 
 recurrent_modules.admit(recurrent.serves, recurrent.traced_whole)
 recurrent_modules.override(packed_sequences.FUNCTIONS, packed_sequences.METHODS)
 repeats.install()
+tangled_sizes.install()
 quick_guards.install(_core.Snapshot)
 
 

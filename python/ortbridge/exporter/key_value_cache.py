@@ -158,11 +158,7 @@ def with_cache(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Wit
     """None unless the model returns a cache of keys and values, and is given tokens alone."""
     model = uncompiled(model)
     transformers = sys.modules.get("transformers")
-    if not (
-        transformers
-        and isinstance(model, torch.nn.Module)
-        and isinstance(model, transformers.PreTrainedModel)
-    ):
+    if not (transformers and isinstance(model, transformers.PreTrainedModel)):
         return None
     signature = inspect.signature(model.forward)
     given = dict(zip(signature.parameters, args, strict=False)) | kwargs

@@ -141,7 +141,7 @@ def inline(module: GraphModule) -> None:
             [made[node] for node in inner.find_nodes(op="call_function", target=APPEND)], run
         )
         for result in list(call.users):
-            result.replace_all_uses_with(made[inner.output_node().args[0][result.args[1]]])  # type: ignore[index]
+            result.replace_all_uses_with(made[inner.output_node().args[0][result.args[1]]])
             graph.erase_node(result)
         graph.erase_node(call)
     if _layers:

@@ -49,7 +49,8 @@ class Run:
             if node.op == "get_attr" or node.meta.get("unbacked_bindings"):
                 return self
             args = (node.args[0], *node.args[2:]) if node.target is APPEND else node.args
-            text = repr(torch.fx.map_arg((args, node.kwargs), lambda x: {places[x]}))
+            # A range stands for a node, as no argument is one.
+            text = repr(torch.fx.map_arg((args, node.kwargs), lambda x: range(places[x])))
             steps.append((node.target, text))
         return tuple(given), tuple(steps), tuple(places[node] for node in self.outputs)
 

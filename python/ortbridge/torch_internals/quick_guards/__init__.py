@@ -117,7 +117,7 @@ class _Watch:
             self._hits += 1
             return True
         # The guards around this one have found that on, and then turned it off.
-        with torch._C._EnableTorchFunction():  # type: ignore[attr-defined]
+        with torch._C._EnableTorchFunction():
             if not self._all_guards.check(variables):
                 return False
         if self._hits > _HITS_THAT_REPAY:
