@@ -174,3 +174,17 @@ def test_each_copy_has_its_own_names_and_random_numbers(counts):
     assert sums.var() == pytest.approx(4 / 12, rel=0.15)
     modules = set(map(names.module_of, seen.graphs[0].module.graph.nodes))
     assert {f"layers.{index}.linear" for index in range(4)} <= modules
+
+
+@pytest.mark.slow
+@torch.no_grad()
+def test_the_tools_see_each_layer():
+    model, x = (
+        nn.Sequential(*(nn.TransformerEncoderLayer(64, 2, 64) for _ in range(3))).eval(),
+        torch.randn(5, 2, 64),
+    )
+    assert ortbridge.verify(model, x).ok
+    with observers.observe() as seen:
+        ortbridge.ORTModule(model, freeze=True, quantize="int8", keep_precision=["1"])(x)
+    kept = {layer.name[0] for layer in seen.graphs[0].layers if not layer.format}
+    assert kept == {"1"}

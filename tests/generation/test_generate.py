@@ -8,6 +8,7 @@ import torch
 import transformers
 from language_models import NAMES, build, prompt
 from marks import slow
+from process_memory import resident_bytes
 from torch.testing import assert_close
 
 from ortbridge import ORTModule, observers
@@ -138,6 +139,16 @@ def test_a_prompt_past_the_limit_raises_and_the_model_goes_on():
     with pytest.raises((IndexError, RuntimeError), match=r"out of (range|bounds)"):
         models[0].generate(**prompt("gpt2", 1, 70), max_new_tokens=2)
     agree(models, **prompt("gpt2", 1, 5))
+
+
+@pytest.mark.slow
+def test_memory_is_flat_over_many_calls():
+    ours, _ = pair(build("llama"))
+    levels = []
+    for call in range(60):
+        ours.generate(**prompt("llama", 1, 2 + call), max_new_tokens=200)
+        levels.append(resident_bytes())
+    assert levels[-1] - levels[9] < 4 << 20
 
 
 class Counting(transformers.GPT2LMHeadModel):

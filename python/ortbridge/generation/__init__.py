@@ -14,7 +14,7 @@ from ortbridge.options import Options
 from ortbridge.runtime import providers
 from ortbridge.torch_internals import is_traced, tracing_state
 
-# Within a call of `generate`, the caches that it has taken over.
+# Within a call of `generate`, weak references to the caches that it has taken over.
 _taken: contextvars.ContextVar[list[Any] | None] = contextvars.ContextVar("taken", default=None)
 
 
@@ -39,19 +39,16 @@ class Generation:
 
     def generate(self, generate: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
         taken: list[Any] = []
-        outer, result = _taken.set(taken), None
+        outer = _taken.set(taken)
         try:
             with self._compiling_parts():
-                result = generate(*args, **kwargs)
-            return result
+                return generate(*args, **kwargs)
         finally:
             _taken.reset(outer)
-            is_given = any(hasattr(x, "get_seq_length") for x in kwargs.values())
-            # Otherwise nobody can see the cache again.
-            if is_given or not isinstance(result, torch.Tensor | None):
-                for cache in taken:
-                    if hasattr(cache, "give_back"):
-                        cache.give_back()
+            # Most are gone by now, and so need no copy.
+            for reference in taken:
+                if give_back := getattr(reference(), "give_back", None):
+                    give_back()
 
     def forward(
         self,

@@ -3,6 +3,7 @@
 import functools
 import inspect
 import logging
+import weakref
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -67,7 +68,7 @@ class Steps:
     def __call__(
         self, forward: Callable[..., Any], kwargs: dict[str, Any], taken: list[Any]
     ) -> Any:
-        """None if the call has to go the usual way. `taken` gets each cache that is taken over."""
+        """None if the call has to go the usual way. `taken` notes the caches it takes over."""
         whole = next((x for x in kwargs.values() if isinstance(x, cache_utils.Cache)), None)
         tokens = _tokens_in(kwargs)
         if not self._ways or whole is None or tokens is None or not tokens.is_cpu:
@@ -103,7 +104,7 @@ class Steps:
         if length:
             _take_over_filled(cache, taken)
             return
-        taken.append(cache)
+        taken.append(weakref.ref(cache))
         # The model's dtype may have changed since the last time, and autocast changes it too.
         kind = forward.__self__.dtype, torch.is_autocast_enabled("cpu")
         if self._shape is None or kind != self._kind:
@@ -136,7 +137,7 @@ class Steps:
 def _take_over_filled(cache: Any, taken: list[Any]) -> None:
     if (shape := shape_in(cache)) is None:
         raise Unserved("its layers' keys and values differ in shape")
-    taken.append(cache)
+    taken.append(weakref.ref(cache))
     batch = cache.layers[0].keys.shape[0]
     InPlaceCache.take_over(cache, Store(shape, batch, len(cache.layers), cache.get_seq_length()))
 

@@ -91,6 +91,8 @@ def hasten(manager: Any, code: Any, state: Any, conditions: list[str]) -> None:
     quick = manager_of(code, dataclasses.replace(state, _guards=fresh), conditions)
     watch = _Watch(manager.root, notes, noted, left, state)
     quick.root.add_epilogue_lambda_guard(watch.passes, ["the model is as it was"], None)
+    if not quick.root.check(state.local_scope):
+        return
     # The reason for a recompilation still comes from all the guards.
     manager.check_verbose, manager.root = manager.root.check_verbose, quick.root
 

@@ -71,7 +71,7 @@ class Notes:
                 try:
                     self._note(guard, layouts)
                     noted.append(guard)
-                except (Unsteady, ValueError):
+                except Exception:  # Mostly Unsteady. Dynamo can check any guard.
                     left.append(guard)
             for source in ordered:
                 if type(value := self._values.get(source)) in (dict, collections.OrderedDict):
