@@ -149,6 +149,9 @@ bench: install
 
 bench-more: install
 	python benchmarks/suite.py --models bert-odd t5-encoder mobilenet efficientnet convnext
+	python benchmarks/whole_step.py
+	python benchmarks/other_kinds.py
+	python benchmarks/single_operators.py
 	python benchmarks/formats.py
 	python benchmarks/latency.py
 	python benchmarks/first_call.py
