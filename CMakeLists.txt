@@ -29,7 +29,7 @@ function(ortbridge_objects name)
 endfunction()
 
 ortbridge_objects(kernels src/kernels)
-target_link_libraries(kernels PUBLIC deps::highway)
+target_link_libraries(kernels PUBLIC deps::highway PRIVATE deps::eigen)
 target_compile_definitions(kernels PUBLIC HWY_HEADER_ONLY)
 target_compile_options(kernels PRIVATE -O2 -fno-math-errno)
 

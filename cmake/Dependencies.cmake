@@ -25,7 +25,7 @@ endfunction()
 
 # Defines the interface target deps::<name>. An installed HEADER counts only if it matches RECENT.
 function(ortbridge_headers name)
-  cmake_parse_arguments(arg "" "HEADER;RECENT;CONDA;URL;SHA256" "SUFFIXES" ${ARGN})
+  cmake_parse_arguments(arg "" "HEADER;RECENT;CONDA;URL;SHA256" "SUFFIXES;ALSO" ${ARGN})
   find_path(folder "${arg_HEADER}" PATH_SUFFIXES ${arg_SUFFIXES} NO_CACHE)
   if(folder)
     file(STRINGS "${folder}/${arg_HEADER}" recent REGEX "${arg_RECENT}")
@@ -46,9 +46,11 @@ function(ortbridge_headers name)
   add_library(deps::${name} INTERFACE IMPORTED)
   target_include_directories(deps::${name} SYSTEM INTERFACE "${folder}")
   # For `make gpu-kit`, whose machine can fetch nothing.
-  cmake_path(GET arg_HEADER PARENT_PATH inner)
-  install(DIRECTORY "${folder}/${inner}/" DESTINATION "include/${inner}" COMPONENT headers
-          EXCLUDE_FROM_ALL FILES_MATCHING PATTERN "*.h")
+  cmake_path(GET arg_HEADER PARENT_PATH own)
+  foreach(inner IN ITEMS "${own}" ${arg_ALSO})
+    install(DIRECTORY "${folder}/${inner}/" DESTINATION "include/${inner}" COMPONENT headers
+            EXCLUDE_FROM_ALL FILES_MATCHING PATTERN "*.h" PATTERN "*.inc" REGEX "/Eigen/[A-Za-z]+$")
+  endforeach()
 endfunction()
 
 ortbridge_headers(onnxruntime
@@ -67,6 +69,11 @@ ortbridge_headers(highway
   CONDA "libhwy=1.4.0"
   URL https://github.com/google/highway/archive/refs/tags/1.4.0.tar.gz
   SHA256 e72241ac9524bb653ae52ced768b508045d4438726a303f10181a38f764a453c)
+ortbridge_headers(eigen
+  HEADER Eigen/Version RECENT "define EIGEN_MAJOR_VERSION 5" SUFFIXES eigen3 ALSO unsupported
+  CONDA "eigen=5.0.1"
+  URL https://gitlab.com/libeigen/eigen/-/archive/5.0.1/eigen-5.0.1.tar.gz
+  SHA256 e9c326dc8c05cd1e044c71f30f1b2e34a6161a3b6ecf445d56b53ff1669e3dec)
 
 if(ORTBRIDGE_TESTS)
   find_package(GTest CONFIG QUIET)

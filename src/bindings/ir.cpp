@@ -1,11 +1,14 @@
-// The passes and the declarations, for tests and for the manual.
+// The passes and the declarations, for tests and for the manual, and the form of attributes.
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
 #include "bindings/bindings.h"
 #include "ir/text.h"
 #include "ir/verifier.h"
+#include "onnx/writer.h"
 #include "passes/passes.h"
 
 namespace ortbridge::bindings {
@@ -23,6 +26,13 @@ void bind_ir(nb::module_& m) {
         return to_string(*graph);
       },
       "name"_a, "text"_a);
+  m.def(
+      "encode_attributes",
+      [](const std::map<std::string, onnx::AnyAttribute>& attributes) {
+        const std::string encoded = onnx::encode_attributes(attributes);
+        return nb::bytes(encoded.data(), encoded.size());
+      },
+      "attributes"_a);
   m.def("kernel_declarations", [] {
     constexpr const char* kKinds[] = {"int", "float", "string", "ints", "sizes"};
     std::vector<std::vector<std::string>> rows;

@@ -71,7 +71,7 @@ struct Node {
     std::vector<std::string> parameters, returns;
     bool draws_numbers = false;
   } schema;
-  // The graphs of torch.cond, for true and for false. They have this graph's symbols.
+  // The functions of control flow, in the order of its arguments. They have this graph's symbols.
   std::vector<std::shared_ptr<const Graph>> branches;
 };
 

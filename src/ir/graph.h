@@ -150,6 +150,7 @@ class Graph {
   // nodes follows from their inputs.
   Node& add(OpName op, Values inputs, const std::vector<Type>& results, Attributes attributes = {});
   void set_position(int position) { position_ = position; }
+  int position() const { return position_; }
   void mark_effect(Node& node);
 
   void set_input(Node& node, size_t index, Value value);

@@ -106,6 +106,13 @@ void check_loop(const Node& node) {
           node, "the body must have an input for each operand, and an output for each result");
 }
 
+void check_scan(const Node& node) {
+  const Graph& body = node.regions[0]->graph;
+  require(
+      body.inputs().size() == node.inputs.size() && body.outputs().size() == node.outputs.size(),
+      node, "the body must have an input for each operand, and an output for each result");
+}
+
 void check_branches(const Node& node) {
   require(node.input(0).type() == Type{DType::boolean, {}}, node, "the condition must be bool[]");
   const Values operands(node.inputs.begin() + 1, node.inputs.end());
@@ -126,9 +133,11 @@ void check_branches(const Node& node) {
 }
 
 void check_regions(const Node& node) {
-  const size_t count = node.is("If") ? 2 : node.is("Loop") ? 1 : 0;
-  require(node.regions.size() == count, node, "If has two regions, Loop one, and others none");
+  const size_t count = node.is("If") ? 2 : node.is("Loop") || node.is("Scan") ? 1 : 0;
+  require(node.regions.size() == count, node,
+          "If has two regions, Loop and Scan one, and others none");
   if (node.is("Loop")) check_loop(node);
+  if (node.is("Scan")) check_scan(node);
   if (node.is("If")) check_branches(node);
   for (const auto& region : node.regions) {
     if (!region->order.empty()) continue;

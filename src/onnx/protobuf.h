@@ -19,6 +19,11 @@ class Message {
     return *this;
   }
   Message& message(int field, const Message& value) { return text(field, value.bytes_); }
+  // Fields that are encoded already.
+  Message& fields(std::string_view encoded) {
+    bytes_.append(encoded);
+    return *this;
+  }
   // Starts a field whose `length` bytes someone else writes next.
   Message& announce(int field, uint64_t length) { return key(field, 2).varint(length); }
 

@@ -29,16 +29,19 @@ int opset_for(const std::vector<Node*>& order) { return has_pool_that_rounds_up(
 // The names in one graph. ONNX forbids a region a name that an outer graph has too.
 struct Scope {
   std::string prefix;
-  // ONNX's branches have no inputs. They read the outer values of these names in their place.
+  // In ONNX a region reads the outer values of these names in the place of its last inputs.
   std::vector<std::string> captured;
 
-  bool captures(Value value) const { return !captured.empty() && value.producer() == nullptr; }
+  // Negative for a value that is not captured.
+  int64_t place_of(Value value) const {
+    if (captured.empty() || value.producer() != nullptr) return -1;
+    const Values& inputs = value.graph().inputs();
+    return std::ssize(captured) - (inputs.end() - std::ranges::find(inputs, value));
+  }
+  bool captures(Value value) const { return place_of(value) >= 0; }
   std::string operator()(Value value) const {
     if (!value) return "";
-    if (captures(value)) {
-      const Values& inputs = value.graph().inputs();
-      return captured.at(std::ranges::find(inputs, value) - inputs.begin());
-    }
+    if (const int64_t place = place_of(value); place >= 0) return captured.at(place);
     return prefix + (value.name().empty() ? "_" + std::to_string(value.id()) : value.name());
   }
 };
@@ -94,6 +97,23 @@ void put(Message& out, const Shape& sizes) {
   out.integer(20, 7);
 }
 
+void put(Message& out, const std::vector<double>& values) {
+  for (const double value : values) out.real(7, static_cast<float>(value));
+  out.integer(20, 6);
+}
+void put(Message& out, const std::vector<std::string>& values) {
+  for (const std::string& value : values) out.text(9, value);
+  out.integer(20, 8);
+}
+
+std::string decoded(const std::string& hex) {
+  std::string bytes;
+  for (size_t i = 0; i < hex.size(); i += 2) {
+    bytes.push_back(static_cast<char>(std::stoi(hex.substr(i, 2), nullptr, 16)));
+  }
+  return bytes;
+}
+
 Message graph_message(const Graph& graph, const std::vector<Node*>& order,
                       const WriterSettings& settings, const std::vector<StoredTensor>& stored,
                       const Scope& name_of, std::set<std::string>& domains);
@@ -103,10 +123,14 @@ Message node_message(const Node& node, const WriterSettings& settings, const Sco
   if (node.op->home == schema::compiler) {
     throw std::logic_error(node.name() + " is still in a finished graph");
   }
-  const std::string type(node.op->type());
+  const bool is_custom = node.is("Custom");
+  const std::string full_name = is_custom ? node.text("type") : node.name();
+  const size_t dot = full_name.rfind('.');
+  const std::string type = full_name.substr(dot + 1);
   Message out;
   const bool branches = node.is("If");
-  size_t given = branches ? 1 : node.inputs.size();
+  const size_t own = branches ? 1 : node.inputs.size() - node.integer("captured", 0);
+  size_t given = own;
   while (given > 0 && !node.inputs[given - 1]) --given;
   for (size_t i = 0; i < given; ++i) out.text(1, name_of(node.inputs[i]));
   if (node.is_fused()) {
@@ -117,24 +141,25 @@ Message node_message(const Node& node, const WriterSettings& settings, const Sco
   const std::string own_name = name_of.prefix + type + "_" + std::to_string(node.id);
   out.text(3, own_name + label).text(4, type);
   for (const auto& [name, attribute] : node.attributes) {
-    if (name == "label" || name == "symbols") continue;
+    if (is_custom || name == "label" || name == "symbols" || name == "captured") continue;
     Message entry;
     entry.text(1, name);
     std::visit([&](const auto& value) { put(entry, value); }, attribute);
     out.message(5, entry);
   }
+  if (is_custom) out.fields(decoded(node.text("attributes")));
   for (size_t i = 0; i < node.regions.size(); ++i) {
     const Region& region = *node.regions[i];
     const char* role = !branches ? "body" : i == 0 ? "then_branch" : "else_branch";
     Scope inner{own_name + '/' + role + '/'};
-    for (size_t k = given; branches && k < node.inputs.size(); ++k) {
+    for (size_t k = own; k < node.inputs.size(); ++k) {
       inner.captured.push_back(name_of(node.inputs[k]));
     }
     const Message body = graph_message(region.graph, region.order, settings, {}, inner, domains);
     out.message(5, Message().text(1, role).message(6, body).integer(20, 5));
   }
-  if (const size_t dot = node.op->name.rfind('.'); dot != std::string::npos) {
-    out.text(7, *domains.insert(on_gpu ? kCudaDomain : node.name().substr(0, dot)).first);
+  if (dot != std::string::npos) {
+    out.text(7, *domains.insert(on_gpu ? kCudaDomain : full_name.substr(0, dot)).first);
   }
   return out;
 }
@@ -171,6 +196,17 @@ Message graph_message(const Graph& graph, const std::vector<Node*>& order,
 }
 
 }  // namespace
+
+std::string encode_attributes(const std::map<std::string, AnyAttribute>& attributes) {
+  Message node;
+  for (const auto& [name, attribute] : attributes) {
+    Message entry;
+    entry.text(1, name);
+    std::visit([&](const auto& value) { put(entry, value); }, attribute);
+    node.message(5, entry);
+  }
+  return node.bytes();
+}
 
 uint64_t byte_count(const Type& type) { return product(type.shape).value() * size_of(type.dtype); }
 

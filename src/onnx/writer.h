@@ -32,6 +32,11 @@ std::vector<std::string> write_model_in_pieces(const Graph& graph, const std::ve
                                                const std::vector<StoredTensor>& stored,
                                                const std::string& external_file);
 
+using AnyAttribute = std::variant<int64_t, double, std::string, Integers, std::vector<double>,
+                                  std::vector<std::string>>;
+// As fields of a NodeProto. A Custom node holds them in hexadecimal.
+std::string encode_attributes(const std::map<std::string, AnyAttribute>& attributes);
+
 uint64_t byte_count(const Type& type);
 
 }  // namespace ortbridge::onnx

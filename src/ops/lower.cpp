@@ -116,7 +116,8 @@ bool can_lower(const aten::Graph& graph, const Target& target) {
   return graph.nodes[0].refusal.empty() && Lowerer(given).refusal(0, target).empty();
 }
 
-Lowerer::Lowerer(const aten::Graph& source) : source_(source), trial_values_(source.values.size()) {
+Lowerer::Lowerer(const aten::Graph& source, std::optional<int> position)
+    : source_(source), position_(position), trial_values_(source.values.size()) {
   // A stride is the last resort, as a caller may hand us a tensor with other strides.
   for (const bool from_strides : {false, true}) {
     for (int index = 0; index < source.values.size(); ++index) {
@@ -173,7 +174,7 @@ void Lowerer::lower(Builder& b, int index, Values& values) const {
 
 void Lowerer::lower(Builder& b, int index, Values& values, By by) const {
   const aten::Node& node = source_.nodes[index];
-  b.graph().set_position(index);
+  b.graph().set_position(position_.value_or(index));
   Values results;
   if (all_results_empty(source_, node) && !defines_symbol(index)) {
     for (const int id : node.results) results.push_back(b.zeros(source_.values[id].type));

@@ -34,7 +34,8 @@ bool can_lower(const aten::Graph& graph, const Target& target);
 
 class Lowerer {
  public:
-  explicit Lowerer(const aten::Graph& source);
+  // Each node has its own index as its position, unless one is given for all.
+  explicit Lowerer(const aten::Graph& source, std::optional<int> position = {});
 
   // The first source of the symbol in the graph, or null.
   const SymbolSource* source_of(const std::string& symbol) const;
@@ -55,6 +56,7 @@ class Lowerer {
   void bind_symbols(Builder& b, int result, Value lowered) const;
 
   const aten::Graph& source_;
+  std::optional<int> position_;
   std::map<std::string, SymbolSource> sources_;
   mutable Values trial_values_;
 };

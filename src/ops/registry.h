@@ -21,6 +21,7 @@ class Call {
   // `values` has the lowered value of each tensor of `graph` that the node reads.
   Call(Builder& builder, const aten::Graph& graph, const aten::Node& node, const Values& values);
 
+  const Builder& builder() const { return builder_; }
   // Such as "aten.add.Tensor".
   const std::string& op() const { return node_.op; }
   // Whether the operator is `name`, or an overload of it.

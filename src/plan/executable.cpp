@@ -29,8 +29,10 @@ Size span_of(const Layout& layout) {
 
 void count_nodes(const std::vector<Node*>& order, Model& model) {
   for (const Node* node : order) {
-    if (!node->is("Constant"))
-      ++model.node_counts[node->is(kTorchOp) ? node->text("name") : node->name()];
+    const std::string name = node->is(kTorchOp)   ? node->text("name")
+                             : node->is("Custom") ? node->text("type")
+                                                  : node->name();
+    if (!node->is("Constant")) ++model.node_counts[name];
     for (const TextName name : {TextName("program"), TextName("epilogue")}) {
       if (node->has(name)) model.programs.emplace_back(node->name(), node->text(name));
     }

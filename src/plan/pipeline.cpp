@@ -30,8 +30,9 @@ void finish_region(const Node& owner, Region& region, const Settings& settings) 
   Graph& body = region.graph;
   optimize_whole(body, settings.optimize);
   optimize_part(body, settings.optimize);
-  // A loop's indices are all our own.
-  if (settings.checks_indices && owner.is("If")) check_indices_on_host(body);
+  // In a loop of a definition, the indices are all our own.
+  const bool is_users = owner.is("If") || owner.has("captured");
+  if (settings.checks_indices && is_users) check_indices_on_host(body);
   std::vector<IntegerInput> integers;
   if (owner.has("symbols")) {
     const Shape& symbols = owner.sizes("symbols");

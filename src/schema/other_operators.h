@@ -53,7 +53,7 @@ inline constexpr Operator kOthers[] = {
     other("Equal"), other("Erf"), other("Exp"), other("Expand"),
     other("Floor"), other("GatherND"), other("Greater"), other("Identity"),
     other("Less"), other("LessOrEqual"), other("Log"), other("LogSoftmax"),
-    other("Loop"), other("MatMul"), other("Max"), other("Min"),
+    other("DFT"), other("MatMul"), other("Max"), other("Min"),
     other("Mul"), other("Neg"), other("NonZero"), other("Not"),
     other("Or"), other("Pow"), other("Range"), other("Reciprocal"),
     other("ReduceL1"), other("ReduceMax"), other("ReduceMean"), other("ReduceMin"),
@@ -73,6 +73,9 @@ inline constexpr Operator kOthers[] = {
                    integers("pads"), integer("group")}),
     other("ConvTranspose", {integers("strides"), integers("dilations"), integers("pads"),
                             integer("group"), integers("output_padding")}),
+    // Any node that a user's lowering asks for. `type` may start with a domain, and `attributes`
+    // is what onnx::encode_attributes gives, in hexadecimal.
+    other("Custom", {text("type"), text("attributes")}),
     other("DequantizeLinear", {integer("axis"), integer("block_size")}),
     other("Gather", {integer("axis")}),
     other("GatherElements", {integer("axis")}),
@@ -84,6 +87,9 @@ inline constexpr Operator kOthers[] = {
     // `symbols`, as int64 of rank 0.
     {"If", Home::foreign, "condition operands...", "results...", {sizes("symbols")}},
     other("LayerNormalization", {real("epsilon")}),
+    // The last `captured` operands of Loop and Scan are not ONNX's: the body reads them in each
+    // step. They end in the values of `symbols`.
+    other("Loop", {integer("captured"), sizes("symbols")}),
     other("LSTM", {integer("hidden_size"), text("direction")}),
     other("MaxPool", {integers("strides"), integers("dilations"), integers("pads"),
                       integers("kernel_shape"), integer("ceil_mode")}),
@@ -93,6 +99,7 @@ inline constexpr Operator kOthers[] = {
     other("Reshape", {integer("allowzero")}),
     other("Resize", {text("mode"), text("coordinate_transformation_mode"), text("nearest_mode")}),
     other("RNN", {integer("hidden_size"), text("direction")}),
+    other("Scan", {integer("num_scan_inputs"), integer("captured"), sizes("symbols")}),
     other("ScatterElements", {integer("axis"), text("reduction")}),
     other("Shape", {integer("start"), integer("end")}),
     other("TopK", {integer("largest")}),

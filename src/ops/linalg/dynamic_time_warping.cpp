@@ -1,8 +1,8 @@
 // onnxruntime::DynamicTimeWarping: the cheapest path through a matrix of costs.
 #include <limits>
 
+#include "ops/control/loop.h"
 #include "ops/definition.h"
-#include "ops/loop.h"
 #include "ops/registry.h"
 
 namespace ortbridge {

@@ -1,6 +1,6 @@
 // The inverse of a matrix.
+#include "ops/control/loop.h"
 #include "ops/definition.h"
-#include "ops/loop.h"
 #include "ops/registry.h"
 
 namespace ortbridge {

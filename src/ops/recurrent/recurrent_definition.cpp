@@ -1,7 +1,7 @@
 // Recurrent and RecurrentGrad as a Loop for each direction, for what ONNX's own layers cannot do.
+#include "ops/control/loop.h"
 #include "ops/definition.h"
 #include "ops/linear/matmul.h"
-#include "ops/loop.h"
 #include "schema/recurrent_cells.h"
 
 namespace ortbridge {

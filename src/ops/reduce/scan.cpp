@@ -1,9 +1,9 @@
 // Cumulative operators.
 #include <cmath>
 
+#include "ops/control/loop.h"
 #include "ops/definition.h"
 #include "ops/index/indexing.h"
-#include "ops/loop.h"
 #include "ops/reduce/reduction.h"
 #include "ops/registry.h"
 

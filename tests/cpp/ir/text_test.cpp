@@ -6,7 +6,7 @@
 #include <set>
 
 #include "ir/verifier.h"
-#include "ops/branch.h"
+#include "ops/control/region.h"
 
 namespace ortbridge {
 namespace {

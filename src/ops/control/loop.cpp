@@ -1,4 +1,4 @@
-#include "ops/loop.h"
+#include "ops/control/loop.h"
 
 #include <algorithm>
 

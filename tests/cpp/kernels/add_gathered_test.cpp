@@ -1,0 +1,33 @@
+#include <gtest/gtest.h>
+
+#include "kernel_harness.h"
+
+namespace ortbridge::testing {
+namespace {
+
+TEST(AddGathered, AddsEachWeightedRowToItsTarget) {
+  for (const int64_t count : {6, 5000}) {
+    const Array x = Array::random({7, 19}, 1), rows = Array::random({5, 19}, 2);
+    const Array weights = Array::random({count}, 3), expected = Array::random({7, 19}, 1);
+    std::vector<int64_t> sources(count), targets(count);
+    for (int64_t i = 0; i < count; ++i) {
+      sources[i] = i * 3 % 5 - (i % 2 == 0 ? 5 : 0);
+      targets[i] = i * i % 7;
+      for (int64_t k = 0; k < 19; ++k) {
+        expected.at({targets[i], k}) += weights.at({i}) * rows.at({i * 3 % 5, k});
+      }
+    }
+    const Inputs inputs{x, rows, Array::of(DType::int64, {count}, sources),
+                        Array::of(DType::int64, {count}, targets), weights};
+    on_every_target([&] {
+      const Array y = run_kernel("AddGathered", {{"wrap_sources", int64_t{1}}}, inputs)[0];
+      for (int64_t i = 0; i < y.numel(); ++i) {
+        ASSERT_NEAR(y.as<float>()[i], expected.as<float>()[i], 2e-4);
+      }
+    });
+    EXPECT_THROW(run_kernel("AddGathered", {}, inputs), std::invalid_argument);
+  }
+}
+
+}  // namespace
+}  // namespace ortbridge::testing
