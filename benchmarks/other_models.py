@@ -128,7 +128,9 @@ class Recommender(nn.Module):
 
 def recommender(sparse: bool) -> Job:
     items, offsets = torch.randint(50_000, (6, 5120)), torch.arange(0, 5120, 5)
-    return Job(Recommender(sparse), (torch.randn(1024, 13), items, offsets, torch.randint(2, (1024,))))
+    return Job(
+        Recommender(sparse), (torch.randn(1024, 13), items, offsets, torch.randint(2, (1024,)))
+    )
 
 
 class LanguageModel(nn.Module):

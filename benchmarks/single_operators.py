@@ -44,7 +44,11 @@ def cases() -> dict[str, tuple[Any, ...]]:
         "avg_pool2d": (lambda x: F.avg_pool2d(x, 2), image),
         "bilinear resizing": (lambda x: F.interpolate(x, scale_factor=2, mode="bilinear"), image),
         "grid_sample": (lambda x, g: F.grid_sample(x, g, align_corners=False), image, grid),
-        "depthwise conv1d": (lambda x, w: F.conv1d(x, w, groups=512), sound, torch.randn(512, 1, 4)),
+        "depthwise conv1d": (
+            lambda x, w: F.conv1d(x, w, groups=512),
+            sound,
+            torch.randn(512, 1, 4),
+        ),
         "small bmm": (torch.bmm, *torch.randn(2, 4096, 8, 8)),
         "rfft": (torch.fft.rfft, x),
     }

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from ortbridge import contrib_ops as contrib_ops
     from ortbridge import optim as optim
+    from ortbridge.capture.user_lowerings import lowering as lowering
+    from ortbridge.capture.user_lowerings import onnx_node as onnx_node
     from ortbridge.exporter import export as export
     from ortbridge.module import ORTModule as ORTModule
     from ortbridge.runtime.engine import ops_library_path as ops_library_path
@@ -19,6 +21,8 @@ _HOMES = {
     "Session": "session",
     "explain": "tools.diagnosis.explanation",
     "export": "exporter",
+    "lowering": "capture.user_lowerings",
+    "onnx_node": "capture.user_lowerings",
     "ops_library_path": "runtime.engine",
     "verify": "tools.diagnosis.verification",
 }

@@ -10,18 +10,19 @@ from ortbridge import _core, torch_internals
 from ortbridge.backend import fallback, old_quantization, progress
 from ortbridge.backend.caching import graphs
 from ortbridge.backend.caching.attempts import Warnings, attempt
+from ortbridge.backend.higher_gradients import differentiable
 from ortbridge.backend.inner_outputs import InnerOutputs
 from ortbridge.backend.quantizing import Quantizer
 from ortbridge.backend.replay import Replays
 from ortbridge.backend.stages import Stages
-from ortbridge.capture import layers
+from ortbridge.capture import complex_numbers, layers, unseen_logits
 from ortbridge.capture.decompositions import decompositions
 from ortbridge.capture.fixed_masks import drop_fixed_masks
 from ortbridge.capture.fx_import import location_of
 from ortbridge.capture.grouped_heads import share_repeated_heads
-from ortbridge.capture.left_whole import marking_composites
+from ortbridge.capture.left_whole import is_asked_of_pytorch, marking_composites
 from ortbridge.observers import Leftover
-from ortbridge.ops import activations, key_value_cache, packed_sequences, recurrent
+from ortbridge.ops import activations, ctc_loss, key_value_cache, packed_sequences, recurrent
 from ortbridge.ops.overrides import overrides_installed
 from ortbridge.options import Options
 from ortbridge.runtime import engine, providers
@@ -33,11 +34,13 @@ from ortbridge.torch_internals import (
     recurrent_modules,
     repeats,
     saved_graphs,
+    substitutes,
     tangled_sizes,
 )
 
 recurrent_modules.admit(recurrent.serves, recurrent.traced_whole)
 recurrent_modules.override(packed_sequences.FUNCTIONS, packed_sequences.METHODS)
+substitutes.install(ctc_loss.FUNCTIONS)
 repeats.install()
 tangled_sizes.install()
 quick_guards.install(_core.Snapshot)
@@ -106,8 +109,9 @@ def _compile(
             stages.entry = graphs.store(key, saved)
     stages.forget_graphs()
     if stages.node_finder and inner_outputs:
-        watch = inner_outputs.watch
-        return stages.entry, gradients.passing_missing_gradients(wrapped, stages.node_finder, watch)
+        finder = stages.node_finder
+        wrapped = gradients.passing_missing_gradients(wrapped, finder, inner_outputs.watch)
+        return stages.entry, differentiable(wrapped, stages.recipe, finder, options)
     return stages.entry, (lambda *arguments: bare(list(arguments))) if bare else wrapped
 
 
@@ -129,18 +133,27 @@ def _through_autograd(
         module.recompile()
     if not stays and share_repeated_heads(module.graph, on_gpu):
         module.recompile()
+    is_plain = not (stays or on_gpu or parsed.torch_ops or parsed.quantize)
+    if is_plain and target.has_our_kernels and unseen_logits.fuse(module.graph):
+        module.recompile()
     replays = on_gpu and device.type == "cuda" and mode == "reduce-overhead"
     quantizer = Quantizer(module.graph, example_inputs, parsed, target)
-    stages = Stages(parsed, Replays() if replays else None, quantizer)
     table = {} if stays else decompositions(parsed, target)
+    is_complex = complex_numbers.has_complex(list(example_inputs))
+
+    def split_complex(traced: torch.fx.GraphModule) -> None:
+        if not stays and complex_numbers.splits_for(target):
+            complex_numbers.split(traced, table, lambda node: is_asked_of_pytorch(node, parsed))
+
+    stages = Stages(module, parsed, Replays() if replays else None, quantizer, split_complex)
     compile_with_autograd = torch_internals.aot_autograd(
         inference_compiler=stages.inference,
         fw_compiler=stages.forward,
         bw_compiler=stages.backward,
         partition_fn=stages.split,
         decompositions=table,
-        # Only our own kernels can write an input.
-        keep_inference_input_mutations=target.has_our_kernels and not stays,
+        # Only our own kernels can write an input, and they know no complex one.
+        keep_inference_input_mutations=target.has_our_kernels and not stays and not is_complex,
     )
 
     def is_overridden(op: Any) -> bool:

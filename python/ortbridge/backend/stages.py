@@ -1,7 +1,7 @@
 """What AOTAutograd calls for one of Dynamo's graphs."""
 
 import warnings
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 import torch
@@ -9,6 +9,7 @@ import torch
 from ortbridge import _core, torch_internals
 from ortbridge.backend.caching import graphs
 from ortbridge.backend.graph_compiler import GraphCompiler
+from ortbridge.backend.higher_gradients import Recipe
 from ortbridge.backend.inner_outputs import InnerOutputs
 from ortbridge.backend.quantizing import Quantizer
 from ortbridge.backend.replay import Replays
@@ -18,7 +19,18 @@ from ortbridge.torch_internals import BoxedCall, gradients, graph_pickles, saved
 
 
 class Stages:
-    def __init__(self, options: Options, replays: Replays | None, quantizer: Quantizer) -> None:
+    """`rewrite` gets each graph as it was traced: that for inference, or both passes as one."""
+
+    def __init__(
+        self,
+        captured: torch.fx.GraphModule,
+        options: Options,
+        replays: Replays | None,
+        quantizer: Quantizer,
+        rewrite: Callable[[torch.fx.GraphModule], None],
+    ) -> None:
+        self._captured: Any = captured
+        self._rewrite = rewrite
         self._quantizer = quantizer
         self._options = options
         self._replays = replays
@@ -29,6 +41,8 @@ class Stages:
         self.inference_module: Any = None
         # Set if the backward graph can leave out the outputs that the loss ignores.
         self.node_finder: gradients.NodeFinder | None = None
+        # Set if it can have higher derivatives too.
+        self.recipe: Recipe | None = None
         # The name that the cache keeps the graph under.
         self.entry: str | None = None
         # Until the backend returns, what the cache needs for that.
@@ -49,6 +63,7 @@ class Stages:
 
     def inference(self, module: torch.fx.GraphModule, _: object) -> BoxedCall:
         layers.inline(module)
+        self._rewrite(module)
         # A recording would keep reading what was prepared from the old weights.
         freezes = self._options.freeze and not self._replays
         frozen = torch_internals.unwritten_static_inputs() if freezes else set()
@@ -61,6 +76,7 @@ class Stages:
     def split(
         self, joint: torch.fx.GraphModule, inputs: object, *, num_fwd_outputs: int, **more: Any
     ) -> tuple[torch.fx.GraphModule, torch.fx.GraphModule]:
+        self._rewrite(joint)
         forward, backward = saving.split(joint, inputs, num_fwd_outputs=num_fwd_outputs, **more)
         if saving.takes_any_strides(backward, self._options):
             self._first_saved_output = num_fwd_outputs
@@ -78,6 +94,8 @@ class Stages:
         call = self._compile(compiler, first_saved_output=self._first_saved_output)
         self._saved_strides, self._saved_places = compiler.saved_strides, compiler.saved_places
         self.node_finder = None if self._replays else gradients.node_finder()
+        if self.node_finder and compiler.device.type == "cpu" and not compiler.on_gpu:
+            self.recipe = Recipe.of(self._captured, module.graph)
         return call
 
     def backward(self, module: torch.fx.GraphModule, _: object) -> BoxedCall:
@@ -110,8 +128,9 @@ class Stages:
                 self._quantizer,
                 self._saved_places,
                 inner_outputs,
+                self.recipe and self.recipe.pickled(),
             )
         return graphs.SavedGraph(guards, program, wrappers, backward)
 
     def forget_graphs(self) -> None:
-        self._first = self._backward_module = None
+        self._first = self._backward_module = self._captured = None

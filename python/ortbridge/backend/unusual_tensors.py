@@ -18,23 +18,28 @@ def refuse_tangents(arguments: list[Any]) -> None:
         )
 
 
+def refuse_batches(gradient: torch.Tensor) -> None:
+    if torch_internals.is_batched(gradient):
+        raise NotImplementedError(
+            "ortbridge: a compiled backward pass takes one gradient at a time. "
+            "Drop vectorize=True or is_grads_batched=True, or run the model eagerly."
+        )
+
+
+def with_memory(gradient: torch.Tensor) -> torch.Tensor:
+    if torch_internals.is_implicit_zero(gradient):
+        return torch.zeros(gradient.shape, dtype=gradient.dtype, device=gradient.device)
+    return gradient
+
+
 def with_plain_gradients(call: BoxedCall, places: list[int]) -> BoxedCall:
     """Autograd may send zeros that have no memory, or a whole batch of gradients as one."""
 
     def checked(arguments: list[Any]) -> Any:
         for place in places:
-            gradient = arguments[place]
-            if not isinstance(gradient, torch.Tensor):
-                continue
-            if torch_internals.is_batched(gradient):
-                raise NotImplementedError(
-                    "ortbridge: a compiled backward pass takes one gradient at a time. "
-                    "Drop vectorize=True or is_grads_batched=True, or run the model eagerly."
-                )
-            if torch_internals.is_implicit_zero(gradient):
-                arguments[place] = torch.zeros(
-                    gradient.shape, dtype=gradient.dtype, device=gradient.device
-                )
+            if isinstance(arguments[place], torch.Tensor):
+                refuse_batches(arguments[place])
+                arguments[place] = with_memory(arguments[place])
         return call(arguments)
 
     return torch_internals.boxed(checked)

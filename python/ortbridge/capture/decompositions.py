@@ -8,11 +8,14 @@ import torch
 from torch import Tensor
 
 from ortbridge import _core, torch_internals
-from ortbridge.capture.fx_import import has_lowering, lowers
+from ortbridge.capture import complex_numbers, user_lowerings
+from ortbridge.capture.fx_import import has_lowering
+from ortbridge.capture.graph_writer import lowers
 from ortbridge.ops import layouts
 from ortbridge.ops.cuda_only import CUDA_ONLY
 from ortbridge.ops.distributions import DISTRIBUTIONS
 from ortbridge.ops.foreach import FOREACH
+from ortbridge.ops.sparse_gradients import sparse_bag_gradient
 from ortbridge.options import Options
 
 aten = torch.ops.aten
@@ -118,6 +121,8 @@ def decompositions(options: Options, target: _core.Target) -> Table:
     table |= {
         aten.unique_dim.default: _unique_along_first,
         aten.unique_consecutive.default: _runs_along_first,
+        aten._embedding_bag_backward.default: sparse_bag_gradient,
+        **user_lowerings.decompositions(target),
     }
     return {
         op: decompose
@@ -129,7 +134,11 @@ def decompositions(options: Options, target: _core.Target) -> Table:
 def _unless_lowered(op: Any, decompose: Callable[..., Any], target: _core.Target) -> Any:
     def decompose_if_declined(*args: Any, **kwargs: Any) -> Any:
         with torch_internals.untraced():
-            declined = lowers(op, args, kwargs, op(*args, **kwargs), target) is False
+            results = op(*args, **kwargs)
+            if complex_numbers.splits_for(target) and complex_numbers.has_complex((args, results)):
+                declined = not complex_numbers.has_rule(op)
+            else:
+                declined = lowers(op, args, kwargs, results, target) is False
         return decompose(*args, **kwargs) if declined else NotImplemented
 
     return decompose_if_declined

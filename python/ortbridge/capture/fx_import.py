@@ -11,6 +11,8 @@ from typing import Any
 import torch
 
 from ortbridge import _core, torch_internals
+from ortbridge.capture.control_flow import ControlFlow
+from ortbridge.capture.graph_writer import GraphWriter
 from ortbridge.capture.handles import handles_in
 from ortbridge.capture.reinterpreting import VIEW_AS_DTYPE, is_seen_to_alias
 from ortbridge.capture.sizes import Sizes
@@ -18,11 +20,10 @@ from ortbridge.capture.transfers import is_host_work
 from ortbridge.ops.seeds import SEED
 from ortbridge.user_code import is_users
 
-_DTYPES = {getattr(torch, name): dtype for name, dtype in _core.DType.__members__.items()}
 _LOWERED = frozenset(_core.lowered_operators())
 _ITEM = torch.ops.aten._local_scalar_dense.default
 _COPY_INTO = torch.ops.aten.copy_.default
-_COND = torch.ops.higher_order.cond
+_SPARSE = torch.ops.aten._sparse_coo_tensor_with_dims_and_tensors.default
 _FRAME = re.compile(r'File "(.*)", line (\d+), in (.*)')
 
 
@@ -58,89 +59,6 @@ def _innermost_line(stack: str) -> str:
     return f"{os.path.basename(path)}:{line}, in {function}"
 
 
-class _UnknownArgument(Exception):
-    pass
-
-
-class GraphWriter:
-    """Adds values and nodes to the compiler's graph, from what tracing recorded."""
-
-    def __init__(self, device: torch.device, guarded: bool = True) -> None:
-        self.graph = _core.AtenGraph()
-        self.graph.default_float = _DTYPES[torch.get_default_dtype()]
-        self.device = device
-        # Python floats that vary, which the compiler sees as tensors of rank 0.
-        self.floats: set[int] = set()
-        self._size = Sizes(guarded)
-
-    def add_value(
-        self, traced: object, name: str, frozen: bool = False, strides: list[Any] | None = None
-    ) -> int:
-        if isinstance(traced, torch.Tensor):
-            if obstacle := self._obstacle(traced):
-                return self.graph.add_other(obstacle)
-            sizes = [self._size(size, True) for size in traced.shape]
-            steps = [self._size(stride, True) for stride in traced.stride()]
-            offset = self._size(traced.storage_offset())
-            value = self.graph.add_tensor(name, _DTYPES[traced.dtype], sizes, steps, offset, frozen)
-            if strides:
-                self.graph.set_strides(value, strides)
-            return value
-        if torch_internals.is_ragged(traced):
-            return self.graph.add_other("sparse or nested tensors")
-        if isinstance(traced, int | torch.SymInt | torch.SymBool):
-            return self.graph.add_integer(self._size(traced))
-        if isinstance(traced, float | torch.SymFloat):
-            value = self.graph.add_tensor(name, _core.DType.float64, [], [], 0, False)
-            self.floats.add(value)
-            return value
-        return self.graph.add_other(f"a {type(traced).__name__}")
-
-    def _obstacle(self, tensor: torch.Tensor) -> str:
-        if tensor.layout != torch.strided or tensor.is_nested:
-            return "sparse or nested tensors"
-        if tensor.dtype not in _DTYPES:
-            return str(tensor.dtype).removeprefix("torch.")
-        if tensor.device != self.device:
-            return f"tensors on {tensor.device} in a graph on {self.device}"
-        if tensor.ndim > _core.MAX_RANK:
-            return f"tensors of more than {_core.MAX_RANK} dimensions"
-        return ""
-
-    def arguments_of(
-        self, op: Any, args: Any, kwargs: Mapping[str, Any], convert: Callable[[Any], Any]
-    ) -> tuple[dict[str, Any], str]:
-        """The arguments by name, with defaults, or else the reason why they cannot cross.
-
-        `convert` gives the compiler's form of whatever is not a plain constant.
-        """
-        arguments = {}
-        for index, (name, default) in enumerate(torch_internals.parameters_of(op)):
-            given = args[index] if index < len(args) else kwargs.get(name, default)
-            try:
-                arguments[name] = self._argument(given, convert)
-            except _UnknownArgument:
-                return {}, f"has no lowering for {name}={given}"
-        return arguments, ""
-
-    def _argument(self, given: Any, convert: Callable[[Any], Any]) -> Any:
-        if given is None or isinstance(given, bool | float | str):
-            return given
-        if isinstance(given, int) and -(2**63) <= given < 2**63:
-            return given
-        if isinstance(given, list | tuple):
-            return [self._argument(item, convert) for item in given]
-        if isinstance(given, torch.SymInt | torch.SymBool):
-            return self._size(given)
-        if isinstance(given, torch.dtype) and given in _DTYPES:
-            return _DTYPES[given]
-        if isinstance(given, torch.dtype | torch.device | torch.layout | torch.memory_format):
-            return str(given)
-        if isinstance(given, torch.fx.Node | torch.Tensor | torch.SymFloat):
-            return convert(given)
-        raise _UnknownArgument
-
-
 class FxImport(GraphWriter):
     """One FX graph in the compiler's form, and the way back to FX.
 
@@ -156,10 +74,10 @@ class FxImport(GraphWriter):
         frozen: Collection[int] = (),
         input_strides: Mapping[str, list[_core.Size]] | None = None,
         refuse: Callable[[torch.fx.Node], str] = lambda node: "",
-        guarded: bool = True,
+        sizes: Sizes | None = None,
         calls_torch: bool = False,
     ) -> None:
-        super().__init__(device, guarded)
+        super().__init__(device, sizes)
         self.module = module
         # The FX node of each of the compiler's nodes.
         self.nodes: list[torch.fx.Node] = []
@@ -270,7 +188,9 @@ class FxImport(GraphWriter):
         elif self.device.type != "cpu" and is_host_work(node):
             self._add_node(node, _core.NodeKind.python)
         elif self._is_branching(node):
-            self._add_cond(node)
+            self._add_control_flow(node)
+        elif op is _SPARSE or _is_complex_view(node):
+            self._add_other_view(node, "has no lowering for a view that has to share memory")
         elif op is VIEW_AS_DTYPE and not _is_view(node):
             self._add_view_as_dtype(node)
         elif not torch_internals.is_operator(op) or (op is _ITEM and not is_integer):
@@ -294,41 +214,45 @@ class FxImport(GraphWriter):
 
     def _add_view_as_dtype(self, node: torch.fx.Node) -> None:
         """Where a copy will not do, PyTorch makes the view, which is no work and no fallback."""
-        calls = (other for other in node.graph.nodes if other.op == "call_function")
         if self.device.type == "cpu" and not self._calls_torch and not is_seen_to_alias(node):
             self._add_operator(node)
-        elif self._calls_torch or any(map(torch_internals.has_effect, calls)):
-            # The plan keeps writes away from what an operation of PyTorch's may have viewed.
+        else:
             refusal = "has no lowering for a view as another dtype that has to share memory"
+            self._add_other_view(node, refusal)
+
+    def _add_other_view(self, node: torch.fx.Node, refusal: str) -> None:
+        if self._calls_torch or self._has_effects:
+            # The plan keeps writes away from what an operation of PyTorch's may have viewed.
             self._add_node(node, _core.NodeKind.operation, str(node.target), refusal=refusal)
         else:
             self._add_node(node, _core.NodeKind.python)
 
+    @functools.cached_property
+    def _has_effects(self) -> bool:
+        calls = (node for node in self.module.graph.nodes if node.op == "call_function")
+        return any(map(torch_internals.has_effect, calls))
+
     def _is_branching(self, node: torch.fx.Node) -> bool:
-        """Whether the node is a torch.cond whose branches cross too. A GPU leaves it to PyTorch."""
-        return node.target is _COND and self.device.type == "cpu" and not self._calls_torch
+        """Whether the node is control flow whose functions cross too. A GPU leaves it to PyTorch."""
+        return self.device.type == "cpu" and not self._calls_torch and bool(ControlFlow.of(node))
 
-    def _add_cond(self, node: torch.fx.Node) -> None:
-        given: Any = node.args
-        condition, operands = (self._argument(x, self._operand) for x in (given[0], given[3]))
-        arguments = {
-            "pred": condition,
-            "tensors": [x for x in operands if isinstance(x, _core.TensorId)],
-            "integers": [x for x in operands if isinstance(x, int | _core.Size)],
-        }
-        kind = _core.NodeKind.operation
-        self._add_node(node, kind, "higher_order.cond", arguments, self._refuse(node))
-        for side in given[1:3]:
-            self.graph.add_branch(self._import_branch(self._attribute(side)).graph)
+    def _add_control_flow(self, node: torch.fx.Node) -> None:
+        flow: Any = ControlFlow.of(node)
+        arguments = {name: self._argument(x, self._operand) for name, x in flow.arguments.items()}
+        self._add_node(node, _core.NodeKind.operation, flow.op, arguments, self._refuse(node))
+        for place, function in enumerate(map(self._attribute, flow.functions)):
+            private = flow.private_symbols(place, function)
+            sizes = self._size.renaming(private, f"c{len(self.nodes)}")
+            self.graph.add_branch(self._import_branch(function, sizes).graph)
 
-    def _import_branch(self, module: torch.fx.GraphModule) -> "FxImport":
+    def _import_branch(self, module: torch.fx.GraphModule, sizes: Sizes) -> "FxImport":
         def refuse(node: torch.fx.Node) -> str:
             # Only a seed that is an input of the whole graph comes from PyTorch's generator.
             if node.target is SEED:
                 return "draws random numbers"
             return refusal_in_branch(node) or self._refuse(node)
 
-        return FxImport(module, device=self.device, refuse=refuse)
+        return FxImport(module, device=self.device, refuse=refuse, sizes=sizes)
 
     def _operand(self, node: torch.fx.Node) -> Any:
         traced = node.meta.get("val")
@@ -407,25 +331,14 @@ def _is_view(node: torch.fx.Node) -> bool:
     )
 
 
+def _is_complex_view(node: torch.fx.Node) -> bool:
+    if not torch_internals.may_return_view(node.target):
+        return False
+    values = (getattr(x, "meta", {}).get("val") for x in (node, node.args[0]))
+    return any(isinstance(x, torch.Tensor) and x.is_complex() for x in values)
+
+
 def base_of(node: Any) -> torch.fx.Node:
     while node.target is operator.getitem or _is_view(node):
         node = node.args[0]
     return node
-
-
-def lowers(op: Any, args: Any, kwargs: Any, results: Any, target: _core.Target) -> bool | None:
-    """Whether this one call has a lowering. None if its tensors could not cross in any form."""
-    traced = results if isinstance(results, list | tuple) else [results]
-    tensors = [x for x in torch_internals.pytree.tree_leaves((traced, args)) if torch.is_tensor(x)]
-    writer = GraphWriter(tensors[0].device if tensors else torch.device("cpu"))
-    if any(map(writer._obstacle, tensors)):
-        return None
-    arguments, refusal = writer.arguments_of(
-        op, args, kwargs, lambda x: _core.TensorId(writer.add_value(x, "x"))
-    )
-    values = [-1 if x is None else writer.add_value(x, "y") for x in traced]
-    kind = _core.NodeKind.operation
-    writer.graph.add_node(kind, str(op), arguments, [], values, "", refusal, False)
-    if target.has_cuda_kernels:
-        writer.graph.set_schema(*torch_internals.schema_of(op), False)
-    return _core.can_lower(writer.graph, target)

@@ -2,6 +2,7 @@
 
 import functools
 import operator
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import torch
@@ -49,11 +50,13 @@ def _may_overflow(expression: Any) -> bool:
 class Sizes:
     """Converts the sizes of one graph.
 
-    With `guarded`, Dynamo's guards hold, by which a symbolic size is at least 2.
+    With `guarded`, Dynamo's guards hold, by which a symbolic size is at least 2. `names` gives some
+    symbols other names.
     """
 
-    def __init__(self, guarded: bool = True) -> None:
+    def __init__(self, guarded: bool = True, names: Mapping[str, str] | None = None) -> None:
         self._guarded = guarded
+        self._names = dict(names or {})
         self._known: dict[Any, Size] = {}
 
     def __call__(self, number: Any, is_length: bool = False) -> Any:
@@ -62,6 +65,10 @@ class Sizes:
         if not is_length and _may_overflow(number.node.expr):
             return Size.symbol(f"({number.node.expr})")
         return self._convert(number.node.expr, number.node.shape_env, is_length)
+
+    def renaming(self, symbols: Collection[str], suffix: str) -> "Sizes":
+        names = {name: self._names.get(name, name) + suffix for name in symbols}
+        return Sizes(self._guarded, self._names | names)
 
     def unknown_in(self, number: torch.SymBool) -> Size:
         """The symbol that stands for a boolean taken from a tensor, which is traced as `u == 1`."""
@@ -103,5 +110,6 @@ class Sizes:
         lowest = environment.bound_sympy(symbol).lower
         # The bounds of a number from the data are only claims, which the graph has yet to check.
         if environment.is_unbacked_symint(symbol) or not lowest.is_Integer:
-            return Size.symbol(symbol.name, 0) if is_length else Size.symbol(symbol.name)
+            name = self._names.get(symbol.name, symbol.name)
+            return Size.symbol(name, 0) if is_length else Size.symbol(name)
         return Size.symbol(symbol.name, int(lowest) if self._guarded else min(int(lowest), 0))

@@ -7,7 +7,9 @@ from typing import Any
 import torch
 
 from ortbridge import _core, torch_internals
+from ortbridge.capture.control_flow import ControlFlow
 from ortbridge.capture.fx_import import FxImport, refusal_in_branch
+from ortbridge.capture.sizes import Sizes
 from ortbridge.exporter.size_conditions import Condition
 from ortbridge.exporter.tracing import Traced
 
@@ -43,16 +45,19 @@ class _WithoutPython(FxImport):
             super()._add_call(node)
 
     def _is_branching(self, node: torch.fx.Node) -> bool:
-        return node.target is torch.ops.higher_order.cond
+        return ControlFlow.of(node) is not None
 
-    def _import_branch(self, module: torch.fx.GraphModule) -> FxImport:
-        return _WithoutPython(module, device=self.device, refuse=refusal_in_branch, guarded=False)
+    def _import_branch(self, module: torch.fx.GraphModule, sizes: Sizes) -> FxImport:
+        return _WithoutPython(module, device=self.device, refuse=refusal_in_branch, sizes=sizes)
+
+    def _add_other_view(self, node: torch.fx.Node, refusal: str) -> None:
+        self._add_operator(node)
 
 
 class ExportImport(_WithoutPython):
     def __init__(self, traced: Traced) -> None:
         frozen = {i for i, name in enumerate(traced.input_names) if name in traced.weights}
-        super().__init__(traced.module, device=traced.device, frozen=frozen, guarded=False)
+        super().__init__(traced.module, device=traced.device, frozen=frozen, sizes=Sizes(False))
         for condition in traced.conditions:
             self._add_check(condition, traced.size_names.keys())
 

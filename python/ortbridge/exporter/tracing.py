@@ -13,6 +13,7 @@ import torch
 from torch.export.graph_signature import InputKind
 
 from ortbridge import _core, torch_internals
+from ortbridge.capture import complex_numbers
 from ortbridge.capture.decompositions import decompositions
 from ortbridge.capture.weights import Weight
 from ortbridge.exporter import names, size_conditions, subclasses
@@ -201,18 +202,21 @@ def _retraced(program: torch.export.ExportedProgram, target: _core.Target) -> Tr
             for node in placeholders
         ]
 
+    table = decompositions(Options(), target)
     with overrides_installed():
         module, written = exporting.trace_functional(
-            program.graph_module,
-            arguments_for,
-            examples,
-            decompositions(Options(), target),
+            program.graph_module, arguments_for, examples, table
         )
     for place, is_written in enumerate(written):
         if is_written:
             _report_write(labels[place], place in stored)
     output_names = _keep_outputs(module.graph, program)
     _drop_linalg_checks(module.graph)
+    complex_numbers.split(module, table, real_ports=True)
+    stored = {
+        place: torch.view_as_real(x.detach().resolve_conj()) if x.is_complex() else x
+        for place, x in stored.items()
+    }
     devices = [x.device for x in examples if isinstance(x, torch.Tensor)]
     return Traced(
         module,

@@ -3,4 +3,4 @@
 The modules imported here register operators of ours, and the overrides that call them.
 """
 
-from ortbridge.ops import attention, linalg, loss, random, recurrent, resize, seeds  # noqa: F401
+from ortbridge.ops import attention, fft, linalg, loss, random, recurrent, resize, seeds  # noqa: F401

@@ -1,8 +1,12 @@
-"""Turns an ATen graph into bytes and back, with the traced value of each node."""
+"""Turns a graph into bytes and back, with the traced value of each node."""
 
 import functools
+import importlib
 import io
 import pickle
+import sys
+import types
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -40,19 +44,24 @@ def loads(content: bytes) -> GraphModule:
     return _built(flat)
 
 
+def bare_copy(module: GraphModule) -> GraphModule:
+    """Of Dynamo's graph, without its examples and the user's objects that those hold."""
+    return _built(_flat(module, kept=("stack_trace",)))
+
+
 class _Name(str):
     """Stands for a node among the arguments of another."""
 
 
-def _flat(module: GraphModule) -> tuple[list[Any], dict[str, Any]]:
+def _flat(module: GraphModule, kept: Sequence[str] = _KEPT) -> tuple[list[Any], dict[str, Any]]:
     nodes, held = [], {}
     for node in module.graph.nodes:
         arguments = torch.fx.map_arg((node.args, node.kwargs), lambda source: _Name(source.name))
-        meta = {key: node.meta[key] for key in _KEPT if key in node.meta}
+        meta = {key: node.meta[key] for key in kept if key in node.meta}
         nodes.append((node.op, node.name, node.target, arguments, meta))
-        if node.op == "get_attr":
+        if node.op in ("get_attr", "call_module"):
             value = getattr(module, node.target)
-            held[node.target] = _flat(value) if isinstance(value, GraphModule) else value
+            held[node.target] = _flat(value, kept) if isinstance(value, GraphModule) else value
     return nodes, held
 
 
@@ -83,10 +92,14 @@ class _Pickler(pickle.Pickler):
                 raise Unprovable("its backward graph has a tensor that is not plain")
             window = tuple(value.shape), value.stride(), value.storage_offset()
             return "tensor", value.dtype, value.device, value.untyped_storage()._cdata, *window
-        if isinstance(value, torch._ops.OpOverload):
+        if isinstance(value, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
             return "operator", str(value)
         if isinstance(value, torch._ops.HigherOrderOperator):
             return "operator", f"higher_order.{value.name()}"
+        if kind is types.FunctionType and "<locals>" in value.__qualname__:
+            # As `F.max_pool2d`, which a function has made and named.
+            if getattr(sys.modules.get(value.__module__), value.__name__, None) is value:
+                return "function", value.__module__, value.__name__
         return None
 
 
@@ -107,4 +120,6 @@ class _Unpickler(pickle.Unpickler):
                 storage = self._storages.setdefault(identity, tensor.untyped_storage())
                 tensor.set_(storage, offset, sizes, strides)
                 return torch._subclasses.FakeTensor(self._mode, tensor, device)
+            case "function", home, name:
+                return getattr(importlib.import_module(home), name)
         return functools.reduce(getattr, stored[1].split("."), torch.ops)

@@ -18,7 +18,10 @@ from ortbridge.torch_internals import TORCH_FOLDER, BoxedCall, tracing_lock
 from ortbridge.torch_internals.fingerprints import Fingerprints, Unprovable
 
 # These mean only what their arguments and their bodies say.
-_PLAIN_HIGHER_ORDER = ("autograd_function_apply", "cond", "tag_activation_checkpoint")
+_PLAIN_HIGHER_ORDER = (
+    *("autograd_function_apply", "tag_activation_checkpoint"),
+    *("cond", "map_impl", "scan", "while_loop"),
+)
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 

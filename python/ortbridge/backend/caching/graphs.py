@@ -14,6 +14,7 @@ from ortbridge.backend import progress
 from ortbridge.backend.caching import keys
 from ortbridge.backend.caching.attempts import Warnings, attempt
 from ortbridge.backend.graph_compiler import GraphCompiler
+from ortbridge.backend.higher_gradients import Recipe, differentiable
 from ortbridge.backend.inner_outputs import InnerOutputs
 from ortbridge.backend.programs import WholeProgram
 from ortbridge.backend.quantizing import Quantizer
@@ -37,6 +38,7 @@ class SavedBackward:
     saved_places: dict[str, int]
     # Set if the outputs that the loss ignores can be left out.
     inner_outputs: InnerOutputs | None
+    recipe: Recipe | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -106,7 +108,8 @@ def load(name: str, saved: SavedGraph, options: Options) -> Callable[..., Any]:
     call = saved.wrappers.around(forward, backward, module)
     finder = stored.inner_outputs and gradients.node_finder(saved.wrappers.metadata)
     if finder and stored.inner_outputs:
-        return gradients.passing_missing_gradients(call, finder, stored.inner_outputs.watch)
+        call = gradients.passing_missing_gradients(call, finder, stored.inner_outputs.watch)
+        return differentiable(call, stored.recipe, finder, options)
     return call
 
 
