@@ -47,7 +47,7 @@ def twin(value, requires_grad=False):
     result = value.new_empty(0).set_(
         value.untyped_storage().clone(), value.storage_offset(), value.shape, value.stride()
     )
-    return result.requires_grad_(requires_grad and value.is_floating_point())
+    return result.requires_grad_(requires_grad and (value.is_floating_point() or value.is_complex()))
 
 
 def tensors_in(value):
@@ -72,6 +72,11 @@ def _steps(tensor):
     return [stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True) if size > 1]
 
 
+def _random_like(root, generator):
+    dtype = torch.complex64 if root.is_complex() else None
+    return torch.randn(root.shape, generator=generator, dtype=dtype).to(root)
+
+
 def _run(function, owner, args, grad):
     """Gives the outputs, the arguments and buffers afterwards, and the gradients."""
     args = pytree.tree_map(lambda value: twin(value, grad), args)
@@ -85,7 +90,7 @@ def _run(function, owner, args, grad):
     leaves = [leaf for leaf in leaves if leaf.requires_grad]
     roots = [output for output in tensors_in(outputs) if output.requires_grad]
     generator = torch.Generator().manual_seed(0)
-    weights = [torch.randn(root.shape, generator=generator).to(root) for root in roots]
+    weights = [_random_like(root, generator) for root in roots]
     return outputs, state, torch.autograd.grad(roots, leaves, weights, materialize_grads=True)
 
 
