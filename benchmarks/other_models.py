@@ -107,7 +107,7 @@ def graph_net(by_maximum: bool) -> Job:
     return Job(GraphNet(by_maximum), data)
 
 
-def _mlp(*widths: int) -> nn.Sequential:
+def _mlp(*widths: int) -> nn.Module:
     layers = [(nn.Linear(a, b), nn.ReLU()) for a, b in itertools.pairwise(widths)]
     return nn.Sequential(*itertools.chain(*layers))[:-1]
 

@@ -47,7 +47,9 @@ def twin(value, requires_grad=False):
     result = value.new_empty(0).set_(
         value.untyped_storage().clone(), value.storage_offset(), value.shape, value.stride()
     )
-    return result.requires_grad_(requires_grad and (value.is_floating_point() or value.is_complex()))
+    return result.requires_grad_(
+        requires_grad and (value.is_floating_point() or value.is_complex())
+    )
 
 
 def tensors_in(value):

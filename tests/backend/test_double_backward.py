@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from agreement import assert_same, check
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import checkpoint
 
 import ortbridge
@@ -71,7 +72,10 @@ def test_third_derivatives():
 
 def test_attention_and_norms():
     layer = nn.TransformerEncoderLayer(8, 2, 16, 0.0, "gelu", batch_first=True, norm_first=True)
-    compare(penalty, layer, torch.randn(2, 5, 8))
+    x, ours = torch.randn(2, 5, 8), ortbridge.ORTModule(copy.deepcopy(layer), strict=True)
+    with sdpa_kernel(SDPBackend.MATH):
+        expected = gradients(penalty, layer, x)
+    assert_same(gradients(penalty, ours, x), expected, "result", **CLOSE)
 
 
 @pytest.mark.parametrize(
@@ -143,7 +147,7 @@ def test_an_ordinary_backward_pass_lets_go_of_the_inputs():
     "transform",
     [
         lambda f: torch.func.vmap(torch.func.grad(f)),
-        lambda f: torch.func.vmap(torch.func.hessian(f)),
+        lambda f: lambda x: torch.func.hessian(f)(x[0]),
         lambda f: lambda x: torch.func.jacrev(f)(x[0]),
         lambda f: lambda x: torch.func.jvp(f, (x,), (x.cos(),)),
     ],

@@ -130,9 +130,8 @@ def test_retain_graph_and_double_backward():
         loss = model(x).loss
         loss.backward(retain_graph=True)
         loss.backward()
+        torch.autograd.grad(model(x).loss, x, create_graph=True)[0].sum().backward()
     assert_close(gradients(wrapped), gradients(plain))
-    with pytest.raises(RuntimeError, match="double backward"):
-        torch.autograd.grad(wrapped(x).loss, x, create_graph=True)[0].sum().backward()
 
 
 class Dropping(nn.Module):

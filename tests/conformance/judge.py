@@ -62,14 +62,18 @@ def _judge(name, check, settings):
     count, seed, device = settings.samples, settings.seed, settings.device
     if check == "errors":
         return _judge_errors(entry, database.draw_errors(entry, count, seed))
-    if check == "dtypes":
+    gradient = check == "gradient"
+    if check == "complex":
+        gradient = torch.complex64 in entry.supported_backward_dtypes(device)
+        cases = database.draw(entry, torch.complex64, (count + 1) // 2, seed, device, gradient)
+    elif check == "dtypes":
         each = settings.samples_per_dtype
         cases = [c for t in settings.dtypes for c in database.draw(entry, t, each, seed, device)]
     elif check == "gradient" and not entry.supports_autograd:
         cases = []
     else:
         cases = database.draw(entry, torch.float32, count, seed, device, check == "gradient")
-    trial = Trial(entry, check == "gradient", settings.dynamic)
+    trial = Trial(entry, gradient, settings.dynamic)
     expectations = [e for e in map(trial.expect, cases) if e is not None]
     return trial.judge(expectations) if expectations else Outcome(ABSENT)
 
@@ -212,7 +216,7 @@ class Trial:
 
     def _extremes(self, program, expectations):
         """Runs the graph that is already compiled once more, on awkward data."""
-        if self.gradient:
+        if self.gradient or any(x.is_complex() for e in expectations for x in e.case.tensors()):
             return ""
         rng = random.Random(0)
         awkward = [
@@ -239,6 +243,7 @@ def _gradients(cases, results):
                 # These are exact in every dtype, so the referee gets the same ones.
                 generator = torch.Generator().manual_seed(output.numel())
                 weights = torch.randint(-16, 17, output.shape, generator=generator) / 8
+                weights = weights * (1 - 0.5j) if output.is_complex() else weights
                 outputs.append(output if output.layout == torch.strided else output.to_dense())
                 cotangents.append(weights.to(output.device, output.dtype))
     torch.autograd.backward(outputs, cotangents)

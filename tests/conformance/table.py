@@ -13,6 +13,7 @@ _TITLES = {
     "forward": "float32, forward",
     "gradient": "float32, with gradients",
     "dtypes": "the other dtypes, forward",
+    "complex": "complex64, with gradients",
 }
 
 

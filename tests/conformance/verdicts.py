@@ -2,7 +2,7 @@
 
 import dataclasses
 
-CHECKS = ("forward", "gradient", "dtypes", "errors")
+CHECKS = ("forward", "gradient", "dtypes", "complex", "errors")
 
 # Verdicts.
 ORT = "ort"  # Captured whole, accepted under strict=True, and right.

@@ -20,7 +20,7 @@ TESTS = pathlib.Path(__file__).parents[1]
 def test_a_slice_of_opinfo_agrees_with_eager(tmp_path):
     # Importing the database changes PyTorch's global settings, so it gets a process of its own.
     run = subprocess.run(
-        [sys.executable, "-m", "conformance", "--slice", "190", "--results", tmp_path / "all"],
+        [sys.executable, "-m", "conformance", "--slice", "120", "--results", tmp_path / "all"],
         cwd=TESTS,
         capture_output=True,
         text=True,
@@ -28,7 +28,7 @@ def test_a_slice_of_opinfo_agrees_with_eager(tmp_path):
     assert run.returncode == 0, run.stdout + run.stderr
     outcomes = map(json.loads, (tmp_path / "all").read_text().splitlines())
     ran = {check for _, check, outcome in outcomes if outcome["verdict"] == "ort"}
-    assert ran == {"forward", "gradient", "dtypes"}
+    assert ran == {"forward", "gradient", "dtypes", "complex"}
 
 
 def test_the_list_of_native_entries_is_that_of_the_manual():

@@ -74,7 +74,9 @@ def test_a_lazy_conjugate_as_input_and_as_gradient():
     check(lambda z: z * z, complexes(3).conj())
     z = complexes(3).requires_grad_()
     compiled = torch.compile(torch.exp, backend="ortbridge", options={"strict": True})
-    found, expected = (torch.autograd.grad(f(z), z, z.detach().conj()) for f in (compiled, torch.exp))
+    found, expected = (
+        torch.autograd.grad(f(z), z, z.detach().conj()) for f in (compiled, torch.exp)
+    )
     assert_same(found, expected, "gradient")
 
 
@@ -91,7 +93,9 @@ def test_transforms(seed):
     lengths = choose([None, [choose([5, 6, 16]) for _ in axes]])
     x = torch.randn(shape) if name in ("rfftn", "ihfftn") else complexes(*shape)
     transform = getattr(torch.fft, name)
-    record = check(lambda x: transform(x, lengths, axes, norm), x, grad=True, strides=False, **CLOSE)
+    record = check(
+        lambda x: transform(x, lengths, axes, norm), x, grad=True, strides=False, **CLOSE
+    )
     assert record.nodes["Fft"] == len(axes)
 
 
@@ -119,7 +123,9 @@ def test_an_operator_with_no_rule_runs_in_pytorch():
 def test_export(ops):
     check_export(Spectral(), torch.randn(2, 3, 8, 6), ops=ops, **CLOSE)
     then = [(torch.randn(3, 410),)]
-    model = check_export(spectrogram, torch.randn(2, 300), ops=ops, dynamic=[0, 1], then=then, **CLOSE)
+    model = check_export(
+        spectrogram, torch.randn(2, 300), ops=ops, dynamic=[0, 1], then=then, **CLOSE
+    )
     assert nodes_of(model)["Fft" if ops == "native" else "DFT"] == 1
 
 

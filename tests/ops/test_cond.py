@@ -121,7 +121,7 @@ def test_a_pool_in_a_branch_decides_the_opset():
 @pytest.mark.parametrize(
     ("side", "reason"),
     [
-        (lambda x: torch.fft.fft(x).abs(), "aten._fft_r2c.* has no lowering"),
+        (lambda x: torch.linalg.eigvals(x.diag()).abs(), "aten.*linalg_eig.* has no lowering"),
         (lambda x: x + (torch.rand(4) > 1), "draws random numbers"),
     ],
 )

@@ -174,3 +174,30 @@ def test_a_few_of_a_long_row_with_ties_and_nans(largest, dtype):
     if dtype.is_floating_point:
         x[3, ::500] = x[0, :300] = torch.nan
     check(lambda x: (x.topk(9, largest=largest), x.topk(1, largest=largest)), x)
+
+
+@pytest.mark.parametrize(
+    "passing",
+    [
+        lambda x, edges, w: torch.zeros_like(x).index_add(0, edges[1], x[edges[0]]),
+        lambda x, edges, w: x.index_add(0, edges[1], w[:, None] * x.index_select(0, edges[0])),
+        lambda x, edges, w: x.scatter_add(0, edges[1][:, None].expand(-1, 19), x[edges[0] - 7]),
+    ],
+)
+def test_messages_along_edges_are_never_stored(passing):
+    arguments = torch.randn(7, 19), torch.randint(7, (2, 30)), torch.randn(30)
+    assert check(passing, *arguments).nodes["AddGathered"] == 1
+    check(passing, *arguments, grad=True, dynamic=True)
+
+
+@pytest.mark.parametrize("mode", ["sum", "mean"])
+@pytest.mark.parametrize("last", [False, True])
+def test_sparse_gradients_of_bags(mode, last):
+    bags = torch.nn.EmbeddingBag(10, 4, mode=mode, sparse=True, include_last_offset=last)
+    offsets = torch.tensor([0, 2, 2, 5, 7])
+    weights = [torch.randn(7)] if mode == "sum" else []
+    check(bags, torch.randint(10, (7,)), offsets, *weights, grad=True)
+
+
+def test_sparse_gradients_of_an_embedding():
+    check(torch.nn.Embedding(10, 4, sparse=True), torch.randint(10, (7, 2)), grad=True)

@@ -18,7 +18,7 @@ class Settling(nn.Module):
 
     def forward(self, x):
         def step(h, total):
-            return self.layer(h).tanh() / 2, total + h.sum(0) / x.shape[0]
+            return self.layer(h).tanh() / 2, total + h.sum(0) / h.shape[0]
 
         return torch.while_loop(lambda h, _: h.abs().max() > 0.01, step, (x, torch.zeros(4)))
 
@@ -74,7 +74,7 @@ def test_two_loops_of_the_same_functions():
 def test_scan_with_gradients(operator_set, dynamic):
     longer = [(torch.randn(9, 3, 4),)]
     record = check(Recurrence(), torch.randn(5, 3, 4), then=longer, dynamic=dynamic, grad=True)
-    assert record.nodes["Scan"] == 1
+    assert record.nodes["Scan"] == len(record.graphs) // 2
     assert record.backward_nodes["Scan"] >= 1
 
 

@@ -34,7 +34,12 @@ def test_ctc_loss_of_a_text_that_is_too_long(zero_infinity):
 
 def test_ctc_loss_of_one_sequence_and_of_any_length():
     def arguments(steps):
-        return torch.randn(steps, 5), torch.randint(1, 5, (3,)), torch.tensor(steps), torch.tensor(3)
+        return (
+            torch.randn(steps, 5),
+            torch.randint(1, 5, (3,)),
+            torch.tensor(steps),
+            torch.tensor(3),
+        )
 
     def loss(x, *rest):
         return F.ctc_loss(x.log_softmax(-1), *rest, reduction="none")

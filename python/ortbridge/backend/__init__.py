@@ -15,7 +15,7 @@ from ortbridge.backend.inner_outputs import InnerOutputs
 from ortbridge.backend.quantizing import Quantizer
 from ortbridge.backend.replay import Replays
 from ortbridge.backend.stages import Stages
-from ortbridge.capture import complex_numbers, layers, unseen_logits
+from ortbridge.capture import complex_numbers, flex_attention, layers, unseen_logits
 from ortbridge.capture.decompositions import decompositions
 from ortbridge.capture.fixed_masks import drop_fixed_masks
 from ortbridge.capture.fx_import import location_of
@@ -133,6 +133,8 @@ def _through_autograd(
         module.recompile()
     if not stays and share_repeated_heads(module.graph, on_gpu):
         module.recompile()
+    if not stays and device.type == "cpu":
+        flex_attention.rewrite(module)
     is_plain = not (stays or on_gpu or parsed.torch_ops or parsed.quantize)
     if is_plain and target.has_our_kernels and unseen_logits.fuse(module.graph):
         module.recompile()

@@ -39,7 +39,7 @@ class ControlFlow:
         return ControlFlow(f"higher_order.{name}", functions, arguments)
 
     def private_symbols(self, place: int, function: GraphModule) -> set[str]:
-        """A loop's condition is lowered beside other code, so its symbols need names of their own."""
+        """A loop's condition is lowered beside other code, so its symbols need their own names."""
         if "counters" not in self.arguments or place != 0:
             return set()
         outer = [x for key in ("state", "tensors", "integers") for x in self.arguments[key]]

@@ -93,7 +93,11 @@ class FxImport(GraphWriter):
         self._handles = handles_in(module.graph) if calls_torch else set()
 
         inputs = module.graph.find_nodes(op="placeholder")
-        self.outputs: list[Any] = list(module.graph.output_node().args[0])  # type: ignore[arg-type]
+        returned = module.graph.output_node().args[0]
+        # A loop's condition is returned bare.
+        self.outputs: list[Any] = (
+            list(returned) if isinstance(returned, list | tuple) else [returned]
+        )
         strides = self._usable_strides(inputs, input_strides or {})
         self.graph.inputs = [
             self._add_input(node, place in frozen, strides.get(node.name))
@@ -233,7 +237,7 @@ class FxImport(GraphWriter):
         return any(map(torch_internals.has_effect, calls))
 
     def _is_branching(self, node: torch.fx.Node) -> bool:
-        """Whether the node is control flow whose functions cross too. A GPU leaves it to PyTorch."""
+        """Whether the node is control flow whose functions cross too, as they do not on a GPU."""
         return self.device.type == "cpu" and not self._calls_torch and bool(ControlFlow.of(node))
 
     def _add_control_flow(self, node: torch.fx.Node) -> None:

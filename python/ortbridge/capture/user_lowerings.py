@@ -42,7 +42,7 @@ class _Declined(Exception):
 
 
 def lowering(op: Any) -> Callable[[Function], Function]:
-    """Has `torch.compile`, ORTModule and `export` trace the decorated function in the place of `op`.
+    """Has `torch.compile`, ORTModule and `export` trace the decorated function in place of `op`.
 
     `op` is a `torch.library` operator, or its name as in "mylib::scale". The function takes the
     operator's arguments, and may return NotImplemented to leave a call to PyTorch.

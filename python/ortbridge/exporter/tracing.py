@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import copy
 import dataclasses
 import functools
 import inspect
@@ -13,7 +14,7 @@ import torch
 from torch.export.graph_signature import InputKind
 
 from ortbridge import _core, torch_internals
-from ortbridge.capture import complex_numbers
+from ortbridge.capture import complex_numbers, flex_attention
 from ortbridge.capture.decompositions import decompositions
 from ortbridge.capture.weights import Weight
 from ortbridge.exporter import names, size_conditions, subclasses
@@ -202,11 +203,12 @@ def _retraced(program: torch.export.ExportedProgram, target: _core.Target) -> Tr
             for node in placeholders
         ]
 
-    table = decompositions(Options(), target)
+    table, exported = decompositions(Options(), target), program.graph_module
+    if flex_attention.calls_in(exported.graph):
+        exported = torch.fx.GraphModule(exported, copy.deepcopy(exported.graph))
+        flex_attention.rewrite(exported)
     with overrides_installed():
-        module, written = exporting.trace_functional(
-            program.graph_module, arguments_for, examples, table
-        )
+        module, written = exporting.trace_functional(exported, arguments_for, examples, table)
     for place, is_written in enumerate(written):
         if is_written:
             _report_write(labels[place], place in stored)

@@ -1,4 +1,4 @@
-"""Fourier transforms along the last axis, not normalized, with a complex tensor as two real ones."""
+"""Fourier transforms along the last axis, not normalized. A complex tensor is two real ones."""
 
 from typing import Any
 

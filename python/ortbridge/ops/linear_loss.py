@@ -1,8 +1,8 @@
 """A linear layer and its cross-entropy as one operator, so that the logits are never whole.
 
 `ortbridge::linear_loss` is the sum of the losses, as a composite of PyTorch's operators.
-`ortbridge::linear_cross_entropy` overrides it. That gives each row's loss, and then the gradients of
-their sum that are asked for.
+`ortbridge::linear_cross_entropy` overrides it. That gives each row's loss, and then the gradients
+of their sum that are asked for.
 """
 
 from typing import Any

@@ -56,7 +56,7 @@ def edges_of(node: Any) -> list[Edge | None]:
 def is_wanted(edge: Edge) -> bool:
     """Whether the running backward pass goes along the edge."""
     try:
-        return torch._C._will_engine_execute_node(edge[0])  # type: ignore[attr-defined]
+        return torch._C._will_engine_execute_node(edge[0])
     except RuntimeError:
         # It refuses to say of a leaf that `autograd.grad` was asked for.
         return True

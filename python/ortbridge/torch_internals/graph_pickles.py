@@ -96,10 +96,11 @@ class _Pickler(pickle.Pickler):
             return "operator", str(value)
         if isinstance(value, torch._ops.HigherOrderOperator):
             return "operator", f"higher_order.{value.name()}"
+        # `F.max_pool2d` and its like were made inside a function, where pickle would look for them.
         if kind is types.FunctionType and "<locals>" in value.__qualname__:
-            # As `F.max_pool2d`, which a function has made and named.
-            if getattr(sys.modules.get(value.__module__), value.__name__, None) is value:
-                return "function", value.__module__, value.__name__
+            home, name = value.__module__, value.__name__
+            is_found = getattr(sys.modules.get(home), name, None) is value
+            return ("function", home, name) if is_found else None
         return None
 
 

@@ -74,3 +74,10 @@ class _WithoutCheckpoints(torch.fx.Interpreter):
 def interpreted(module: GraphModule, inputs: Sequence[Any]) -> Any:
     """Runs a graph of Dynamo's that has no opaque operator."""
     return _WithoutCheckpoints(module).run(*inputs)
+
+
+def indexing_by_scalar_tensors() -> contextlib.AbstractContextManager[Any]:
+    """Under vmap, `table[index]` would ask an index of rank 0 for its number."""
+    from torch._dynamo._trace_wrapped_higher_order_op import TransformGetItemToIndex
+
+    return TransformGetItemToIndex()

@@ -20,7 +20,7 @@ from ortbridge.torch_internals.fingerprints import Fingerprints, Unprovable
 # These mean only what their arguments and their bodies say.
 _PLAIN_HIGHER_ORDER = (
     *("autograd_function_apply", "tag_activation_checkpoint"),
-    *("cond", "map_impl", "scan", "while_loop"),
+    *("cond", "flex_attention", "map_impl", "scan", "while_loop"),
 )
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 

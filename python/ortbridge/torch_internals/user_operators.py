@@ -1,6 +1,5 @@
 """Operators in general, such as those that users define with `torch.library`."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +12,9 @@ def overloads_of(op: Any) -> list[Any]:
     """From an operator in any of its forms, or its name. Empty if there is no such operator."""
     if isinstance(op, str):
         path = op.strip().removeprefix("torch.ops.").replace("::", ".").split(".")
-        op = functools.reduce(lambda found, name: getattr(found, name, None), path, torch.ops)
+        op = torch.ops
+        for name in path:
+            op = getattr(op, name, None)
     if isinstance(op, torch.library.CustomOpDef):
         op = op._opoverload
     if isinstance(op, torch._ops.OpOverloadPacket):

@@ -44,9 +44,7 @@ class Append : public Kernel {
 class CachedAttention : public Kernel {
  public:
   explicit CachedAttention(const AttributeReader& attributes)
-      : settings_(attributes), slot_(attributes.integer("slot").value_or(0)) {
-    require(settings_.dropout == 0, "it takes no dropout");
-  }
+      : settings_(attributes, false), slot_(attributes.integer("slot").value_or(0)) {}
 
   void run(Context& context) const override {
     const auto all = [&](int store, int fresh) {

@@ -26,11 +26,11 @@ void heads_to_queries(Tensor& tensor, int64_t group) {
 
 }  // namespace
 
-Settings::Settings(const AttributeReader& attributes)
+Settings::Settings(const AttributeReader& attributes, bool takes_dropout)
     : scale(attributes.real("scale")),
       causal(attributes.integer("causal").value_or(0) != 0),
       safe(attributes.integer("safe").value_or(1) != 0),
-      dropout(attributes.real("dropout").value_or(0)) {
+      dropout(takes_dropout ? attributes.real("dropout").value_or(0) : 0) {
   require(dropout >= 0 && dropout <= 1, "dropout must be between 0 and 1, not ", dropout);
 }
 

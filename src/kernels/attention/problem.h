@@ -15,7 +15,7 @@
 namespace ortbridge::kernels::attention {
 
 struct Settings {
-  explicit Settings(const AttributeReader& attributes);
+  explicit Settings(const AttributeReader& attributes, bool takes_dropout = true);
   std::optional<float> scale;
   bool causal;
   bool safe;

@@ -8,7 +8,8 @@ namespace {
 
 Values convert(Builder& b, const Call& call) {
   unsupported_if(call.has("pin_memory") && call.flag("pin_memory"), "pinned memory");
-  return {b.cast(call.tensor(call.name_at(0)), call.result().dtype)};
+  // Under vmap, a number may come in the place of the tensor.
+  return {call.operand(call.name_at(0), call.result().dtype)};
 }
 const Lowering kConvert({"aten._to_copy", "prims.convert_element_type"}, convert);
 

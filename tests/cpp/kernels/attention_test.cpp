@@ -188,7 +188,7 @@ TEST(Attention, MatchesThePlainFormulaAcrossBlocks) {
   }
 }
 
-TEST(Attention, AddsToACacheAndReadsItThere) {
+void check_cached_attention() {
   for (const int64_t held : {0, 5, 300}) {
     const int64_t fresh = held == 300 ? 1 : 3;
     const Array length = Array::of<int64_t>(DType::int64, {1}, {held});
@@ -208,6 +208,8 @@ TEST(Attention, AddsToACacheAndReadsItThere) {
                  std::invalid_argument);
   }
 }
+
+TEST(Attention, AddsToACacheAndReadsItThere) { on_every_target(check_cached_attention); }
 
 TEST(Attention, PassesNanOn) {
   const Array query = Array::random({1, 1, 20, 4}, 1);

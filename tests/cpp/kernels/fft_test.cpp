@@ -35,7 +35,7 @@ void expect_bins(const std::vector<Array>& found, const Array& real, const Array
   }
 }
 
-TEST(Fft, FollowsTheDefinitionAtEachKindOfLength) {
+void check_each_kind_of_length() {
   for (const int64_t n : {1, 2, 3, 4, 6, 7, 16, 30, 47, 53, 106, 212, 400}) {
     for (const int64_t rows : {1, 5}) {
       SCOPED_TRACE(std::to_string(rows) + " rows of " + std::to_string(n));
@@ -57,6 +57,8 @@ TEST(Fft, FollowsTheDefinitionAtEachKindOfLength) {
     }
   }
 }
+
+TEST(Fft, FollowsTheDefinition) { on_every_target(check_each_kind_of_length); }
 
 TEST(Fft, RefusesTooFewBins) {
   const Array bins = Array::random({2, 3}, 1), length = Array::of<int64_t>(DType::int64, {1}, {6});

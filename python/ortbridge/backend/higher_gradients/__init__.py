@@ -163,7 +163,7 @@ class _Differentiable:
 
     @torch.compiler.disable
     def _backward(self, node: Any, call: _Call | None, grads: Sequence[Any]) -> Any:
-        """None leaves the pass to AOTAutograd, whose gradients raise when they are differentiated."""
+        """None leaves the pass to AOTAutograd, whose gradients raise if differentiated."""
         if (obstacle := self._obstacle(call, grads)) or call is None:
             if not self._has_warned:
                 self._has_warned = True

@@ -36,7 +36,7 @@ class Captured:
     written: Sequence[int]
     draws_numbers: bool
     autocast: torch.dtype | None
-    # For each output of the node, the place of the graph's output, and whether that is a view of it.
+    # For each output of the node, the place of the graph's output, and whether that views it.
     roots: dict[int, tuple[int, bool]]
     has_warned: bool = False
 

@@ -40,6 +40,9 @@ def split(
     real_ports: bool = False,
 ) -> None:
     """With `real_ports`, a complex input or output becomes a real one with a last axis of 2."""
+    for function in module.children():
+        if isinstance(function, GraphModule):
+            split(function, decompositions, is_left)
     if any(has_complex(node.meta.get("val")) for node in module.graph.nodes):
         module.graph = _Splitter(module, decompositions, is_left, real_ports).run()
 
@@ -204,12 +207,12 @@ class _Splitter:
 
         def run(*given: Any) -> Any:
             rest = iter(given)
-            known = {
+            known: dict[Node, Any] = {
                 source: Pair(next(rest), next(rest)) if isinstance(x, _Parts) else next(rest)
                 for source, x in zip(sources, values, strict=True)
             }
             args, kwargs = torch.fx.map_arg((node.args, node.kwargs), known.__getitem__)
-            named = {
+            named: dict[str, Any] = {
                 name: args[place] if place < len(args) else kwargs.get(name, default)
                 for place, (name, default) in enumerate(torch_internals.parameters_of(op))
             }

@@ -34,7 +34,7 @@ class Call:
         """In the result's precision."""
         return Pair.of(self[name], pytree.tree_leaves(self.result)[0])
 
-    def again(self, **changed: Any) -> Any:
+    def again(self, /, **changed: Any) -> Any:
         """The same operator, on real tensors."""
         given = {name: _real_dtype(x) for name, x in (self.arguments | changed).items()}
         # A part's strides are not those of the whole.
@@ -81,9 +81,9 @@ _ELEMENTS = {
     lift_fresh_copy resolve_conj resolve_neg flip roll repeat cat stack sum mean cumsum trace tril
     triu diag_embed index index_select gather take embedding embedding_dense_backward index_put
     _unsafe_index _unsafe_index_put index_add index_copy index_fill put scatter_add scatter.src
-    scatter.value slice_scatter select_scatter diagonal_scatter masked_fill masked_scatter where.self
+    scatter.value slice_scatter select_scatter diagonal_scatter masked_fill masked_scatter
     slice_backward select_backward diagonal_backward unfold_backward constant_pad_nd im2col col2im
-    reflection_pad1d reflection_pad2d reflection_pad3d replication_pad1d replication_pad2d
+    where.self reflection_pad1d reflection_pad2d reflection_pad3d replication_pad1d replication_pad2d
     replication_pad3d full full_like new_full fill scalar_tensor zeros zeros_like new_zeros empty
     empty_like new_empty empty_strided new_empty_strided pixel_shuffle pixel_unshuffle"""
 )
