@@ -45,7 +45,12 @@ target_compile_options(library PRIVATE -O2)
 add_library(ortbridge_ops SHARED)
 target_link_libraries(ortbridge_ops PRIVATE kernels library ${CMAKE_DL_LIBS})
 # Sessions keep pointers into the library after ONNX Runtime has closed it.
-target_link_options(ortbridge_ops PRIVATE -Wl,-z,nodelete -Wl,--no-undefined)
+# Apple's loader never unloads one that has thread-local variables.
+if(NOT APPLE)
+  target_link_options(ortbridge_ops PRIVATE -Wl,-z,nodelete -Wl,--no-undefined)
+endif()
+# It has one name on every system, as it is only ever loaded by its path.
+set_target_properties(ortbridge_ops PROPERTIES SUFFIX .so)
 install(TARGETS ortbridge_ops EXPORT ortbridge LIBRARY DESTINATION ortbridge)
 # find_package(ortbridge) finds this under the prefix, which for a wheel is site-packages.
 set_target_properties(ortbridge_ops PROPERTIES EXPORT_NAME ops)
@@ -59,7 +64,8 @@ target_precompile_headers(compiler PRIVATE <algorithm> <cmath> <numeric> <unorde
 target_precompile_headers(kernels PRIVATE <cmath> <cstring> src/kernels/core/operator.h)
 
 if(ORTBRIDGE_PYTHON)
-  find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+  find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module
+               ${SKBUILD_SABI_COMPONENT})
   execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
                   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
   find_package(nanobind CONFIG REQUIRED)
@@ -69,9 +75,14 @@ if(ORTBRIDGE_PYTHON)
   target_compile_options(runtime PRIVATE -O2)
 
   file(GLOB bindings CONFIGURE_DEPENDS src/bindings/*.cpp)
-  nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS ${bindings})
+  if(SKBUILD_SABI_COMPONENT) # From Python 3.12 on, one wheel serves all.
+    target_compile_definitions(runtime PRIVATE Py_LIMITED_API=0x030C0000)
+    set(abi STABLE_ABI)
+  endif()
+  nanobind_add_module(_core ${abi} NOMINSIZE NB_SUPPRESS_WARNINGS ${bindings})
   target_link_libraries(_core PRIVATE compiler runtime ortbridge_ops ${CMAKE_DL_LIBS})
-  set_target_properties(_core PROPERTIES INSTALL_RPATH "$ORIGIN")
+  set_target_properties(_core PROPERTIES
+                        INSTALL_RPATH "$<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>")
   install(TARGETS _core LIBRARY DESTINATION ortbridge)
 endif()
 
@@ -91,7 +102,7 @@ if(ORTBRIDGE_TESTS)
   add_library(test_plugin MODULE EXCLUDE_FROM_ALL tests/providers/plugin.cpp)
   target_link_libraries(test_plugin PRIVATE deps::onnxruntime)
 
-  # The example has a build of its own. This only tells clang-tidy how it is compiled.
+  # The example has a build of its own. This tells clang-tidy how it is compiled.
   file(GLOB examples examples/run_exported/*.cpp)
   add_library(example OBJECT EXCLUDE_FROM_ALL ${examples})
   target_compile_definitions(example PRIVATE ORTBRIDGE_OPS_LIBRARY="")

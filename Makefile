@@ -7,9 +7,9 @@ export ORTBRIDGE_CACHE_DIR := off
 JOBS := $(shell nproc)
 
 CXX_FILES := $(shell find src tests examples -name '*.cpp' -o -name '*.h' -o -name '*.cuh')
-BUILD_FILES := CMakeLists.txt $(wildcard cmake/*)
+BUILD_FILES := CMakeLists.txt cmake/Dependencies.cmake cmake/engine_requirement.py
 
-.PHONY: demo test test-cpp test-python test-variants test-oldest-messages test-torchao test-slow test-arm test-avx512 test-oldest test-torch test-providers test-gpu gpu-kit bench-gpu test-install lint format bench bench-more conformance soak sanitize install clean
+.PHONY: demo test test-cpp test-python test-variants test-oldest-messages test-torchao test-slow compile-arm test-arm wheel test-avx512 test-oldest test-torch test-providers test-gpu gpu-kit bench-gpu test-install lint format bench bench-more conformance soak sanitize install clean
 
 # PyTorch comes first and alone: with an open range, pip would fetch a CUDA build of several GB.
 .venv/ready: requirements-dev.txt
@@ -47,15 +47,30 @@ test-slow: install
 	pytest --quiet -m 'slow and not gpu'
 	env -u OMP_WAIT_POLICY pytest --quiet tests/endurance/test_processes.py tests/ops/test_layers.py
 
-# The kernels' tests under emulation, with and without the dot-product instructions. It needs
-# Debian's g++-aarch64-linux-gnu, qemu-user and googletest.
-test-arm: .venv/ready
-	cmake -S . -B build/arm -G Ninja --toolchain cmake/aarch64.cmake -DCMAKE_BUILD_TYPE=Release \
-		-DORTBRIDGE_PYTHON=OFF -DORTBRIDGE_TESTS=ON -DORTBRIDGE_CONDA_DIR=$(CURDIR)/build/conda \
-		-DFETCHCONTENT_SOURCE_DIR_GOOGLETEST=/usr/src/googletest
-	cmake --build build/arm --target ortbridge_kernel_tests --parallel $(JOBS)
-	qemu-aarch64 -cpu neoverse-n1 build/arm/ortbridge_kernel_tests --gtest_brief=1 --gtest_filter='-*Fuzz*'
-	qemu-aarch64 -cpu cortex-a53 build/arm/ortbridge_kernel_tests --gtest_brief=1 --gtest_filter='Formats.*'
+# These two need Debian's g++-aarch64-linux-gnu, and test-arm also its qemu-user and googletest.
+ARM := -G Ninja --toolchain $(CURDIR)/cmake/aarch64.cmake -DCMAKE_BUILD_TYPE=Release \
+	-DORTBRIDGE_CONDA_DIR=$(CURDIR)/build/conda -DORTBRIDGE_PYTHON=OFF
+ARM_TILES := $(patsubst %,CMakeFiles/kernels.dir/%.o,$(wildcard src/kernels/gemm/micro/*.cpp) \
+	$(filter-out %/format.cpp,$(wildcard src/kernels/gemm/formats/*.cpp)))
+ARM_ENGINE := $(CURDIR)/build/arm/engine
+
+# The code that is Arm's own.
+compile-arm: .venv/ready
+	cmake -S . -B build/arm $(ARM) --log-level=WARNING
+	cmake --build build/arm --target $(ARM_TILES) CMakeFiles/kernels.dir/src/kernels/core/simd.cpp.o
+	cd build/arm && python ../../tests/arm/spills.py $(ARM_TILES)
+
+test-arm: install compile-arm
+	cmake -S . -B build/arm -DORTBRIDGE_TESTS=ON -DFETCHCONTENT_SOURCE_DIR_GOOGLETEST=/usr/src/googletest
+	cmake --build build/arm --target ortbridge_kernel_tests ortbridge_ops --parallel $(JOBS)
+	cmake --install build/arm --prefix $(CURDIR)/build/arm/installed
+	pip install --quiet --disable-pip-version-check --no-deps --upgrade --only-binary=:all: \
+		--platform manylinux_2_28_aarch64 --target $(ARM_ENGINE) $$(grep '^onnxruntime==' requirements-dev.txt)
+	ln -sf $(ARM_ENGINE)/onnxruntime/capi/libonnxruntime.so.* $(ARM_ENGINE)/libonnxruntime.so.1
+	cmake -S examples/run_exported -B build/arm/example $(ARM) --no-warn-unused-cli \
+		-DONNXRUNTIME_LIBRARY=$(ARM_ENGINE)/libonnxruntime.so.1 -DCMAKE_PREFIX_PATH=$(CURDIR)/build/arm/installed
+	cmake --build build/arm/example --target run_exported
+	pytest --quiet -m arm --numprocesses $(JOBS) tests/arm
 
 # The weight formats on an emulated Tiger Lake, for a machine that has no AVX-512.
 test-avx512: install
@@ -122,6 +137,10 @@ gpu-kit: install
 		$(CUDA) $$(grep '^expecttest==' requirements-dev.txt)
 	tar -cf $(KIT).tar -C dist ortbridge-gpu
 	@echo "Unpack $(KIT).tar there, and run ortbridge-gpu/tests/gpu/offline.sh"
+
+# For Python 3.12 and later, and glibc 2.28. It needs micromamba.
+wheel:
+	cmake/build_wheel.sh
 
 test-install: .venv/ready
 	pip install --quiet --disable-pip-version-check build

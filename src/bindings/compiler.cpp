@@ -110,10 +110,16 @@ void bind_compiler(nb::module_& m) {
       .def(
           "__call__",
           [](Runner& self, const nb::list& arguments) {
-            // The tuple keeps the arguments alive, and the caller's list lets go of them.
-            const auto held = nb::steal<nb::tuple>(PyList_AsTuple(arguments.ptr()));
+            // The caller's list lets go of them, and the call may replace them by None.
+            struct Held {
+              std::vector<PyObject*> items;
+              ~Held() {
+                for (PyObject* item : items) Py_DECREF(item);
+              }
+            } held{runtime::items_of(arguments.ptr())};
+            for (PyObject* item : held.items) Py_INCREF(item);
             nb::borrow<nb::list>(arguments).clear();
-            return nb::steal(self.call({PySequence_Fast_ITEMS(held.ptr()), held.size()}).release());
+            return nb::steal(self.call(held.items).release());
           },
           "arguments"_a, "Runs the graph, and empties the list of arguments.")
       .def_prop_ro("idle_providers",

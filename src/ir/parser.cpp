@@ -1,10 +1,10 @@
 #include <algorithm>
-#include <charconv>
 #include <stdexcept>
 
 #include "ir/builder.h"
 #include "ir/constant.h"
 #include "ir/text.h"
+#include "schema/numbers.h"
 
 namespace ortbridge {
 namespace {
@@ -52,9 +52,9 @@ class Tokens {
   T number() {
     peek();
     T value{};
-    const auto [end, error] = std::from_chars(rest_.data(), rest_.data() + rest_.size(), value);
-    if (error != std::errc()) fail("expected a number");
-    rest_.remove_prefix(end - rest_.data());
+    const size_t length = read_number(rest_, value);
+    if (length == 0) fail("expected a number");
+    rest_.remove_prefix(length);
     return value;
   }
 

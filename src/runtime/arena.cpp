@@ -139,7 +139,9 @@ class Pool {
     if (raw == MAP_FAILED) return false;
     std::unique_ptr<char, Unmap> mapping(static_cast<char*>(raw), Unmap{mapped});
     char* base = mapping.get() + (-reinterpret_cast<uintptr_t>(raw) & (kPage - 1));
+#ifdef MADV_HUGEPAGE
     madvise(base, bytes, MADV_HUGEPAGE);
+#endif
     regions_.emplace(base,
                      Region{std::move(mapping), bytes, std::vector(bytes / kPage, kNotResident)});
     add_free(base, bytes);

@@ -1,6 +1,8 @@
 // What a graph is compiled for.
 #pragma once
 
+#include "schema/processor.h"
+
 namespace ortbridge {
 
 // Where our kernels run. Any other provider's graph is for the CPU, as far as the compiler knows.
@@ -15,11 +17,7 @@ struct Features {
   bool bfloat16_matmuls = false;
 
   static Features of_this_processor() {
-#ifdef __x86_64__
-    return {__builtin_cpu_supports("avx512bf16") != 0};
-#else
-    return {};
-#endif
+    return {processor_has(Extension::avx512_bfloat16) || processor_has(Extension::arm_bfloat16)};
   }
 };
 

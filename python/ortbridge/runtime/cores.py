@@ -25,8 +25,13 @@ def _quotas(root: Path) -> Iterator[float]:
                     yield quota / period
 
 
+def allowed_cores() -> int:
+    """macOS has no affinity."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def usable_cores(root: Path = Path("/")) -> int:
     """By affinity and by a container's quota. The ranks that torchrun starts share them."""
-    cores = min([len(os.sched_getaffinity(0)), *map(math.ceil, _quotas(root))])
+    cores = min([allowed_cores(), *map(math.ceil, _quotas(root))])
     ranks = os.environ.get("LOCAL_WORLD_SIZE", "")
     return max(1, cores // max(1, int(ranks) if ranks.isdigit() else 1))

@@ -5,6 +5,7 @@ import importlib.util
 import os
 import re
 import signal
+import sys
 import threading
 import warnings
 from collections.abc import Iterator
@@ -44,7 +45,8 @@ def library_path() -> Path:
         )
     folder = Path(next(iter(spec.submodule_search_locations))) / "capi"
     # Two distributions, such as the CPU and the GPU one, may have left a library each.
-    library = max(folder.glob("libonnxruntime.so*"), key=_version_of, default=None)
+    pattern = "libonnxruntime.*dylib" if sys.platform == "darwin" else "libonnxruntime.so*"
+    library = max(folder.glob(pattern), key=_version_of, default=None)
     if library is None or () < _version_of(library) < OLDEST_ONNXRUNTIME:
         found = library.name if library else "no libonnxruntime"
         raise ImportError(

@@ -55,7 +55,7 @@ def register(library: str | os.PathLike[str], name: str = "") -> list[str]:
 
 def provider_for(given: str | os.PathLike[str], options: dict[str, str]) -> str | None:
     """The provider that a name or a library's path stands for, or None for an unknown name."""
-    if not isinstance(given, str) or os.sep in given or ".so" in given:
+    if not isinstance(given, str) or os.sep in given or ".so" in given or ".dylib" in given:
         name = next(iter(register(given)), None)
     elif any(device.provider == given for device in devices()):
         name = given

@@ -6,6 +6,8 @@ import platform
 from importlib import metadata
 from pathlib import Path
 
+from ortbridge.runtime.cores import allowed_cores
+
 _PACKAGES = ["ortbridge", "torch", "onnxruntime", "onnx", "onnxscript", "transformers"]
 
 
@@ -22,7 +24,7 @@ def hardware() -> dict[str, str]:
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     return {
         "processor": processor(),
-        "cores": str(len(os.sched_getaffinity(0))),
+        "cores": str(allowed_cores()),
         "memory": f"{memory / 1e9:.0f} GB",
         "system": f"{platform.system()} {platform.machine()}",
     }

@@ -18,7 +18,7 @@ void set_handle_converters(PyObject* handle_maker, PyObject* tensor_maker) {
 }
 
 cuda::torch::Handle handle_of(PyObject* tensor) {
-  const PyRef capsule = owned(PyObject_CallOneArg(to_handle, tensor));
+  const PyRef capsule = call_with(to_handle, tensor);
   return cuda::torch::Handle(PyCapsule_GetPointer(capsule.get(), nullptr));
 }
 

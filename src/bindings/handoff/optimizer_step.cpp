@@ -7,9 +7,9 @@
 namespace ortbridge::runtime {
 namespace {
 
-std::span<PyObject*> items_of(PyObject* tuple) {
+std::vector<PyObject*> items_of_tuple(PyObject* tuple) {
   if (!PyTuple_Check(tuple)) throw std::invalid_argument("ortbridge: expected a tuple of tensors");
-  return {PySequence_Fast_ITEMS(tuple), static_cast<size_t>(PyTuple_GET_SIZE(tuple))};
+  return items_of(tuple);
 }
 
 // Whether the elements fill one stretch of memory, in any order of the axes.
@@ -50,7 +50,7 @@ struct Row {
 };
 
 std::optional<Row> read_row(PyObject* tuple) {
-  const std::span<PyObject*> items = items_of(tuple);
+  const std::vector<PyObject*> items = items_of_tuple(tuple);
   if (items.size() != 5 && items.size() != 6) {
     throw std::invalid_argument("ortbridge: a row of Adam's step has 5 or 6 items");
   }
@@ -109,7 +109,7 @@ bool writes_shared_memory(const std::vector<Row>& rows) {
 
 std::vector<size_t> adam_step(const kernels::AdamSettings& settings, PyObject* rows,
                               const ort_ops::OpenMpThreads& threads) {
-  const std::span<PyObject*> items = items_of(rows);
+  const std::vector<PyObject*> items = items_of_tuple(rows);
   std::vector<Row> taken;
   std::vector<size_t> left;
   for (size_t i = 0; i < items.size(); ++i) {
@@ -136,7 +136,7 @@ std::vector<size_t> adam_step(const kernels::AdamSettings& settings, PyObject* r
 
 std::pair<double, std::vector<size_t>> sum_of_squares(PyObject* tensors,
                                                       const ort_ops::OpenMpThreads& threads) {
-  const std::span<PyObject*> items = items_of(tensors);
+  const std::vector<PyObject*> items = items_of_tuple(tensors);
   std::vector<std::span<const float>> taken;
   std::vector<size_t> left;
   for (size_t i = 0; i < items.size(); ++i) {

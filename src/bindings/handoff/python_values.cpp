@@ -26,7 +26,7 @@ std::string shape_text(std::span<const int64_t> sizes, std::span<const std::stri
 
 std::string attribute_text(PyObject* object, const char* name) {
   const PyRef text = owned(PyObject_Str(owned(PyObject_GetAttrString(object, name)).get()));
-  return PyUnicode_AsUTF8(text.get());
+  return PyUnicode_AsUTF8AndSize(text.get(), nullptr);
 }
 
 [[noreturn]] void refuse(const Port& port, const char* role) {
@@ -37,7 +37,7 @@ std::string attribute_text(PyObject* object, const char* name) {
 
 [[noreturn]] void expect(const Port& port, const std::string& wanted, PyObject* object) {
   raise(PyExc_TypeError, "input '" + port.name + "' is " + port.onnx_type() + ", and takes " +
-                             wanted + ", not " + Py_TYPE(object)->tp_name);
+                             wanted + ", not " + type_name(object));
 }
 
 PyRef from_module(const char* module, const char* name) {
@@ -52,14 +52,10 @@ PyRef array_of_objects(PyObject* items) {
   return owned(PyObject_CallFunction(from_module("numpy", "asarray").get(), "Os", items, "O"));
 }
 
-std::span<PyObject* const> items_of(const PyRef& list) {
-  return {PySequence_Fast_ITEMS(list.get()), static_cast<size_t>(PyList_GET_SIZE(list.get()))};
-}
-
 TensorView view_input(const Port& port, PyObject* tensor) {
   if (!is_tensor(tensor)) {
     raise(PyExc_TypeError,
-          "input '" + port.name + "' must be a torch.Tensor, not " + Py_TYPE(tensor)->tp_name);
+          "input '" + port.name + "' must be a torch.Tensor, not " + type_name(tensor));
   }
   try {
     const TensorView view = view_tensor(tensor);
@@ -68,8 +64,8 @@ TensorView view_input(const Port& port, PyObject* tensor) {
     PyErr_Clear();
   }
   raise(PyExc_ValueError, "input '" + port.name + "' must be a strided tensor with memory on the " +
-                              "cpu or cuda device, but it is a " + Py_TYPE(tensor)->tp_name +
-                              " of " + attribute_text(tensor, "dtype") + " with layout " +
+                              "cpu or cuda device, but it is a " + type_name(tensor) + " of " +
+                              attribute_text(tensor, "dtype") + " with layout " +
                               attribute_text(tensor, "layout") + " on device " +
                               attribute_text(tensor, "device"));
 }
@@ -108,19 +104,19 @@ void read_strings(const Port& port, PyObject* object, OrtValue** value) {
   const PyRef shape =
       owned(PySequence_List(owned(PyObject_GetAttrString(array.get(), "shape")).get()));
   std::vector<int64_t> sizes;
-  for (PyObject* size : items_of(shape)) sizes.push_back(PyLong_AsLongLong(size));
+  for (PyObject* size : items_of(shape.get())) sizes.push_back(PyLong_AsLongLong(size));
   const PyRef items = call(call(array, "ravel"), "tolist");
   check(api().CreateTensorAsOrtValue(default_allocator(), sizes.data(), sizes.size(), kString,
                                      value));
-  for (size_t k = 0; PyObject* item : items_of(items)) {
+  for (size_t k = 0; PyObject* item : items_of(items.get())) {
     if (!PyUnicode_Check(item) && !PyBytes_Check(item)) expect(port, "strings", item);
     const PyRef bytes =
         owned(PyBytes_Check(item) ? Py_NewRef(item)
                                   : PyUnicode_AsEncodedString(item, "utf-8", "surrogateescape"));
-    const auto length = static_cast<size_t>(PyBytes_GET_SIZE(bytes.get()));
+    const auto length = static_cast<size_t>(PyBytes_Size(bytes.get()));
     char* buffer = nullptr;
     check(api().GetResizedStringTensorElementBuffer(*value, k++, length, &buffer));
-    std::copy_n(PyBytes_AS_STRING(bytes.get()), length, buffer);
+    std::copy_n(PyBytes_AsString(bytes.get()), length, buffer);
   }
   require_shape(port, sizes);
 }
@@ -141,13 +137,13 @@ void make_empty_sequence(ElementType type, OrtValue** value) {
 
 // `items` is a list of our own: the items of a sequence, or the keys and the values of a map.
 void read_container(const Port& port, const PyRef& items, OrtValue** value) {
-  const size_t count = items_of(items).size();
+  const size_t count = PyList_Size(items.get());
   if (count == 0 && port.parts[0].kind == ONNX_TYPE_TENSOR) {
     return make_empty_sequence(port.parts[0].type, value);
   }
   OrtValues parts(count);
   for (size_t k = 0; k < count; ++k) {
-    PyRef item(Py_NewRef(items_of(items)[k]));
+    PyRef item(Py_NewRef(PyList_GetItem(items.get(), k)));
     if (read_input(port.parts[k % port.parts.size()], item, parts, k).device_type != kDLCPU) {
       raise(PyExc_ValueError, "the tensors of input '" + port.name + "' must be on the cpu device");
     }
@@ -160,7 +156,7 @@ void read_container(const Port& port, const PyRef& items, OrtValue** value) {
 PyRef column_of(const Port& map, ElementType type, PyRef items) {
   if (type == kString) return items;
   const bool are_integers = type == ONNX_TENSOR_ELEMENT_DATA_TYPE_INT64;
-  for (PyObject* item : items_of(items)) {
+  for (PyObject* item : items_of(items.get())) {
     if ((are_integers ? PyIndex_Check(item) : PyNumber_Check(item)) == 0) {
       expect(map, are_integers ? "integers" : "numbers", item);
     }
@@ -180,7 +176,7 @@ PyRef take_strings(const OrtValue* value) {
   check(api().GetDimensions(info.get(), sizes.data(), rank));
   const PyRef items = owned(PyList_New(count)), shape = owned(PyList_New(rank));
   for (size_t d = 0; d < rank; ++d) {
-    PyList_SET_ITEM(shape.get(), d, owned(PyLong_FromLongLong(sizes[d])).release());
+    PyList_SetItem(shape.get(), d, owned(PyLong_FromLongLong(sizes[d])).release());
   }
   std::string text;
   for (size_t k = 0; k < count; ++k) {
@@ -188,8 +184,8 @@ PyRef take_strings(const OrtValue* value) {
     check(api().GetStringTensorElementLength(value, k, &length));
     text.resize(length);
     check(api().GetStringTensorElement(value, length, k, text.data()));
-    PyList_SET_ITEM(items.get(), k,
-                    owned(PyUnicode_DecodeUTF8(text.data(), length, "surrogateescape")).release());
+    PyList_SetItem(items.get(), k,
+                   owned(PyUnicode_DecodeUTF8(text.data(), length, "surrogateescape")).release());
   }
   return owned(
       PyObject_CallMethod(array_of_objects(items.get()).get(), "reshape", "O", shape.get()));
@@ -203,8 +199,8 @@ PyRef take_parts(const Port& port, const OrtValue* value) {
   OrtValues parts(count);
   for (size_t k = 0; k < count; ++k) {
     check(api().GetValue(value, static_cast<int>(k), default_allocator(), parts.data() + k));
-    PyList_SET_ITEM(items.get(), k,
-                    take_output(port.parts[k % port.parts.size()], parts, k).release());
+    PyList_SetItem(items.get(), k,
+                   take_output(port.parts[k % port.parts.size()], parts, k).release());
   }
   return items;
 }
@@ -212,12 +208,14 @@ PyRef take_parts(const Port& port, const OrtValue* value) {
 PyRef take_map(const Port& port, const OrtValue* value) {
   const PyRef columns = take_parts(port, value);
   const auto column = [&](size_t k) {
-    return call(PyRef(Py_NewRef(items_of(columns)[k])), "tolist");
+    return call(PyRef(Py_NewRef(PyList_GetItem(columns.get(), k))), "tolist");
   };
   const PyRef keys = column(0), values = column(1);
   PyRef map = owned(PyDict_New());
-  for (size_t k = 0; k < items_of(keys).size(); ++k) {
-    if (PyDict_SetItem(map.get(), items_of(keys)[k], items_of(values)[k]) != 0) throw PythonError();
+  for (size_t k = 0; k < PyList_Size(keys.get()); ++k) {
+    if (PyDict_SetItem(map.get(), PyList_GetItem(keys.get(), k), PyList_GetItem(values.get(), k)) !=
+        0)
+      throw PythonError();
   }
   return map;
 }

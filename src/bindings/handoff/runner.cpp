@@ -134,9 +134,9 @@ class Runner::Call {
     PyRef list = owned(PyList_New(executable_.results.size()));
     for (size_t i = 0; i < executable_.results.size(); ++i) {
       const Result& result = executable_.results[i];
-      PyList_SET_ITEM(list.get(), i,
-                      result.same_as >= 0 ? Py_NewRef(PyList_GET_ITEM(list.get(), result.same_as))
-                                          : make(result, buffers).release());
+      PyList_SetItem(list.get(), i,
+                     result.same_as >= 0 ? Py_NewRef(PyList_GetItem(list.get(), result.same_as))
+                                         : make(result, buffers).release());
     }
     return list;
   }

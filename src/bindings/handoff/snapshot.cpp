@@ -1,13 +1,14 @@
 #include "bindings/handoff/snapshot.h"
 
 #include <algorithm>
+#include <cstring>
 
 namespace ortbridge::runtime {
 namespace {
 
-// No two states of any dicts have the same. 0 where Python does not count them.
+// No two states of any dicts have the same. 0 where Python does not count them, or hides the count.
 uint64_t version_of_dict([[maybe_unused]] PyObject* dict) {
-#if PY_VERSION_HEX < 0x030D0000
+#if PY_VERSION_HEX < 0x030D0000 && !defined(Py_LIMITED_API)
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"
   return reinterpret_cast<PyDictObject*>(dict)->ma_version_tag;
@@ -17,19 +18,44 @@ uint64_t version_of_dict([[maybe_unused]] PyObject* dict) {
 #endif
 }
 
-// A change to a class, or to one of its bases, takes its tag away, and a lookup gives it a new one.
-uint64_t tag_of(PyTypeObject* type) {
-  if (type->tp_version_tag == 0) PyObject_HasAttrString(reinterpret_cast<PyObject*>(type), "_");
-  if (type->tp_version_tag == 0) throw std::invalid_argument("a class has no version");
-  return type->tp_version_tag;
+// The stable ABI hides tp_version_tag, which has been a class's 49th word since Python 3.0.
+uint32_t raw_tag(const void* type) {
+  uint32_t tag = 0;
+  std::memcpy(&tag, static_cast<const char*>(type) + 48 * sizeof(void*), sizeof(tag));
+  return tag;
 }
 
-std::vector<const PyObject*> members_of(PyObject* container) {
-  if (!PyDict_Check(container)) {
-    PyObject** items = PySequence_Fast_ITEMS(container);
-    return {items, items + PySequence_Fast_GET_SIZE(container)};
-  }
-  std::vector<const PyObject*> members;
+// Tries it on a class of its own, as a later Python may have moved it.
+bool tags_follow_changes() {
+  auto* maker = reinterpret_cast<PyObject*>(&PyType_Type);
+  const PyRef type = owned(PyObject_CallFunction(maker, "s(){}", "Probe"));
+  PyObject_HasAttrString(type.get(), "_");
+  const uint32_t first = raw_tag(type.get());
+  if (PyObject_SetAttrString(type.get(), "_", Py_None) != 0) throw PythonError();
+  const bool is_taken = raw_tag(type.get()) != first;
+  PyObject_HasAttrString(type.get(), "_");
+  return first != 0 && is_taken && raw_tag(type.get()) > first;
+}
+
+// A change to a class, or to one of its bases, takes its tag away, and a lookup gives it a new one.
+uint64_t tag_of(PyTypeObject* type) {
+  static const bool has_tags = tags_follow_changes();
+  if (raw_tag(type) == 0) PyObject_HasAttrString(reinterpret_cast<PyObject*>(type), "_");
+  if (!has_tags || raw_tag(type) == 0) throw std::invalid_argument("a class has no version");
+  return raw_tag(type);
+}
+
+bool is_plain_dict(PyObject* object) {
+  static const void* const ordered = [] {
+    const PyRef module = owned(PyImport_ImportModule("collections"));
+    return owned(PyObject_GetAttrString(module.get(), "OrderedDict")).release();
+  }();
+  return PyDict_CheckExact(object) || Py_TYPE(object) == ordered;
+}
+
+std::vector<PyObject*> members_of(PyObject* container) {
+  if (!PyDict_Check(container)) return items_of(container);
+  std::vector<PyObject*> members;
   PyObject *key = nullptr, *value = nullptr;
   for (Py_ssize_t next = 0; PyDict_Next(container, &next, &key, &value) != 0;) {
     members.insert(members.end(), {key, value});
@@ -38,7 +64,7 @@ std::vector<const PyObject*> members_of(PyObject* container) {
 }
 
 Py_ssize_t length_of(PyObject* container) {
-  return PyDict_Check(container) ? PyDict_Size(container) : PySequence_Fast_GET_SIZE(container);
+  return PyDict_Check(container) ? PyDict_Size(container) : Py_SIZE(container);
 }
 
 // The address of a result that its owner keeps alive. Null after an error.
@@ -59,7 +85,7 @@ void prefetch_behind(PyObject* tensor) {
 size_t Snapshot::note(PyObject* object) {
   const size_t place = steps_.size();
   PyTypeObject* type = Py_TYPE(object);
-  if (PyDict_CheckExact(object) || PyODict_CheckExact(object)) {
+  if (is_plain_dict(object)) {
     steps_.push_back({object, type, version_of_dict(object), Kind::dict});
     return place;
   }
@@ -112,8 +138,7 @@ void Snapshot::note_instance_dict(PyObject* object) {
 
 void Snapshot::note_tensors(PyObject* tensors, PyObject* check) {
   if (!PyList_Check(tensors)) throw std::invalid_argument("the tensors must be a list");
-  PyObject** items = PySequence_Fast_ITEMS(tensors);
-  tensors_.assign(items, items + PyList_GET_SIZE(tensors));
+  tensors_ = items_of(tensors);
   check_tensors_ = PyRef(Py_NewRef(check));
 }
 
@@ -131,10 +156,10 @@ bool Snapshot::passes(Step& step) {
   switch (step.kind) {
     case Kind::object:
     case Kind::sequence:
-      return Py_TYPE(object) == step.expected && Py_TYPE(object)->tp_version_tag == step.version &&
+      return Py_TYPE(object) == step.expected && raw_tag(step.expected) == step.version &&
              (step.contents == 0 || has_contents(step));
     case Kind::type:
-      return reinterpret_cast<PyTypeObject*>(object)->tp_version_tag == step.version;
+      return raw_tag(object) == step.version;
     case Kind::dict:
       if (Py_TYPE(object) != step.expected) return false;
       if (step.version != 0 && version_of_dict(object) == step.version) return true;

@@ -43,7 +43,7 @@ class Snapshot {
     // -1 for any.
     Py_ssize_t length = -1;
     // In order, and for a dict each key before its value.
-    std::vector<const PyObject*> members;
+    std::vector<PyObject*> members;
     // A key or an attribute's name, and what it gives.
     std::vector<std::pair<PyRef, const PyObject*>> entries;
   };

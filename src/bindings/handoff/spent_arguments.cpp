@@ -1,6 +1,7 @@
 #include "bindings/handoff/spent_arguments.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace ortbridge::runtime {
 
@@ -14,7 +15,9 @@ void Dropper::after(int nodes) {
   if (bytes_ < batch_bytes_) return;
   bytes_ = 0;
   ReleasedGil::retake_for([&] {
-    for (; dropped_ < due_; ++dropped_) Py_SETREF(*spent_[dropped_].argument, Py_NewRef(Py_None));
+    for (; dropped_ < due_; ++dropped_) {
+      const PyRef spent(std::exchange(*spent_[dropped_].argument, Py_NewRef(Py_None)));
+    }
   });
 }
 

@@ -11,7 +11,7 @@ size_t find(const std::unordered_map<std::string_view, size_t>& index, PyObject*
             const char* role, std::span<const Port> ports) {
   if (!PyUnicode_Check(name)) {
     raise(PyExc_TypeError,
-          std::string("an ") + role + "'s name must be a str, not " + Py_TYPE(name)->tp_name);
+          std::string("an ") + role + "'s name must be a str, not " + type_name(name));
   }
   Py_ssize_t length = 0;
   const char* text = PyUnicode_AsUTF8AndSize(name, &length);
@@ -46,18 +46,16 @@ TensorSession::TensorSession(std::shared_ptr<Session> session, OpenOnCuda open_o
 
 PyRef TensorSession::call(PyObject* positional, PyObject* named) const {
   const std::vector<Port>& required = session_->inputs();
-  const auto count = static_cast<size_t>(PyTuple_GET_SIZE(positional));
+  const auto count = static_cast<size_t>(PyTuple_Size(positional));
   if (count > required.size()) {
     raise(PyExc_TypeError, "the model takes " + std::to_string(required.size()) + " inputs (" +
                                names_of(required) + "), but " + std::to_string(count) +
                                " were given");
   }
   Feeds feeds(inputs_.size());
-  for (size_t i = 0; i < count; ++i) feeds[i].reset(Py_NewRef(PyTuple_GET_ITEM(positional, i)));
+  for (size_t i = 0; i < count; ++i) feeds[i].reset(Py_NewRef(PyTuple_GetItem(positional, i)));
   if (named != nullptr) add_named(named, feeds);
-  PyRef results = owned(PyTuple_New(all_outputs_.size()));
-  evaluate(feeds, all_outputs_, PySequence_Fast_ITEMS(results.get()));
-  return results;
+  return owned(PyList_AsTuple(evaluate(feeds, all_outputs_).get()));
 }
 
 PyRef TensorSession::run(PyObject* names, PyObject* feeds) const {
@@ -67,25 +65,21 @@ PyRef TensorSession::run(PyObject* names, PyObject* feeds) const {
   std::vector<size_t> wanted;
   if (names != Py_None) {
     const PyRef tuple = owned(PySequence_Tuple(names));
-    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(tuple.get()); ++i) {
+    for (Py_ssize_t i = 0; i < PyTuple_Size(tuple.get()); ++i) {
       wanted.push_back(
-          find(output_index_, PyTuple_GET_ITEM(tuple.get(), i), "output", session_->outputs()));
+          find(output_index_, PyTuple_GetItem(tuple.get(), i), "output", session_->outputs()));
     }
   }
   Feeds tensors(inputs_.size());
   if (PyDict_Check(feeds)) {
     add_named(feeds, tensors);
   } else if (PyObject_HasAttrString(feeds, "keys") != 0) {  // A tokenizer's result, for one.
-    add_named(owned(PyObject_CallOneArg(reinterpret_cast<PyObject*>(&PyDict_Type), feeds)).get(),
-              tensors);
+    add_named(call_with(reinterpret_cast<PyObject*>(&PyDict_Type), feeds).get(), tensors);
   } else {
     raise(PyExc_TypeError, std::string("run() takes a mapping from input names to tensors, not ") +
-                               Py_TYPE(feeds)->tp_name);
+                               type_name(feeds));
   }
-  const std::vector<size_t>& chosen = wanted.empty() ? all_outputs_ : wanted;
-  PyRef results = owned(PyList_New(chosen.size()));
-  evaluate(tensors, chosen, PySequence_Fast_ITEMS(results.get()));
-  return results;
+  return evaluate(tensors, wanted.empty() ? all_outputs_ : wanted);
 }
 
 void TensorSession::add_named(PyObject* named, Feeds& feeds) const {
@@ -98,8 +92,7 @@ void TensorSession::add_named(PyObject* named, Feeds& feeds) const {
   }
 }
 
-void TensorSession::evaluate(Feeds& feeds, std::span<const size_t> wanted,
-                             PyObject** results) const {
+PyRef TensorSession::evaluate(Feeds& feeds, std::span<const size_t> wanted) const {
   const std::vector<Port>& required = session_->inputs();
   const std::vector<Port>& ports = session_->outputs();
   size_t given = 0;
@@ -150,15 +143,19 @@ void TensorSession::evaluate(Feeds& feeds, std::span<const size_t> wanted,
         ->run(all.first(given), inputs, all.subspan(given), outputs, device);
   }
 
+  PyRef results = owned(PyList_New(wanted.size()));
   for (size_t k = 0, fetched = 0; k < wanted.size(); ++k) {
     const size_t output = first_of_name_[wanted[k]];
     if (first_use[output] != k) {
-      results[k] = clone(results[first_use[output]]).release();
+      PyList_SetItem(results.get(), k,
+                     clone(PyList_GetItem(results.get(), first_use[output])).release());
       continue;
     }
     PyRef value = take_output(ports[output], outputs, fetched++);
-    results[k] = (is_input_[output] ? clone(value.get()) : std::move(value)).release();
+    PyList_SetItem(results.get(), k,
+                   (is_input_[output] ? clone(value.get()) : std::move(value)).release());
   }
+  return results;
 }
 
 }  // namespace ortbridge::runtime

@@ -28,7 +28,7 @@ class TensorSession {
   using Index = std::unordered_map<std::string_view, size_t>;
 
   void add_named(PyObject* named, Feeds& feeds) const;
-  void evaluate(Feeds& feeds, std::span<const size_t> wanted, PyObject** results) const;
+  PyRef evaluate(Feeds& feeds, std::span<const size_t> wanted) const;
 
   std::shared_ptr<Session> session_;
   OpenOnCuda open_on_cuda_;

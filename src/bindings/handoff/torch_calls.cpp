@@ -15,7 +15,7 @@ PyObject* from_torch(const char* name) {
 PyRef tuple_of(Extents numbers) {
   PyRef tuple = owned(PyTuple_New(numbers.size()));
   for (size_t i = 0; i < numbers.size(); ++i) {
-    PyTuple_SET_ITEM(tuple.get(), i, owned(PyLong_FromLongLong(numbers[i])).release());
+    PyTuple_SetItem(tuple.get(), i, owned(PyLong_FromLongLong(numbers[i])).release());
   }
   return tuple;
 }

@@ -48,9 +48,7 @@ PyRef to_python(DLManagedTensorVersioned* managed) {
   return PyRef(static_cast<PyObject*>(tensor));
 }
 
-bool test(PyObject* method, PyObject* tensor) {
-  return owned(PyObject_CallOneArg(method, tensor)).get() == Py_True;
-}
+bool test(PyObject* method, PyObject* tensor) { return call_with(method, tensor).get() == Py_True; }
 
 // Some releases of PyTorch ignore DLPack's byte offset.
 bool probe_offsets() {
@@ -120,7 +118,8 @@ bool is_tensor(PyObject* object) { return PyObject_TypeCheck(object, torch.tenso
 
 TensorView view_tensor(PyObject* tensor) {
   if (!is_tensor(tensor)) [[unlikely]] {
-    PyErr_Format(PyExc_TypeError, "ortbridge: expected a tensor, not %s", Py_TYPE(tensor)->tp_name);
+    PyErr_Format(PyExc_TypeError, "ortbridge: expected a tensor, not %s",
+                 type_name(tensor).c_str());
     throw PythonError();
   }
   DLTensor raw;
@@ -132,7 +131,7 @@ TensorView view_tensor(PyObject* tensor) {
                         {raw.strides, rank},
                         raw.device};
   if (view.data == nullptr && view.numel() != 0) [[unlikely]] {
-    throw std::invalid_argument(std::string("ortbridge: this ") + Py_TYPE(tensor)->tp_name +
+    throw std::invalid_argument(std::string("ortbridge: this ") + type_name(tensor) +
                                 " has no memory of its own to read");
   }
   return view;

@@ -1,27 +1,12 @@
 // Torch tensors, reached through DLPack's C exchange functions. All of this needs the GIL.
 #pragma once
 
-#include <Python.h>
-
 #include <functional>
 
+#include "bindings/handoff/python_api.h"
 #include "runtime/tensor_view.h"
 
 namespace ortbridge::runtime {
-
-struct Decref {
-  void operator()(PyObject* object) const { Py_DECREF(object); }
-};
-using PyRef = std::unique_ptr<PyObject, Decref>;
-
-// Thrown when Python's error indicator is already set.
-struct PythonError : std::exception {};
-
-// Takes a new reference from Python's C API, or throws its error.
-inline PyRef owned(PyObject* object) {
-  if (object == nullptr) throw PythonError();
-  return PyRef(object);
-}
 
 // A RuntimeError, or KeyboardInterrupt if that is why a run ended.
 void set_python_error(const std::exception& error);

@@ -2,25 +2,15 @@
 
 #include <array>
 
-#if defined(__aarch64__) && defined(__linux__)
-#include <sys/auxv.h>
-#endif
-
 namespace ortbridge::kernels {
 namespace {
 
 bool& presence_of(Extension extension) {
-  // In the order of Extension.
-  static std::array<bool, 5> present{
-      true,
-#ifdef __x86_64__
-      __builtin_cpu_supports("avxvnni") != 0,
-      __builtin_cpu_supports("avx512vnni") != 0,
-      __builtin_cpu_supports("avx512bf16") != 0,
-#elif defined(__aarch64__) && defined(__linux__)
-      false, false, false, (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0,
-#endif
-  };
+  static auto present = [] {
+    std::array<bool, static_cast<size_t>(Extension::count)> all{};
+    for (size_t i = 0; i < all.size(); ++i) all[i] = processor_has(static_cast<Extension>(i));
+    return all;
+  }();
   return present[static_cast<size_t>(extension)];
 }
 

@@ -13,6 +13,8 @@
 #include <string_view>
 #include <vector>
 
+#include "schema/processor.h"
+
 #ifdef __x86_64__
 #define HWY_DISABLED_TARGETS (~(HWY_AVX3 | HWY_AVX2 | HWY_SSE2))
 #define ORTBRIDGE_DISPATCH(function)                                                            \
@@ -38,10 +40,7 @@ Simd simd_target();
 void set_simd_target(Simd target);
 std::string_view name_of(Simd target);
 
-// Instructions beyond a target's own. Each is written in assembly, as another target would mean
-// another copy of every kernel.
-enum class Extension { none, avx_vnni, avx512_vnni, avx512_bfloat16, arm_dot_product };
-
+// An extension is written in assembly, as another target would mean another copy of every kernel.
 bool has_extension(Extension extension);
 // For tests. No kernel may be running.
 void set_extension(Extension extension, bool present);

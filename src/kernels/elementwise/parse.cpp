@@ -1,9 +1,9 @@
 // Reads and checks a program's text.
-#include <charconv>
 #include <cstring>
 
 #include "kernels/core/operator.h"
 #include "kernels/elementwise/program.h"
+#include "schema/numbers.h"
 
 namespace ortbridge::kernels::pointwise {
 namespace {
@@ -57,8 +57,7 @@ class Program::Parser {
   template <class T>
   T number(std::string_view text) const {
     T result{};
-    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), result);
-    expect(error == std::errc() && end == text.data() + text.size(), "has a malformed number");
+    expect(!text.empty() && read_number(text, result) == text.size(), "has a malformed number");
     return result;
   }
   int axis() {

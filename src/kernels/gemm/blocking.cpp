@@ -1,11 +1,10 @@
 #include "kernels/gemm/blocking.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <limits>
 #include <tuple>
 
+#include "kernels/core/caches.h"
 #include "kernels/gemm/tile.h"
 
 namespace ortbridge::kernels {
@@ -95,17 +94,6 @@ Blocking for_deep(const MatmulSize& size, int team) {
 }
 
 }  // namespace
-
-int64_t level_2_bytes() {
-  static const int64_t known = [] {
-    int64_t bytes = 0;
-#ifdef _SC_LEVEL2_CACHE_SIZE
-    bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
-#endif
-    return std::clamp<int64_t>(bytes > 0 ? bytes : 1 << 20, 256 << 10, 2 << 20);
-  }();
-  return known;
-}
 
 Blocking choose_blocking(const MatmulSize& size, Reading reading, int team) {
   const bool streams = reading == Reading::rows || reading == Reading::stream ||

@@ -33,9 +33,6 @@ struct Blocking {
   int64_t task_rows = 0;
 };
 
-// The size of a core's L2 cache, within the limits that the kernels suit.
-int64_t level_2_bytes();
-
 Blocking choose_blocking(const MatmulSize& size, Reading reading, int team);
 
 }  // namespace ortbridge::kernels

@@ -1,5 +1,6 @@
 #include "kernels/gemm/integer_matmul.h"
 
+#include "kernels/core/caches.h"
 #include "kernels/gemm/blocking.h"
 #include "kernels/gemm/shares.h"
 

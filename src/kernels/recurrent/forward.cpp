@@ -4,6 +4,7 @@
 // `gates` is the input's share of the gates, for all steps. `weight` and `bias` give the hidden
 // state's share, as PyTorch's weight_hh and bias_hh do. In `y` the directions lie side by side.
 // `end` has the shape of `start`. `saved`, by direction, is what schema/recurrent_cells.h says.
+#include "kernels/core/caches.h"
 #include "kernels/gemm/tile.h"
 #include "kernels/recurrent/cells.h"
 #include "kernels/recurrent/sequences.h"
@@ -61,8 +62,7 @@ class Layer {
 
  private:
   int64_t block_units() const {
-    constexpr int64_t kBlockFloats = 1 << 16;
-    const int64_t fitting = kBlockFloats / (all_.cell.gates * all_.units);
+    const int64_t fitting = per_megabyte_of_level_2(1 << 16) / (all_.cell.gates * all_.units);
     const int64_t most = std::clamp(fitting / kPanelWidth * kPanelWidth, kPanelWidth, kTileColumns);
     return round_up(ceil_div(all_.units, ceil_div(all_.units, most)), kPanelWidth);
   }

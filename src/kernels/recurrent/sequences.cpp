@@ -1,5 +1,6 @@
 #include "kernels/recurrent/sequences.h"
 
+#include "kernels/core/caches.h"
 #include "kernels/gemm/tile.h"
 
 namespace ortbridge::kernels {
@@ -112,7 +113,7 @@ void Sequences::run(Context& context, int64_t rounds, int64_t blocks,
   // Multiplications, below which a step is not worth a meeting of the threads.
   constexpr double kLeastStep = 200e3;
   // The floats of a weight that stay in the L2 cache from one step to the next.
-  constexpr int64_t kCachedWeight = 160 << 10;
+  const int64_t cached_weight = per_megabyte_of_level_2(160 << 10);
   const int64_t weight = cell.gates * units * units;
   const double work = static_cast<double>(weight) * static_cast<double>(batch);
   const int64_t team = ceil_div(context.workers(), directions);
@@ -120,7 +121,7 @@ void Sequences::run(Context& context, int64_t rounds, int64_t blocks,
 
   // Threads that split the units meet after each step, but each reads only its part of the weight.
   const bool splits_units = team > 1 && blocks > 1 && work >= kLeastStep &&
-                            (tiles < team || (weight > kCachedWeight && tiles < 4 * team));
+                            (tiles < team || (weight > cached_weight && tiles < 4 * team));
   if (splits_units) {
     const int64_t parts = std::min(team, blocks);
     for (int64_t round = 0; round < rounds; ++round) {

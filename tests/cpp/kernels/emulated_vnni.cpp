@@ -12,8 +12,6 @@
 namespace ortbridge::testing {
 namespace {
 
-using kernels::Extension;
-
 std::atomic<int64_t> carried_out;
 
 #ifdef __x86_64__

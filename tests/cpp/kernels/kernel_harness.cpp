@@ -181,15 +181,17 @@ void on_every_target(const std::function<void()>& check) {
 }
 
 void on_every_kernel(const std::function<void()>& check) {
-  using enum kernels::Extension;
   on_every_target(check);
-  std::vector<kernels::Extension> present{avx_vnni, avx512_vnni, avx512_bfloat16, arm_dot_product};
-  std::erase_if(present, [](auto extension) { return !has_extension(extension); });
-  if (present.empty()) return;
-  SCOPED_TRACE("without extensions");
-  for (const auto extension : present) set_extension(extension, false);
-  on_every_target(check);
-  for (const auto extension : present) set_extension(extension, true);
+  std::vector<Extension> taken;
+  // The best go first, so that each of the others has its turn.
+  for (int i = static_cast<int>(Extension::count) - 1; i > 0; --i) {
+    const auto extension = static_cast<Extension>(i);
+    if (!kernels::has_extension(extension)) continue;
+    SCOPED_TRACE("without the extensions from " + std::to_string(i) + " on");
+    kernels::set_extension(taken.emplace_back(extension), false);
+    on_every_target(check);
+  }
+  for (const Extension extension : taken) kernels::set_extension(extension, true);
 }
 
 }  // namespace ortbridge::testing

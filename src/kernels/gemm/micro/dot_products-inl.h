@@ -25,6 +25,10 @@ using Shorts = hn::Vec<ShortTag>;
 // What a way does unless it says otherwise.
 struct Usual {
   static constexpr int kRows = 6;
+  // The width of a tile of more than two rows.
+  static constexpr int kVectors = 2;
+  // Whether it takes two rows and two steps at once.
+  static constexpr bool kSquares = false;
   // Whether each half of a group is summed by itself.
   static constexpr bool kHalves = false;
   static HWY_INLINE Ints start(int32_t offset) { return hn::Set(IntTag(), offset); }
@@ -101,15 +105,62 @@ struct Vnni : Usual {
 #if HWY_ARCH_ARM_A64
 // Both operands are signed, so the weights lose their offset as they are loaded.
 struct ArmDot : Usual {
+  static constexpr int kVectors = 4;
   static HWY_INLINE Ints start(int32_t /*offset*/) { return hn::Zero(IntTag()); }
   static HWY_INLINE Ints weights(Ints bytes) {
     return hn::Xor(bytes, hn::BitCast(IntTag(), hn::Set(ByteTag(), 0x80)));
   }
   static HWY_INLINE Ints add(Ints sum, Ints w, Ints a) {
-    asm(".arch armv8.2-a+dotprod\n\tsdot %0.4s, %1.16b, %2.16b"
-        : "+w"(sum.raw)
-        : "w"(w.raw), "w"(a.raw));
+    asm volatile(".arch armv8.2-a+dotprod+i8mm+bf16\n\tsdot %0.4s, %1.16b, %2.16b"
+                 : "+w"(sum.raw)
+                 : "w"(w.raw), "w"(a.raw));
     return sum;
+  }
+};
+
+// i8mm multiplies two columns by two rows, over two steps. So while a group is summed, two
+// neighbouring rows of `sums` hold squares: those of the first two columns, and of the other two.
+struct ArmSquares : Usual {
+  static constexpr int kVectors = 4;
+  static constexpr bool kSquares = true;
+  // For a tile of an odd number of rows.
+  using Odd = ArmDot;
+
+  static HWY_INLINE Ints start(int32_t /*offset*/) { return hn::Zero(IntTag()); }
+
+  template <int Rows, int Vectors, class Weights, class Activations>
+  static HWY_INLINE void add_turn(Ints (&sums)[Rows][Vectors], const Weights& weights_of,
+                                  const Activations& activations_of) {
+    const IntTag d;
+    const hn::Full64<int64_t> half;
+    Ints rows[Rows / 2];
+#pragma GCC unroll 3
+    for (int r = 0; r < Rows; r += 2) {
+      const auto upper = hn::Set(half, activations_of(r + 1));
+      rows[r / 2] = hn::BitCast(
+          d, hn::Combine(hn::Full128<int64_t>(), upper, hn::Set(half, activations_of(r))));
+    }
+#pragma GCC unroll 4
+    for (int v = 0; v < Vectors; ++v) {
+      const Ints even = weights_of(0, v), odd = weights_of(1, v);
+      const Ints columns[2] = {hn::InterleaveLower(d, even, odd),
+                               hn::InterleaveUpper(d, even, odd)};
+#pragma GCC unroll 6
+      for (int r = 0; r < Rows; ++r) {
+        asm volatile(".arch armv8.2-a+dotprod+i8mm+bf16\n\tusmmla %0.4s, %1.16b, %2.16b"
+                     : "+w"(sums[r][v].raw)
+                     : "w"(columns[r % 2].raw), "w"(rows[r / 2].raw)
+                     : "memory");
+      }
+    }
+  }
+  // The sums of row r, where `start` is what a row's sum starts from.
+  template <int Rows, int Vectors>
+  static HWY_INLINE Ints row_of(const Ints (&sums)[Rows][Vectors], int r, int v, int32_t start) {
+    const Ints low = sums[r & ~1][v], high = sums[r | 1][v];
+    const IntTag d;
+    return hn::Add(r % 2 == 0 ? hn::ConcatEven(d, high, low) : hn::ConcatOdd(d, high, low),
+                   hn::Set(d, start));
   }
 };
 #endif

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "kernels/core/simd.h"
+#include "kernels/gemm/micro/sve_tile.h"
 #include "kernels/gemm/micro/table.h"
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/gemm/micro/float_tile.cpp"
@@ -140,6 +141,11 @@ constexpr FloatKernel kFloatKernels[] = {
     {{Simd::avx512}, false, N_AVX3::multiply_tiles<false>},
     {{Simd::avx512, Extension::avx512_bfloat16}, true, N_AVX3::multiply_tiles<true>},
     {{Simd::avx2}, false, N_AVX2::multiply_tiles<false>},
+#elif defined(__aarch64__)
+    {{Simd::baseline, Extension::arm_bfloat16}, true, HWY_STATIC_NAMESPACE::multiply_tiles<true>},
+#endif
+#ifdef ORTBRIDGE_HAS_SVE_TILE
+    {{Simd::baseline, Extension::arm_long_vectors}, false, multiply_sve_tiles},
 #endif
     {{Simd::baseline}, false, HWY_STATIC_DISPATCH(multiply_tiles) < false > },
 };

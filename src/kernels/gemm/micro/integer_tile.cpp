@@ -27,8 +27,9 @@ using Bytes = hn::Vec<ByteTag>;
 constexpr int kTurns = kGroupDepth / 8;
 
 // With few rows, a tile is as wide as the registers allow, so that it reads memory in order.
+template <class Dot>
 constexpr int vectors_for(int rows) {
-  return rows <= 2 ? std::min<int>(4, kGroupColumns / kLanes) : 2;
+  return rows <= 2 ? std::min<int>(4, kGroupColumns / kLanes) : Dot::kVectors;
 }
 
 // An address to prefetch in each turn. It is an integer, as it may pass the end of an array.
@@ -74,7 +75,7 @@ HWY_INLINE void store_sums(const IntegerTile& t, int64_t row, int64_t column, co
 template <class Dot, bool Nibbles, int Rows>
 void multiply_registers(const IntegerTile& t, int64_t row, int64_t column, Fetch& next) {
   using Block = WeightBlock<Nibbles>;
-  constexpr int kVectors = vectors_for(Rows);
+  constexpr int kVectors = vectors_for<Dot>(Rows);
   // A lone tile has all of the next panel to fetch.
   constexpr int kLines = Rows <= 2 ? (Nibbles ? 3 : 5) : Rows < 5 ? 2 : 1;
   const IntTag d;
@@ -128,18 +129,28 @@ void multiply_registers(const IntegerTile& t, int64_t row, int64_t column, Fetch
         }
         fetch.address += fetch.step;
       }
-      decltype(Dot::weights(Ints())) weights[kVectors];
+      const auto weights_of = [&](int later, int v) __attribute__((always_inline)) {
+        const int at = step + later;
+        const Bytes bytes = hn::LoadU(ByteTag(), b + Block::place(4 * at, v * kLanes));
+        return Dot::weights(
+            hn::BitCast(d, Nibbles ? nibble_bytes(table, bytes, at % 2 == 1) : bytes));
+      };
+      if constexpr (Dot::kSquares) {
+        if (step % 2 == 0) {
+          Dot::add_turn(sums, weights_of, [&](int r) __attribute__((always_inline)) {
+            return word(r, 4 * step, int64_t{});
+          });
+        }
+      } else {
+        decltype(Dot::weights(Ints())) weights[kVectors];
 #pragma GCC unroll 4
-      for (int v = 0; v < kVectors; ++v) {
-        const Bytes bytes = hn::LoadU(ByteTag(), b + Block::place(4 * step, v * kLanes));
-        weights[v] = Dot::weights(
-            hn::BitCast(d, Nibbles ? nibble_bytes(table, bytes, step % 2 == 1) : bytes));
-      }
+        for (int v = 0; v < kVectors; ++v) weights[v] = weights_of(0, v);
 #pragma GCC unroll 6
-      for (int r = 0; r < Rows; ++r) {
-        const auto factors = Dot::activations(hn::Set(d, word(r, 4 * step, int32_t{})));
+        for (int r = 0; r < Rows; ++r) {
+          const auto factors = Dot::activations(hn::Set(d, word(r, 4 * step, int32_t{})));
 #pragma GCC unroll 4
-        for (int v = 0; v < kVectors; ++v) sums[r][v] = Dot::add(sums[r][v], weights[v], factors);
+          for (int v = 0; v < kVectors; ++v) sums[r][v] = Dot::add(sums[r][v], weights[v], factors);
+        }
       }
     }
     float* total = totals;
@@ -153,6 +164,9 @@ void multiply_registers(const IntegerTile& t, int64_t row, int64_t column, Fetch
       for (int r = 0; r < Rows; ++r) {
         const int place = (r * kVectors + v) * kLanes;
         Ints whole = Dot::total(sums[r][v]);
+        if constexpr (Dot::kSquares) {
+          whole = Dot::row_of(sums, r, v, word(r, offsetof(RowGroup, starts), int32_t{}));
+        }
         if constexpr (Dot::kHalves) whole = hn::Add(whole, hn::Load(d, earlier + place));
         float* at = total + place;
         const Vector sum = hn::Mul(hn::ConvertTo(Tag(), whole), weight_scale);
@@ -169,18 +183,27 @@ void multiply_registers(const IntegerTile& t, int64_t row, int64_t column, Fetch
   store_sums<Rows, kVectors>(t, row, column, totals);
 }
 
+template <class Dot, bool Nibbles, int Rows>
+constexpr auto kernel_for() {
+  if constexpr (Dot::kSquares && Rows % 2 == 1) {
+    return &multiply_registers<typename Dot::Odd, Nibbles, Rows>;
+  } else {
+    return &multiply_registers<Dot, Nibbles, Rows>;
+  }
+}
+
 template <class Dot, bool Nibbles, size_t... I>
 void multiply_by_rows(const IntegerTile& t, std::index_sequence<I...>) {
-  static constexpr std::array kKernels{&multiply_registers<Dot, Nibbles, I + 1>...};
+  static constexpr std::array kKernels{kernel_for<Dot, Nibbles, I + 1>()...};
   // The tiles share the rows evenly: a thin one cannot keep the units busy.
   const int64_t tiles = ceil_div(t.rows, kKernels.size());
   const int64_t fewest = t.rows / tiles, taller = t.rows % tiles;
-  const int64_t across = ceil_div(t.columns, vectors_for(fewest) * kLanes);
+  const int64_t across = ceil_div(t.columns, vectors_for<Dot>(fewest) * kLanes);
   Fetch fetch{reinterpret_cast<uintptr_t>(t.upcoming.empty() ? t.b : t.upcoming.data()),
               ceil_div(t.upcoming.size(), tiles * across * t.groups * kTurns)};
   for (int64_t tile = 0, row = 0; tile < tiles; ++tile) {
     const int64_t rows = fewest + (tile < taller ? 1 : 0);
-    for (int64_t column = 0; column < t.columns; column += vectors_for(rows) * kLanes)
+    for (int64_t column = 0; column < t.columns; column += vectors_for<Dot>(rows) * kLanes)
       kKernels[rows - 1](t, row, column, fetch);
     row += rows;
   }
@@ -239,6 +262,8 @@ constexpr Row kIntegerKernels[] = {
     {{Simd::avx2}, {true, N_AVX2::multiply_tiles<N_AVX2::ShortSums>}},
     {{Simd::avx2}, {false, N_AVX2::multiply_tiles<N_AVX2::Widened>}},
 #elif defined(__aarch64__)
+    {{Simd::baseline, Extension::arm_int8_matrices},
+     {false, baseline::multiply_tiles<baseline::ArmSquares>}},
     {{Simd::baseline, Extension::arm_dot_product},
      {false, baseline::multiply_tiles<baseline::ArmDot>}},
 #endif

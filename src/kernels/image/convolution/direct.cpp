@@ -1,11 +1,12 @@
 // Convolution as a matrix product of patches and weights, block by block.
+#include "kernels/core/caches.h"
 #include "kernels/image/convolution/patches.h"
 #include "kernels/image/convolution/worker_buffers.h"
 
 namespace ortbridge::kernels {
 namespace {
 
-// A block of patches, the weights for 64 columns and their sums share the L2 cache.
+// A block of patches, the weights for 64 columns and their sums share an L2 cache of 1 MB.
 constexpr int64_t kBlockDepth = 576;
 constexpr int64_t kBlockPoints = 108;
 constexpr int64_t kBlockColumns = 512;
@@ -76,7 +77,8 @@ class DirectConvolution {
   void cut_tasks(int64_t row_size) {
     const int64_t points = c_.output.batch * volume(phases_[0].count);
     const int64_t wanted = ceil_div(task_count(context_, c_), phases_.size() * filter_.groups);
-    const int64_t fitting = std::min(kBlockPoints, 2 * kBlockPoints * kBlockDepth / row_size);
+    const int64_t most = per_megabyte_of_level_2(kBlockPoints);
+    const int64_t fitting = std::min(most, 2 * most * kBlockDepth / row_size);
     point_step_ = even_step(points, fitting, kTileRows);
     // Columns are cut first: that gathers patches again, but reads no weight again.
     const int64_t cuts = ceil_div(wanted, ceil_div(points, point_step_));

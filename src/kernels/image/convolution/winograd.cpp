@@ -2,6 +2,7 @@
 // Weights are transformed at each call. That is cheaper than reading four times as many of them.
 #include <atomic>
 
+#include "kernels/core/caches.h"
 #include "kernels/image/convolution/tile_range.h"
 #include "kernels/image/convolution/winograd_transforms.h"
 #include "kernels/image/convolution/worker_buffers.h"
@@ -12,8 +13,6 @@ namespace {
 using namespace winograd;
 
 constexpr int64_t kTaps = 9;
-// A spectrum of at most this many floats is worth keeping whole, in the last-level cache.
-constexpr int64_t kSharedFloats = int64_t{1} << 20;
 
 Range all_tiles(const Convolution& c) { return {0, c.output.batch * volume(tile_grid(c.output))}; }
 
@@ -126,7 +125,6 @@ class SharedTiles {
 // Few tiles and many weights: a task transforms its own weights, a block at a time.
 bool convolve_with_shared_input(Context& context, const Convolution& c) {
   constexpr int64_t kTiles = 66;
-  constexpr int64_t kChannels = 64;
   constexpr int64_t kColumns = 32;
   const Filter& f = c.filter;
   const Range tiles = all_tiles(c);
@@ -134,7 +132,7 @@ bool convolve_with_shared_input(Context& context, const Convolution& c) {
   const int64_t column_blocks = ceil_div(f.columns, kColumns);
   const int64_t wave_step =
       std::min(tiles.count, step * ceil_div(wanted_tasks(context), column_blocks));
-  const SharedTiles inputs(context, wave_step, f.depth, kChannels);
+  const SharedTiles inputs(context, wave_step, f.depth, per_megabyte_of_level_2(64));
   const Spectrum filter = Spectrum::of(inputs.step(), kColumns);
   const Spectrum sum = Spectrum::of(step, kColumns);
   const WorkerBuffers weights(context, f.block_size(kColumns, inputs.step()));
@@ -180,7 +178,7 @@ class WeightGradient {
         wave_step_(even_step(tiles_.count, kWaveTiles, 1)),
         // With one wave, a block of sums is finished while it is in the cache.
         by_block_(wave_step_ == tiles_.count),
-        inputs_(context, wave_step_, c.filter.depth, by_block_ ? 48 : 64),
+        inputs_(context, wave_step_, c.filter.depth, per_megabyte_of_level_2(by_block_ ? 48 : 64)),
         gradients_(context, wave_step_, c.filter.columns, kTileColumns),
         sum_(Spectrum::of(inputs_.step(), gradients_.step())),
         taps_(context, kTaps * inputs_.step() * gradients_.step()) {}
@@ -268,7 +266,9 @@ bool suits_winograd(const Convolution& c) {
 
 bool convolve_by_winograd(Context& context, const Convolution& c) {
   if (!has_narrow_tiles(context, c.input, c.output.size, input_shift(c))) return false;
-  const bool small_filter = kPositions * c.filter.depth * c.filter.columns <= kSharedFloats;
+  // Its spectrum is worth keeping whole, in the last-level cache.
+  const bool small_filter =
+      kPositions * c.filter.depth * c.filter.columns * sizeof(float) <= last_level_bytes() / 4;
   return small_filter && all_tiles(c).count >= 12 * context.workers()
              ? convolve_with_shared_filter(context, c)
              : convolve_with_shared_input(context, c);
