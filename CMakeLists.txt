@@ -32,6 +32,10 @@ ortbridge_objects(kernels src/kernels)
 target_link_libraries(kernels PUBLIC deps::highway PRIVATE deps::eigen)
 target_compile_definitions(kernels PUBLIC HWY_HEADER_ONLY)
 target_compile_options(kernels PRIVATE -O2 -fno-math-errno)
+# For Arm, GCC would move a tile's loads ahead of its products, and run out of registers.
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64" AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  target_compile_options(kernels PRIVATE -fno-schedule-insns)
+endif()
 
 # The custom-operator library. It needs neither Python nor PyTorch.
 # Nor does it need CUDA: it loads the driver and NVRTC when a graph on a GPU first asks for them.
@@ -62,6 +66,8 @@ ortbridge_objects(compiler src/ir src/onnx src/ops src/passes src/plan)
 target_precompile_headers(compiler PRIVATE <algorithm> <cmath> <numeric> <unordered_map>
                           src/ops/registry.h src/ops/definition.h)
 target_precompile_headers(kernels PRIVATE <cmath> <cstring> src/kernels/core/operator.h)
+# GCC 12 crashes on <arm_sve.h> after a precompiled header.
+set_source_files_properties(src/kernels/gemm/micro/sve_tile.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 
 if(ORTBRIDGE_PYTHON)
   find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module

@@ -159,16 +159,21 @@ format: .venv/ready
 	ruff format .
 	@clang-format -i $(CXX_FILES)
 
-# OpenVINO is only a peer, so it stays out of .venv.
-bench: install
+# These are only for benchmarks, so they stay out of .venv.
+build/peers/ready: .venv/ready
+	pip install --quiet --disable-pip-version-check --no-deps --upgrade --target build/peers \
+		openvino==2026.5.1 sentence-transformers==6.3.0 scikit-learn scipy joblib threadpoolctl narwhals
+	touch $@
+
+bench: install build/peers/ready
 	python benchmarks/suite.py --json build/suite.json
-	pip install --quiet --disable-pip-version-check --no-deps --upgrade --target build/peers openvino==2026.5.1
 	PYTHONPATH=build/peers python benchmarks/serving.py
 	python benchmarks/handoff.py
 
-bench-more: install
+bench-more: install build/peers/ready
 	python benchmarks/suite.py --models bert-odd t5-encoder mobilenet efficientnet convnext
 	python benchmarks/whole_step.py
+	python benchmarks/trainer.py
 	python benchmarks/other_kinds.py
 	python benchmarks/single_operators.py
 	python benchmarks/formats.py
@@ -176,6 +181,7 @@ bench-more: install
 	python benchmarks/first_call.py
 	python benchmarks/start.py
 	python benchmarks/sharing.py
+	PYTHONPATH=build/peers python benchmarks/libraries.py
 	python benchmarks/generation.py
 	python benchmarks/peak_memory.py
 	python benchmarks/frozen_memory.py

@@ -359,7 +359,7 @@ def test_the_graphs_between_breaks_are_kept(work):
 @pytest.mark.parametrize(
     ("model", "options", "category", "text"),
     [
-        (_Function(lambda x: (x * 1j).cumprod(0).abs()), {}, FallbackWarning, "no lowering"),
+        (_Function(lambda x: (x * 1j).logcumsumexp(0).abs()), {}, FallbackWarning, "no lowering"),
         (nn.Linear(4, 4), {"freeze": True}, UserWarning, "freeze=True is ignored"),
         (nn.Linear(4, 4), {"quantize": "int8"}, UserWarning, "leaves the model as it is"),
         (nn.Softmax(), {"strict": True}, UserWarning, "Implicit dimension"),
@@ -374,7 +374,7 @@ def test_each_start_gives_the_same_warnings(model, options, category, text):
 
 
 def test_strict_raises_whatever_the_cache_holds():
-    model = _Function(lambda x: (x * 1j).cumprod(0).abs())
+    model = _Function(lambda x: (x * 1j).logcumsumexp(0).abs())
     with pytest.warns(FallbackWarning):
         infer(model, torch.randn(4), strict=False)
     with pytest.raises(Exception, match="Drop strict=True"):

@@ -45,8 +45,8 @@ def test_strict_raises_and_says_what_to_do():
 
 
 def test_a_dtype_is_named_as_the_reason():
-    with pytest.raises(RuntimeError, match=r"aten.cumprod has no lowering for complex64"):
-        check(lambda x: x.cumprod(0), torch.randn(3, dtype=torch.complex64))
+    with pytest.raises(RuntimeError, match=r"aten.logcumsumexp has no lowering for complex64"):
+        check(lambda x: x.logcumsumexp(0), torch.randn(3, dtype=torch.complex64))
 
 
 def test_independent_branches_share_partitions():

@@ -25,13 +25,13 @@ class Disagreement(AssertionError):
 
 
 def widened(tree):
-    """`tree` with float64 in place of every other floating-point type."""
+    """`tree` with float64 and complex128 in place of the narrower types."""
 
     def widen(x):
-        if isinstance(x, torch.dtype) and x.is_floating_point:
-            return torch.float64
-        if isinstance(x, torch.Tensor) and x.is_floating_point():
-            return x.detach().double().requires_grad_(x.requires_grad)
+        if isinstance(x, torch.dtype) and (x.is_floating_point or x.is_complex):
+            return torch.complex128 if x.is_complex else torch.float64
+        if isinstance(x, torch.Tensor) and (x.is_floating_point() or x.is_complex()):
+            return _wide(x.detach()).requires_grad_(x.requires_grad)
         return x
 
     return tree_map(widen, tree)

@@ -17,6 +17,8 @@ EXTREMES = (
     # Factorizations, where LAPACK skips some of the products with 0.
     *("cholesky_inverse", "geqrf", "qr", "linalg.qr", "linalg.cholesky_ex"),
     "linalg.householder_product",
+    # Which results an infinity turns into NaN depends on the order of the butterflies.
+    *("fft.*", "stft"),
     # Eager has no definite order for slices that hold NaN.
     *("unique", "mode"),
     # Eager overflows on the way.

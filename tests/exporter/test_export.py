@@ -247,13 +247,13 @@ def test_every_operator_with_no_lowering_is_listed(path):
     class Model(nn.Module):
         def forward(self, x):
             values = torch.linalg.eigvals(x)
-            products = (x * 1j).cumprod(0)
+            products = (x * 1j).logcumsumexp(0)
             return values, products
 
     with pytest.raises(NotImplementedError) as error:
         ortbridge.export(Model(), torch.randn(3, 3), path)
     first = Model.forward.__code__.co_firstlineno
-    for op, line in (("eig", first + 1), ("cumprod", first + 2)):
+    for op, line in (("eig", first + 1), ("logcumsumexp", first + 2)):
         assert any(op in x and f"test_export.py:{line}," in x for x in str(error.value).split("\n"))
     assert not os.listdir(path.parent)
 

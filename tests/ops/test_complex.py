@@ -116,7 +116,7 @@ def test_one_graph_for_all_lengths():
 
 def test_an_operator_with_no_rule_runs_in_pytorch():
     with pytest.warns(FallbackWarning, match="complex64"):
-        check(lambda z: (z * 2).T.cumprod(0) + 1, complexes(3, 4), strict=False)
+        check(lambda z: (z * 2).T.logcumsumexp(0) + 1, complexes(3, 4), strict=False)
 
 
 @pytest.mark.parametrize("ops", FORMS)

@@ -36,13 +36,18 @@ inline std::vector<PyObject*> items_of(PyObject* sequence) {
   return items;
 }
 
-// The name of the object's class.
+// That of the object's class, such as "list" or "numpy.ndarray".
 inline std::string type_name(PyObject* object) {
-  auto* type = reinterpret_cast<PyObject*>(Py_TYPE(object));
-  const PyRef name = owned(PyObject_GetAttrString(type, "__name__"));
-  const char* text = PyUnicode_AsUTF8AndSize(name.get(), nullptr);
-  if (text == nullptr) throw PythonError();
-  return text;
+  const auto text_of = [&](const char* attribute) -> std::string {
+    auto* type = reinterpret_cast<PyObject*>(Py_TYPE(object));
+    const PyRef text = owned(PyObject_Str(owned(PyObject_GetAttrString(type, attribute)).get()));
+    const char* bytes = PyUnicode_AsUTF8AndSize(text.get(), nullptr);
+    if (bytes == nullptr) throw PythonError();
+    return bytes;
+  };
+  const bool is_of_python = (PyType_GetFlags(Py_TYPE(object)) & Py_TPFLAGS_HEAPTYPE) != 0;
+  const std::string module = is_of_python ? "builtins" : text_of("__module__");
+  return (module == "builtins" ? "" : module + ".") + text_of("__name__");
 }
 
 }  // namespace ortbridge::runtime

@@ -6,7 +6,7 @@
 namespace ortbridge {
 namespace {
 
-Values convert(Builder& b, const Call& call) {
+Values convert(Builder& /*b*/, const Call& call) {
   unsupported_if(call.has("pin_memory") && call.flag("pin_memory"), "pinned memory");
   // Under vmap, a number may come in the place of the tensor.
   return {call.operand(call.name_at(0), call.result().dtype)};

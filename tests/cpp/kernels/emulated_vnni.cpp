@@ -45,19 +45,20 @@ void carry_out(int, siginfo_t*, void* saved) {
 
 EmulatedVnni::EmulatedVnni() {
 #if defined(__x86_64__) && !defined(__SANITIZE_THREAD__)
-  is_on_ = kernels::supported_simd_targets().size() > 1 && !has_extension(Extension::avx_vnni);
+  is_on_ =
+      kernels::supported_simd_targets().size() > 1 && !kernels::has_extension(Extension::avx_vnni);
   if (!is_on_) return;
   struct sigaction action{};
   action.sa_sigaction = carry_out;
   action.sa_flags = SA_SIGINFO;
   sigaction(SIGILL, &action, nullptr);
-  set_extension(Extension::avx_vnni, true);
+  kernels::set_extension(Extension::avx_vnni, true);
 #endif
 }
 
 EmulatedVnni::~EmulatedVnni() {
   if (!is_on_) return;
-  set_extension(Extension::avx_vnni, false);
+  kernels::set_extension(Extension::avx_vnni, false);
   std::signal(SIGILL, SIG_DFL);
 }
 

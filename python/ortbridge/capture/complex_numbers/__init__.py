@@ -154,7 +154,9 @@ class _Splitter:
         source: Any = node.args[0] if node.args else None
         if node.target is operator.getitem:
             if isinstance(self._values.get(source), list):
-                self._values[node] = self._values[source][node.args[1]]
+                self._values[node] = value = self._values[source][node.args[1]]
+                if isinstance(value, Node) and not _is_view(node):
+                    self._wholes[node] = self._inline.copy_like(node, value, _traced(node))
             return node in self._values
         if not torch_internals.is_aten_like(node.target):
             return False

@@ -175,7 +175,9 @@ def reciprocal(z: Pair) -> Pair:
 
 
 def power(base: Pair, exponent: Pair) -> Pair:
-    general = exp(exponent * log(base))
+    # The angle may be many turns, and each costs digits.
+    general = exp(exponent.map(Tensor.double) * log(base.map(Tensor.double)))
+    general = Pair.of(general, base.re)
     at_zero = Pair((~exponent.is_nonzero()).to(base.re.dtype))
     return where(base.is_nonzero() | (exponent.re < 0), general, at_zero)
 

@@ -83,9 +83,12 @@ _ELEMENTS = {
     _unsafe_index _unsafe_index_put index_add index_copy index_fill put scatter_add scatter.src
     scatter.value slice_scatter select_scatter diagonal_scatter masked_fill masked_scatter
     slice_backward select_backward diagonal_backward unfold_backward constant_pad_nd im2col col2im
-    where.self reflection_pad1d reflection_pad2d reflection_pad3d replication_pad1d replication_pad2d
-    replication_pad3d full full_like new_full fill scalar_tensor zeros zeros_like new_zeros empty
-    empty_like new_empty empty_strided new_empty_strided pixel_shuffle pixel_unshuffle"""
+    where.self reflection_pad1d reflection_pad2d reflection_pad3d replication_pad1d
+    replication_pad2d replication_pad3d full full_like new_full fill scalar_tensor zeros zeros_like
+    new_zeros empty empty_like new_empty empty_strided new_empty_strided pixel_shuffle
+    pixel_unshuffle empty_permuted reflection_pad1d_backward reflection_pad2d_backward
+    reflection_pad3d_backward replication_pad1d_backward replication_pad2d_backward
+    replication_pad3d_backward"""
 )
 def _each_part(call: Call) -> Any:
     """For operators that only move or sum elements."""
@@ -186,6 +189,44 @@ _rule("linalg_vector_norm")(lambda call: call.again(self=call["self"].abs()))
 _rule("var.correction")(
     lambda call: call.again(self=call["self"].re) + call.again(self=call["self"].im)
 )
+
+
+@_rule("var_mean.correction")
+def _variance_and_mean(call: Call) -> tuple[Tensor, Pair]:
+    re, im = call.again(self=call["self"].re), call.again(self=call["self"].im)
+    return re[0] + im[0], Pair(re[1], im[1])
+
+
+@_rule("prod cumprod")
+def _chain_of_factors(call: Call) -> Any:
+    if not call.result.is_complex():
+        return NotImplemented
+    z = call.pair("self").map(Tensor.double)
+    if call.op.overloadpacket is aten.cumprod:
+        angle = z.angle().cumsum(call["dim"])
+    else:
+        angle = z.angle().sum(call["dim"], bool(call["keepdim"]))
+    return pairs.polar(call.again(self=z.abs(), dtype=None), angle)
+
+
+@_rule("rand.default rand_like.default uniform randn.default randn_like.default")
+def _random(call: Call) -> Any:
+    """A complex normal number has variance 1 in all."""
+    like = {"self": call["self"].re} if isinstance(call["self"], Pair) else {}
+    if not call.result.is_complex():
+        return call.again(**like)
+    z = Pair(call.again(**like), call.again(**like))
+    return z * math.sqrt(0.5) if "randn" in str(call.op) else z
+
+
+@_rule("linalg_inv_ex")
+def _inverse(call: Call) -> Any:
+    """As a real matrix of twice the size, in which each element is a rotation."""
+    z, size = call["A"], call["A"].re.shape[-1]
+    rows = [torch.stack(row, -1).flatten(-2) for row in ((z.re, -z.im), (z.im, z.re))]
+    found, zero_pivot = call.again(A=torch.stack(rows, -2).flatten(-3, -2))
+    parts = found[..., ::2].unflatten(-2, (size, 2)).unbind(-2)
+    return Pair(*parts), (zero_pivot + 1) // 2
 
 
 def _along(z: Pair, axes: list[int], inverse: bool) -> Pair:

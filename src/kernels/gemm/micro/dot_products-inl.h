@@ -33,7 +33,7 @@ struct Usual {
   static constexpr bool kHalves = false;
   static HWY_INLINE Ints start(int32_t offset) { return hn::Set(IntTag(), offset); }
   static HWY_INLINE Ints weights(Ints bytes) { return bytes; }
-  static HWY_INLINE Ints activations(Ints bytes) { return bytes; }
+  static HWY_INLINE Ints activations(int32_t bytes) { return hn::Set(IntTag(), bytes); }
   static HWY_INLINE Ints total(Ints sum) { return sum; }
 };
 
@@ -53,8 +53,8 @@ struct Widened : Usual {
   static HWY_INLINE Ints start(int32_t offset) {
     return hn::ShiftLeft<8>(hn::Set(IntTag(), offset));
   }
-  static HWY_INLINE Halves activations(Ints bytes) {
-    const Shorts both = hn::BitCast(ShortTag(), bytes);
+  static HWY_INLINE Halves activations(int32_t bytes) {
+    const Shorts both = hn::BitCast(ShortTag(), hn::Set(IntTag(), bytes));
     return {hn::ShiftLeft<8>(both), hn::AndNot(hn::Set(ShortTag(), 0xFF), both)};
   }
   static HWY_INLINE Ints add(Ints sum, const Halves& w, const Halves& a) {
@@ -110,10 +110,11 @@ struct ArmDot : Usual {
   static HWY_INLINE Ints weights(Ints bytes) {
     return hn::Xor(bytes, hn::BitCast(IntTag(), hn::Set(ByteTag(), 0x80)));
   }
-  static HWY_INLINE Ints add(Ints sum, Ints w, Ints a) {
-    asm volatile(".arch armv8.2-a+dotprod+i8mm+bf16\n\tsdot %0.4s, %1.16b, %2.16b"
+  static HWY_INLINE int32_t activations(int32_t bytes) { return bytes; }
+  static HWY_INLINE Ints add(Ints sum, Ints w, int32_t a) {
+    asm volatile(".arch armv8.2-a+dotprod+i8mm+bf16\n\tsdot %0.4s, %1.16b, %2.4b[0]"
                  : "+w"(sum.raw)
-                 : "w"(w.raw), "w"(a.raw));
+                 : "w"(w.raw), "w"(a));
     return sum;
   }
 };

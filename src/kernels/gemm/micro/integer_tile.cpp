@@ -147,7 +147,7 @@ void multiply_registers(const IntegerTile& t, int64_t row, int64_t column, Fetch
         for (int v = 0; v < kVectors; ++v) weights[v] = weights_of(0, v);
 #pragma GCC unroll 6
         for (int r = 0; r < Rows; ++r) {
-          const auto factors = Dot::activations(hn::Set(d, word(r, 4 * step, int32_t{})));
+          const auto factors = Dot::activations(word(r, 4 * step, int32_t{}));
 #pragma GCC unroll 4
           for (int v = 0; v < kVectors; ++v) sums[r][v] = Dot::add(sums[r][v], weights[v], factors);
         }

@@ -26,6 +26,13 @@ ORTBRIDGE_SVE_INLINE int64_t lane_count() {
   return std::min<int64_t>(std::bit_floor(svcntw()), kPanelWidth);
 }
 
+// In assembly, the compiler keeps the order, and so the sums in their registers.
+ORTBRIDGE_SVE_INLINE svfloat32_t multiply_add(svbool_t on, svfloat32_t a, svfloat32_t b,
+                                              svfloat32_t sum) {
+  asm volatile("fmla %0.s, %1/m, %2.s, %3.s" : "+w"(sum) : "Upl"(on), "w"(a), "w"(b) : "memory");
+  return sum;
+}
+
 ORTBRIDGE_SVE_INLINE void store(const TileMatmul& p, int64_t row, int64_t column, svfloat32_t sum) {
   if (column >= p.columns) return;
   const svbool_t on = svwhilelt_b32(column, std::min(p.columns, column + lane_count()));
@@ -56,18 +63,13 @@ ORTBRIDGE_SVE_INLINE void sum_tile(const TileMatmul& p, int64_t row, int64_t col
       const svfloat32_t b0 = svld1(on, b + b_at[0]), b1 = svld1(on, b + b_at[1]),
                         b2 = svld1(on, b + b_at[2]), b3 = svld1(on, b + b_at[3]);
       svfloat32_t factor = svdup_f32(0);
-      // In assembly, the compiler keeps the order, and so the sums in their registers.
-      (({
-         if constexpr (I % kVectors == 0) factor = svdup_f32(a[I / kVectors * a_gap]);
-         asm volatile("fmla %0.s, %1/m, %2.s, %3.s"
-                      : "+w"(sums)
-                      : "Upl"(all), "w"(factor),
-                        "w"(I % 4 == 0   ? b0
+      ((factor = I % kVectors == 0 ? svdup_f32(a[I / kVectors * a_gap]) : factor,
+        sums = multiply_add(all, factor,
+                            I % 4 == 0   ? b0
                             : I % 4 == 1 ? b1
                             : I % 4 == 2 ? b2
-                                         : b3)
-                      : "memory");
-       }),
+                                         : b3,
+                            sums)),
        ...);
     }
   }
