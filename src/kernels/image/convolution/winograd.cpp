@@ -258,10 +258,12 @@ bool suits_winograd(const Convolution& c) {
     return false;
   }
   // Transforming the weights costs as much as this many tiles, and an image as this many channels.
-  constexpr double kFilterCost = 6;
+  // It multiplies in float32, so for bfloat16 it widens them first, and races a faster kernel.
+  const bool has_pairs = f.halves != nullptr && multiplies_pairs();
+  const double filter_cost = has_pairs ? 12 : 6;
   constexpr double kImageCost = 12;
   const double tiles = all_tiles(c).count * (1 + kImageCost / f.depth + kImageCost / f.columns);
-  return kPositions * (tiles + kFilterCost) < kTaps * c.output.pixels();
+  return kPositions * (tiles + filter_cost) < (has_pairs ? 0.55 : 1) * kTaps * c.output.pixels();
 }
 
 bool convolve_by_winograd(Context& context, const Convolution& c) {
