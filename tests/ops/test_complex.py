@@ -52,6 +52,9 @@ ARITHMETIC = {
     "parts": lambda a, b: (a.conj().imag * 2, (a * b).real, torch.view_as_real(a + b).view(-1)),
     "views": lambda a, b: (a.T, (c := a * b)[1:], c.conj()),
     "wider": lambda a, b: a.to(torch.complex128) * b.real.double(),
+    "factors": lambda a, b: a.prod(0) + b.cumprod(1) + a.prod(),
+    "inverse": lambda a, b: torch.linalg.inv(a @ b.T + 5 * torch.eye(3)),
+    "moments": lambda a, b: torch.var_mean(a + b, 1),
     "norms": lambda a, b: torch.linalg.vector_norm(a, dim=1) + b.var(1) + b.mean(),
 }
 

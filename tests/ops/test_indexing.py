@@ -201,3 +201,21 @@ def test_sparse_gradients_of_bags(mode, last):
 
 def test_sparse_gradients_of_an_embedding():
     check(torch.nn.Embedding(10, 4, sparse=True), torch.randint(10, (7, 2)), grad=True)
+
+
+@pytest.mark.parametrize("largest", [True, False])
+def test_a_few_of_a_long_row_of_distinct_numbers(largest):
+    x = torch.randn(9, 1003)
+    x[1, -1], x[2, -2], x[3, 5], x[4, -1], x[5, 7] = 9, -9, torch.inf, torch.nan, torch.nan
+    x[6], x[7, 10:] = torch.arange(1003.0), -torch.inf
+    check(lambda x: [x.topk(k, largest=largest) for k in (1, 5, 15)], x)
+
+
+@pytest.mark.parametrize("reduce", ["sum", "prod", "mean", "amax", "amin"])
+def test_many_short_rows_by_an_expanded_index(reduce):
+    def passing(x, rows, targets):
+        return x.scatter_reduce(0, targets[:, None].expand_as(rows), rows, reduce)
+
+    check(
+        passing, torch.randn(900, 21), torch.randn(2000, 21), torch.randint(900, (2000,)), grad=True
+    )

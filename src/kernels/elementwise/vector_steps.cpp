@@ -129,6 +129,19 @@ HWY_INLINE V power(D d, V x, V y) {
                             hn::Combine(d, hn::DemoteTo(half, high), hn::DemoteTo(half, low)));
 }
 
+// Highway's float64 functions hold from `low` to `high`. The C library gets the rest, and NaN.
+template <class D, class V>
+HWY_INLINE V within(D d, V x, double low, double high, V approximation, double (*exact)(double)) {
+  const auto inside = hn::And(hn::Ge(x, hn::Set(d, low)), hn::Le(x, hn::Set(d, high)));
+  if (HWY_LIKELY(hn::AllTrue(d, inside))) return approximation;
+  double lanes[hn::MaxLanes(D())];
+  hn::StoreU(x, d, lanes);
+  for (double& lane : lanes) lane = exact(lane);
+  return hn::IfThenElse(inside, approximation, hn::LoadU(d, lanes));
+}
+
+inline double exact_sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
+
 // Lambdas would not get the target's attributes, so each function is a class.
 #define ORTBRIDGE_FUNCTION(Name, result, ...)                      \
   struct Name {                                                    \
@@ -162,6 +175,13 @@ ORTBRIDGE_UNARY(GeluSlope, math::gelu_slope(d, x));
 ORTBRIDGE_UNARY(GeluTanh, math::gelu_tanh(d, x));
 ORTBRIDGE_UNARY(GeluTanhSlope, math::gelu_tanh_slope(d, x));
 ORTBRIDGE_UNARY(Tan, periodic(d, x, hn::Div(hn::Sin(d, x), hn::Cos(d, x)), tanf));
+ORTBRIDGE_UNARY(WideExp, within(d, x, -700, 700, hn::Exp(d, x), std::exp));
+ORTBRIDGE_UNARY(WideLog, within(d, x, 1e-300, 1e300, hn::Log(d, x), std::log));
+ORTBRIDGE_UNARY(WideTanh, within(d, x, -1e300, 1e300, hn::Tanh(d, x), std::tanh));
+ORTBRIDGE_UNARY(WideSigmoid,
+                within(d, x, -700, 700,
+                       hn::Div(hn::Set(d, 1), hn::Add(hn::Set(d, 1), hn::Exp(d, hn::Neg(x)))),
+                       exact_sigmoid));
 ORTBRIDGE_BINARY(Pow, power(d, x, y));
 ORTBRIDGE_BINARY(Add, hn::Add(x, y));
 ORTBRIDGE_BINARY(Sub, hn::Sub(x, y));
@@ -259,6 +279,18 @@ Step float_step(Primitive primitive) {
   }
 }
 
+Step double_step(Primitive primitive) {
+  using T = double;
+  switch (primitive) {
+    ORTBRIDGE_CASE(exp, WideExp, T, T);
+    ORTBRIDGE_CASE(log, WideLog, T, T);
+    ORTBRIDGE_CASE(tanh, WideTanh, T, T);
+    ORTBRIDGE_CASE(sigmoid, WideSigmoid, T, T);
+    default:
+      return real_step<T>(primitive);
+  }
+}
+
 Step logical_step(Primitive primitive) {
   using T = uint8_t;
   switch (primitive) {
@@ -292,7 +324,7 @@ Step find_step(Primitive primitive, DType from, DType to) {
     case DType::float32:
       return float_step(primitive);
     case DType::float64:
-      return real_step<double>(primitive);
+      return double_step(primitive);
     case DType::int64:
       return number_step<int64_t>(primitive);
     case DType::boolean:

@@ -39,6 +39,8 @@ struct Shuffles {
     int32_t lanes[kMostLanes];  // Negative for a lane that the step leaves alone.
     float weights[kMostLanes];
     int64_t source;
+    // It serves each lane from the same one, with the weight 1.
+    bool is_copy;
   };
 
   Shuffles(const AxisMap& map, int64_t channels, int64_t width) : starts{0} {
@@ -65,7 +67,9 @@ struct Shuffles {
       step.source = std::min(step.source, next(lane));
     if (step.source == INT64_MAX) return false;
     std::fill_n(step.lanes, kMostLanes, -1);
+    step.is_copy = true;
     for (size_t lane = 0; lane < pending.size(); ++lane) {
+      step.is_copy &= next(lane) - step.source == lane && pending[lane][0].weight == 1;
       if (next(lane) - step.source >= width) continue;
       step.lanes[lane] = static_cast<int32_t>(next(lane) - step.source);
       step.weights[lane] = pending[lane][0].weight;
@@ -123,6 +127,11 @@ void resample_row(const Image& input, const float* sample, std::span<const Term>
   const int64_t* starts = shuffles->starts.data();
   const Shuffles::Step* steps = shuffles->steps.data();
   for (int64_t i = 0; i < count * channels; i += kLanes, ++starts) {
+    if (starts[1] == starts[0] + 1 && steps[starts[0]].is_copy) {
+      const int64_t left = count * channels - i;
+      store(load(row + steps[starts[0]].source, left), output + i, left);
+      continue;
+    }
     Vector sum = splat(-0.0F);
     auto touched = hn::MaskFalse(Tag());
     for (const Shuffles::Step& step : std::span(steps + starts[0], steps + starts[1])) {

@@ -4,6 +4,7 @@
 // max or min. Values that meet are applied in order, so the last one wins and sums are repeatable.
 // The index `skip`, if given, selects nothing. The InPlace forms write x itself, and only after
 // every index has been checked.
+#include <bit>
 #include <cstring>
 
 #include "kernels/core/choice.h"
@@ -26,19 +27,23 @@ template <Reduction kReduction, class T>
 T combine(T old, T value) {
   if constexpr (kReduction == Reduction::add) return wrapping_add(old, value);
   if constexpr (kReduction == Reduction::mul) return wrapping_mul(old, value);
-  if constexpr (kReduction == Reduction::max) return old < value || is_nan(value) ? value : old;
-  if constexpr (kReduction == Reduction::min) return value < old || is_nan(value) ? value : old;
+  if constexpr (kReduction == Reduction::max) return (old < value) | is_nan(value) ? value : old;
+  if constexpr (kReduction == Reduction::min) return (value < old) | is_nan(value) ? value : old;
   return value;
 }
 
 // Groups of fixed size are what the compiler vectorizes at -O2.
-void add_floats(float* __restrict target, const float* __restrict values, int64_t length) {
+template <Reduction kReduction, int kStep, class T>
+[[gnu::noinline]] void combine_row(T* __restrict target, const T* __restrict values,
+                                   int64_t length) {
   constexpr int64_t kGroup = 16;
-  for (; length >= kGroup; length -= kGroup, target += kGroup, values += kGroup) {
+  for (; length >= kGroup; length -= kGroup, target += kGroup, values += kGroup * kStep) {
 #pragma GCC unroll 4
-    for (int64_t i = 0; i < kGroup; ++i) target[i] += values[i];
+    for (int64_t i = 0; i < kGroup; ++i)
+      target[i] = combine<kReduction>(target[i], values[i * kStep]);
   }
-  for (int64_t i = 0; i < length; ++i) target[i] += values[i];
+  for (int64_t i = 0; i < length; ++i)
+    target[i] = combine<kReduction>(target[i], values[i * kStep]);
 }
 
 template <Reduction kReduction, class T>
@@ -46,13 +51,23 @@ void apply_run(void* target, const int64_t* offsets, int64_t unit, const void* v
                Walk::Offsets steps, int64_t length) {
   T* to = static_cast<T*>(target);
   const T* from = static_cast<const T*>(values);
-  if (steps == Walk::Offsets{1, 0, 1} && *offsets != Selection::kSkipped) {
-    if constexpr (kReduction == Reduction::none) {
-      std::memmove(to + *offsets * unit, from, length * sizeof(T));
-      return;
-    } else if constexpr (kReduction == Reduction::add && std::is_same_v<T, float>) {
-      return add_floats(to + *offsets * unit, from, length);
+  if (steps[0] == 1 && steps[1] == 0 && *offsets != Selection::kSkipped) {
+    T* row = to + *offsets * unit;
+    if (steps[2] == 0) {
+      const T value = *from;
+      return combine_row<kReduction, 0>(row, &value, length);
     }
+    if (steps[2] == 1 && kReduction != Reduction::none)
+      return combine_row<kReduction, 1>(row, from, length);
+    if (steps[2] == 1) return void(std::memmove(row, from, length * sizeof(T)));
+  }
+  if (steps == Walk::Offsets{0, 1, 1} && unit == 1) {
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < length; ++i) {
+      if (offsets[i] != Selection::kSkipped)
+        to[offsets[i]] = combine<kReduction>(to[offsets[i]], from[i]);
+    }
+    return;
   }
   for (int64_t i = 0; i < length; ++i) {
     const int64_t offset = offsets[i * steps[1]];
@@ -117,6 +132,20 @@ void scatter(Context& context, ApplyRun apply, const Tensor& values, const Selec
     }
   }
   const auto width = static_cast<int64_t>(size_of(target.dtype));
+  const Walk whole(values.shape, {selection.strides, selection.offset_strides, values.strides});
+  if (parts == 1 && whole.steps()[1] == 0 && whole.run_length() >= kShortestRun / 4) {
+    // Rows too short to cut, as in a graph network. Each thread has its own pages of the target.
+    const int64_t owners = std::bit_floor<uint64_t>(
+        std::clamp<int64_t>(values.numel() / kGrain, 1, context.workers()));
+    return context.parallel_for(owners, [&](int64_t owner, int) {
+      whole.runs(0, whole.count(), [&](Walk::Offsets at, int64_t, int64_t length) {
+        const int64_t* offset = selection.offsets + at[1];
+        if ((*offset * selection.unit * width >> 12 & (owners - 1)) != owner) return;
+        apply(target.as<char>() + at[0] * width, offset, selection.unit,
+              values.as<char>() + at[2] * width, whole.steps(), length);
+      });
+    });
+  }
   context.parallel_for(parts, [&](int64_t part, int) {
     Dims shape = values.shape;
     Walk::Offsets base{};

@@ -7,6 +7,7 @@
 #include "kernels/core/rows.h"
 #include "kernels/core/wide.h"
 #include "kernels/index/addressing.h"
+#include "kernels/index/top_floats.h"
 
 namespace ortbridge::kernels {
 namespace {
@@ -64,17 +65,22 @@ class Ordering : public Kernel {
     const int64_t length = x.shape[-1], step = x.strides[-1];
     auto* space = context.scratch<Entry>(Dims{context.workers(), 2, length}.product());
     const Walk starts = row_starts(x);
+    const bool has_float_rows = x.dtype == DType::float32 && step == 1 && are_few(count, length);
     constexpr int64_t kCostOfComparing = 16;
     context.parallel_ranges(
         starts.count(), kCostOfComparing * length, [&](int64_t begin, int64_t end, int worker) {
           Entry* entries = space + worker * 2 * length;
           for (int64_t row = begin; row < end; ++row) {
             const int64_t start = starts.at(row)[0];
-            arrange(read_candidates(x, start, count, entries), count, length);
+            const std::span places(indices + row * count, count);
+            if (!has_float_rows ||
+                !find_top_floats({x.as<float>() + start, size_t(length)}, descending_, places)) {
+              arrange(read_candidates(x, start, count, entries), count, length);
+              for (int64_t i = 0; i < count; ++i) places[i] = entries[i].index;
+            }
             with_bits_of(x.dtype, [&]<class T>(T) {
               for (int64_t i = 0; i < count; ++i) {
-                indices[row * count + i] = entries[i].index;
-                values.as<T>()[row * count + i] = x.as<T>()[start + entries[i].index * step];
+                values.as<T>()[row * count + i] = x.as<T>()[start + places[i] * step];
               }
             });
           }
