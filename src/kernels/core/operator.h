@@ -90,6 +90,9 @@ class Context {
   // Does not nest.
   virtual void parallel_for(int64_t tasks, const std::function<void(int64_t, int)>& body) = 0;
   virtual int workers() const = 0;
+  // A hint: the next parallel_for reads this weight once, in the order of its tasks, and waits for
+  // memory all the while.
+  virtual void will_stream(const void* /*weight*/, int64_t /*bytes*/) {}
   // Splits [0, count) into ranges and runs body(begin, end, worker) on each. `cost` is roughly the
   // number of elements that one item touches: small jobs stay on the caller's thread.
   void parallel_ranges(int64_t count, int64_t cost,

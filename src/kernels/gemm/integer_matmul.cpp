@@ -34,6 +34,9 @@ class Run {
   }
 
   void start(Context& context) const {
+    if (whole_.rows <= kMostWaitingRows) {
+      context.will_stream(whole_.b, ceil_div(whole_.columns, kGroupColumns) * panel_bytes_);
+    }
     run_in_shares(context, team_, bands_ * blocks_,
                   [this](int64_t task, int member) { run_task(task, member); });
   }

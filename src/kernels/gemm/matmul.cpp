@@ -125,6 +125,12 @@ class Run {
   }
 
   void start(Context& context) const {
+    if (size_.rows <= kMostWaitingRows && size_.batches == 1 &&
+        (p_.packed || reading_ == Reading::dots)) {
+      const int64_t elements = p_.packed ? ceil_div(size_.columns, kPanelWidth) * p_.b.strides[0]
+                                         : size_.columns * p_.b.strides[-1];
+      context.will_stream(p_.b.data, elements * width());
+    }
     run_in_shares(context, team_, size_.batches * bands_ * column_blocks_ * band_tasks_,
                   [this](int64_t task, int member) { run_task(task, member); });
   }

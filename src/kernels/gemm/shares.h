@@ -7,6 +7,9 @@
 
 namespace ortbridge::kernels {
 
+// Up to here, a product spends its time on reading the weight.
+inline constexpr int64_t kMostWaitingRows = 16;
+
 // How many threads a job of this many multiplications repays.
 int team_for(const Context& context, double multiplications);
 

@@ -1,5 +1,6 @@
 #include "ort_ops/core/helper.h"
 
+#include <algorithm>
 #include <thread>
 
 namespace ortbridge::ort_ops {
@@ -48,12 +49,33 @@ void Helper::set(State state) {
   alarms_.notify_all();
 }
 
+void Helper::fetch(Stretch& stretch) const {
+  constexpr size_t kLine = 64, kTurn = 16 * kLine;
+  // 25 GB/s. A processor drops the prefetches that come faster than one core's misses are served.
+  constexpr std::chrono::nanoseconds kPace(40);
+  for (Clock::time_point due; stretch.bytes >= kTurn;) {
+    const State state = state_.load(std::memory_order_relaxed);
+    if (state == offered || state == dismissed) return;
+    const Clock::time_point now = Clock::now();
+    if (now < due) continue;
+    due = std::max(due + kPace, now);
+    for (size_t byte = 0; byte < kTurn; byte += kLine) {
+      // NOLINTNEXTLINE(performance-no-int-to-ptr)
+      __builtin_prefetch(reinterpret_cast<const void*>(stretch.address + byte), 0, 3);
+    }
+    stretch = {stretch.address + kTurn, stretch.bytes - kTurn};
+  }
+}
+
 std::chrono::nanoseconds Helper::serve() {
   std::chrono::nanoseconds slept{};
+  Stretch ahead;
   while (true) {
+    fetch(ahead);
     slept += wait_until([](State state) { return state == offered || state == dismissed; });
     State seen = offered;
     if (state_.compare_exchange_strong(seen, working)) {
+      if (ahead_.bytes > 0) ahead = ahead_;
       work_(job_, member_);
       set(done);
     } else if (seen == dismissed) {
@@ -62,11 +84,12 @@ std::chrono::nanoseconds Helper::serve() {
   }
 }
 
-bool Helper::offer(Work work, void* job, size_t member) {
+bool Helper::offer(Work work, void* job, size_t member, Stretch ahead) {
   if (State seen = idle; !state_.compare_exchange_strong(seen, reserved)) return false;
   work_ = work;
   job_ = job;
   member_ = member;
+  ahead_ = ahead;
   set(offered);
   return true;
 }

@@ -189,6 +189,10 @@ void* KernelContext::scratch_bytes(size_t bytes) {
 
 int KernelContext::workers() const { return workers_; }
 
+void KernelContext::will_stream(const void* weight, int64_t bytes) {
+  note_stream({reinterpret_cast<uintptr_t>(weight), static_cast<size_t>(bytes)});
+}
+
 void KernelContext::parallel_for(int64_t tasks, const std::function<void(int64_t, int)>& body) {
   const int64_t team = std::min<int64_t>(tasks, workers());
   if (team <= 1) {

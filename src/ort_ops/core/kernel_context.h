@@ -42,6 +42,7 @@ class KernelContext : public kernels::Context {
   void* scratch_bytes(size_t bytes) override;
   void parallel_for(int64_t tasks, const std::function<void(int64_t, int)>& body) override;
   int workers() const override;
+  void will_stream(const void* weight, int64_t bytes) override;
 
  private:
   kernels::Tensor buffer(size_t index) const;

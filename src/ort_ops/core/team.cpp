@@ -13,6 +13,7 @@
 #include <utility>
 #include <vector>
 
+#include "kernels/core/caches.h"
 #include "ort_ops/core/openmp.h"
 
 namespace ortbridge::ort_ops {
@@ -63,6 +64,9 @@ struct Run {
   std::span<Helper> borrowed;
   bool had_work = false;
   std::vector<Helper*> hired;
+  // The entry of the last weight that was streamed, and the weight that should follow it.
+  Stretch* after_last = nullptr;
+  Stretch expected;
 };
 
 thread_local Run* current = nullptr;
@@ -146,6 +150,16 @@ int team_size() {
   return std::max(1, current->threads / std::max(1, team.runs.load(std::memory_order_relaxed)));
 }
 
+void note_stream(Stretch weight) {
+  if (current == nullptr) return;
+  // By a hash of a weight's address. A collision only fetches the wrong one.
+  constexpr int kBits = 12;
+  thread_local std::vector<Stretch> successors(size_t{1} << kBits);
+  if (current->after_last != nullptr) *current->after_last = weight;
+  current->after_last = &successors[weight.address * 0x9E3779B97F4A7C15 >> (64 - kBits)];
+  current->expected = *current->after_last;
+}
+
 bool run_on_team(Work work, void* job, size_t count) {
   if (current == nullptr) return false;
   Run& run = *current;
@@ -153,9 +167,13 @@ bool run_on_team(Work work, void* job, size_t count) {
   run.hired.clear();
   run.hired.reserve(count);
   const size_t wanted = (count - 1) * team.runs;
+  const Stretch next = std::exchange(run.expected, {});
+  const size_t share = next.bytes / count, most = kernels::level_2_bytes() * 3 / 4;
   for (Helper& helper : run.borrowed.empty() ? team.pool->at_least(wanted) : run.borrowed) {
-    if (run.hired.size() + 1 == count) break;
-    if (helper.offer(work, job, run.hired.size() + 1)) run.hired.push_back(&helper);
+    const size_t member = run.hired.size() + 1;
+    if (member == count) break;
+    const Stretch ahead{next.address + member * share, std::min(share, most)};
+    if (helper.offer(work, job, member, ahead)) run.hired.push_back(&helper);
   }
   work(job, 0);
   for (Helper* helper : run.hired) helper->settle();

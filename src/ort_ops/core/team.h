@@ -24,6 +24,11 @@ ORTBRIDGE_EXPORT bool run_with_team(bool expects_work, const std::function<void(
 // For the kernel that starts now. Runs on several threads share the cores.
 int team_size();
 
+// The next job reads this weight. Calls repeat, so its helpers then fetch their shares of the
+// weight that came after this one the last time. That fills the time between two products of one
+// row.
+void note_stream(Stretch weight);
+
 // Calls work(job, 0), and offers work(job, i) to a helper for each other i below `count`. Any one
 // call must be able to do all the work. False if this thread is not within run_with_team.
 bool run_on_team(Work work, void* job, size_t count);
