@@ -162,7 +162,8 @@ format: .venv/ready
 # These are only for benchmarks, so they stay out of .venv.
 build/peers/ready: .venv/ready
 	pip install --quiet --disable-pip-version-check --no-deps --upgrade --target build/peers \
-		openvino==2026.5.1 sentence-transformers==6.3.0 scikit-learn scipy joblib threadpoolctl narwhals
+		openvino==2026.5.1 sentence-transformers==6.3.0 scikit-learn scipy joblib threadpoolctl narwhals \
+		cloudpickle
 	touch $@
 
 bench: install build/peers/ready
