@@ -41,6 +41,7 @@ enum class Stage {
   X(fuse, fuse_int8_matmul, optional) \
   X(cpu, attend_in_cache, optional) \
   X(cpu, write_in_place, optional) \
+  X(cpu, skip_padding, optional) \
   X(cpu, add_gathered_rows, optional) \
   X(cpu, drop_pool_indices, optional) \
   X(cpu, fold_scales, optional) \
