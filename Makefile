@@ -9,7 +9,7 @@ JOBS := $(shell nproc)
 CXX_FILES := $(shell find src tests examples -name '*.cpp' -o -name '*.h' -o -name '*.cuh')
 BUILD_FILES := CMakeLists.txt cmake/Dependencies.cmake cmake/engine_requirement.py
 
-.PHONY: demo test test-cpp test-python test-variants test-oldest-messages test-torchao test-slow compile-arm test-arm wheel test-avx512 test-oldest test-torch test-providers test-gpu gpu-kit bench-gpu test-install lint format bench bench-more conformance soak sanitize install clean
+.PHONY: demo test test-cpp test-python test-variants test-oldest-messages test-torchao test-slow compile-arm test-arm wheel test-avx512 test-oldest test-torch test-providers test-gpu gpu-kit bench-gpu test-install lint format bench bench-more bench-avx2 conformance soak sanitize install clean
 
 # PyTorch comes first and alone: with an open range, pip would fetch a CUDA build of several GB.
 .venv/ready: requirements-dev.txt
@@ -189,6 +189,11 @@ bench-more: install build/peers/ready
 	python benchmarks/autocast.py
 	python benchmarks/exporting.py
 	GLOO_SOCKET_IFNAME=lo python -m torch.distributed.run --nproc-per-node 2 benchmarks/collectives.py
+
+# ONNX Runtime's own kernels have no such setting.
+bench-avx2: install
+	ORTBRIDGE_AVX2=1 ATEN_CPU_CAPABILITY=avx2 ONEDNN_MAX_CPU_ISA=AVX2 MKL_ENABLE_INSTRUCTIONS=AVX2 \
+		python benchmarks/suite.py --peers eager
 
 bench-gpu: install
 	$(call engine,CUDA)

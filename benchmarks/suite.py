@@ -18,15 +18,15 @@ from ortbridge.tools import machine
 Times = dict[str, float]
 
 
-def gemm_calls(size: int = 1024) -> dict[str, contenders.Call]:
+def gemm_calls(peers: list[str], size: int = 1024) -> dict[str, contenders.Call]:
     """A large product by each library. The fastest sets the roof."""
     layer, x = torch.nn.Linear(size, size, bias=False), torch.randn(size, size)
-    return contenders.inference(layer, x, ["eager", "onnxruntime"])
+    return contenders.inference(layer, x, [peer for peer in peers if peer != "inductor"])
 
 
 def measure(name: str, train: bool, peers: list[str], rounds: int) -> Times:
     torch.compiler.reset()
-    gemms = {f"gemm {library}": call for library, call in gemm_calls().items()}
+    gemms = {f"gemm {library}": call for library, call in gemm_calls(peers).items()}
     model, x = models.build(name)
     calls = (contenders.training if train else contenders.inference)(model, x, peers)
     seconds = take_turns(calls, rounds)

@@ -8,7 +8,7 @@ import torch
 import transformers
 from torch.testing import assert_close
 
-from ortbridge import ORTModule
+from ortbridge import ORTModule, observers
 
 
 def tiny_gpt2():
@@ -126,6 +126,20 @@ def test_gradient_checkpointing_of_llama_is_compiled():
     wrapped = ORTModule(copy.deepcopy(plain), strict=True)
     for model in (plain, wrapped):
         model(tokens, labels=tokens, use_cache=False).loss.backward()
+    assert_close(*([p.grad for p in model.parameters()] for model in (wrapped, plain)))
+
+
+@pytest.mark.parametrize(("dora", "reentrant"), [(False, True), (True, False)])
+def test_adapters_with_checkpointing_are_one_graph_each_way(dora, reentrant):
+    base, tokens = tiny_llama(), torch.randint(40, (2, 5))
+    base.gradient_checkpointing_enable({"use_reentrant": reentrant})
+    config = peft.LoraConfig(r=2, use_dora=dora, init_lora_weights=False)
+    plain = peft.get_peft_model(base, config).train()
+    wrapped = ORTModule(copy.deepcopy(plain), strict=True)
+    with observers.observe() as observer:
+        for model in (plain, wrapped):
+            model(tokens, labels=tokens, use_cache=False).loss.backward()
+    assert [graph.kind for graph in observer.graphs] == ["forward", "backward"]
     assert_close(*([p.grad for p in model.parameters()] for model in (wrapped, plain)))
 
 

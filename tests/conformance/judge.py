@@ -160,7 +160,12 @@ class Trial:
         case = expectation.case
 
         def referee():
-            wide = self.expect(Case(*widened((case.args, case.kwargs)), case.differentiable))
+            # Integers give results of the default dtype.
+            torch.set_default_dtype(torch.float64)
+            try:
+                wide = self.expect(Case(*widened((case.args, case.kwargs)), case.differentiable))
+            finally:
+                torch.set_default_dtype(torch.float32)
             return wide.results if wide else []
 
         strides = self.entry.name not in _TRACED_WITH_OTHER_STRIDES

@@ -27,6 +27,7 @@ from ortbridge.ops.overrides import overrides_installed
 from ortbridge.options import Options
 from ortbridge.runtime import engine, providers
 from ortbridge.torch_internals import (
+    adapters,
     cuda_graphs,
     gradients,
     quick_guards,
@@ -41,6 +42,7 @@ from ortbridge.torch_internals import (
 recurrent_modules.admit(recurrent.serves, recurrent.traced_whole)
 recurrent_modules.override(packed_sequences.FUNCTIONS, packed_sequences.METHODS)
 substitutes.install(ctc_loss.FUNCTIONS)
+adapters.install()
 repeats.install()
 tangled_sizes.install()
 quick_guards.install(_core.Snapshot)

@@ -1,6 +1,8 @@
 #include "kernels/core/simd.h"
 
+#include <algorithm>
 #include <array>
+#include <cstdlib>
 
 namespace ortbridge::kernels {
 namespace {
@@ -14,8 +16,15 @@ bool& presence_of(Extension extension) {
   return present[static_cast<size_t>(extension)];
 }
 
+// For benchmarks, which hold the peers to AVX2 by such variables too.
+Simd best_allowed_target() {
+  const char* hold = std::getenv("ORTBRIDGE_AVX2");
+  const bool is_held = hold != nullptr && std::string_view(hold) == "1";
+  return std::min(supported_simd_targets().back(), is_held ? Simd::avx2 : Simd::avx512);
+}
+
 Simd& current_target() {
-  static Simd target = supported_simd_targets().back();
+  static Simd target = best_allowed_target();
   return target;
 }
 
