@@ -1,5 +1,6 @@
 """What `make test-arm` has built, under QEMU."""
 
+import os
 import re
 import subprocess
 from pathlib import Path
@@ -16,15 +17,34 @@ BUILD = Path(__file__).parents[2] / "build" / "arm"
 PROCESSORS = ["cortex-a53", "neoverse-n1", "a64fx", "max,sve256=on,pauth=off"]
 
 
-def emulate(processor, *command, **more):
-    qemu = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "-cpu", processor]
-    run = subprocess.run([*qemu, *command], capture_output=True, text=True, check=False, **more)
-    assert run.returncode == 0, run.stdout[-4000:] + run.stderr
-    return run.stdout
+@pytest.fixture(scope="module")
+def emulate(tmp_path_factory):
+    """ONNX Runtime crashes on an x86 machine's /proc/cpuinfo, so QEMU shows it one of Arm's."""
+    root = tmp_path_factory.mktemp("root")
+    (root / "lib").symlink_to("/usr/aarch64-linux-gnu/lib")
+    (root / "proc").mkdir()
+    facts = {
+        "implementer": "0x41",
+        "architecture": 8,
+        "variant": "0x0",
+        "part": "0xd08",
+        "revision": 0,
+    }
+    core = "Features\t: fp asimd\n" + "".join(f"CPU {k}\t: {x}\n" for k, x in facts.items())
+    cores = (f"processor\t: {i}\n{core}\n" for i in range(os.cpu_count()))
+    (root / "proc" / "cpuinfo").write_text("".join(cores))
+
+    def output_of(processor, *command, **more):
+        qemu = ["qemu-aarch64", "-L", root, "-cpu", processor]
+        run = subprocess.run([*qemu, *command], capture_output=True, text=True, check=False, **more)
+        assert run.returncode == 0, run.stdout[-4000:] + run.stderr
+        return run.stdout
+
+    return output_of
 
 
 @pytest.mark.parametrize("processor", PROCESSORS)
-def test_kernels(processor):
+def test_kernels(emulate, processor):
     """The processors differ only in their matrix products."""
     chosen = "-*Fuzz*" if processor == "neoverse-n1" else "Formats.*:Gemm.*:Tile.*"
     report = emulate(processor, BUILD / "ortbridge_kernel_tests", f"--gtest_filter={chosen}")
@@ -61,7 +81,7 @@ def exported(request, tmp_path_factory):
 
 
 @pytest.mark.parametrize("processor", PROCESSORS)
-def test_a_file_from_this_machine_runs_in_arms_onnx_runtime(exported, processor):
+def test_a_file_from_this_machine_runs_in_arms_onnx_runtime(emulate, exported, processor):
     path, x, expected, tolerance = exported
     program = BUILD / "example" / "run_exported"
     command = [program, path, BUILD / "libortbridge_ops.so", *map(str, x.shape)]
