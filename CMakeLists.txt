@@ -17,6 +17,7 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_CXX_FLAGS_RELEASE "-O1 -DNDEBUG")
 
 include(cmake/Dependencies.cmake)
+find_package(Threads REQUIRED)
 
 # Operators, lowerings and passes register themselves, so they are linked as objects.
 function(ortbridge_objects name)
@@ -47,7 +48,7 @@ target_include_directories(library PRIVATE "${CMAKE_BINARY_DIR}/generated")
 target_link_libraries(library PUBLIC deps::onnxruntime)
 target_compile_options(library PRIVATE -O2)
 add_library(ortbridge_ops SHARED)
-target_link_libraries(ortbridge_ops PRIVATE kernels library ${CMAKE_DL_LIBS})
+target_link_libraries(ortbridge_ops PRIVATE kernels library Threads::Threads ${CMAKE_DL_LIBS})
 # Sessions keep pointers into the library after ONNX Runtime has closed it.
 # Apple's loader never unloads one that has thread-local variables.
 if(NOT APPLE)
@@ -86,7 +87,8 @@ if(ORTBRIDGE_PYTHON)
     set(abi STABLE_ABI)
   endif()
   nanobind_add_module(_core ${abi} NOMINSIZE NB_SUPPRESS_WARNINGS ${bindings})
-  target_link_libraries(_core PRIVATE compiler runtime ortbridge_ops ${CMAKE_DL_LIBS})
+  target_link_libraries(_core PRIVATE compiler runtime ortbridge_ops Threads::Threads
+                        ${CMAKE_DL_LIBS})
   set_target_properties(_core PROPERTIES
                         INSTALL_RPATH "$<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>")
   install(TARGETS _core LIBRARY DESTINATION ortbridge)
