@@ -261,3 +261,21 @@ def test_padding_by_hand_is_never_stored_in_training(operator_set, groups):
     x, weight = torch.randn(2, 4, 9, 8), torch.randn(4, 4 // groups, 3, 3)
     record = check(function, x, weight, grad=True, rtol=1e-4, atol=1e-4)
     assert record.nodes["Concat"] == record.backward_nodes["Concat"] == 0
+
+
+@pytest.mark.parametrize(
+    ("layer", "shape"),
+    [
+        (lambda: torch.nn.Conv3d(8, 8, 3, padding=1), (1, 8, 7, 7, 26)),
+        (lambda: torch.nn.Conv2d(17, 7, (2, 4), padding=(0, 3)), (2, 17, 20, 31)),
+        (lambda: torch.nn.ConvTranspose2d(8, 6, 3, padding=3), (3, 8, 24, 24)),
+        (lambda: torch.nn.Conv1d(13, 5, 5), (2, 13, 604)),
+    ],
+)
+def test_narrow_layers_on_large_images(layer, shape):
+    model, x = layer(), torch.randn(shape)
+    check(model, x, grad=True, rtol=1e-4, atol=1e-3)
+    outlier = x.clone()
+    outlier.view(-1)[x.numel() // 2 + 101] = torch.inf
+    with torch.no_grad():
+        check(lambda x: model(x).relu(), x, then=[(outlier,)], rtol=1e-4, atol=1e-4)

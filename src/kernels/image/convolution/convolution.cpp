@@ -176,6 +176,7 @@ class Conv : public WeightReader {
     if (dtype == DType::bfloat16) c = paired_by_channel(context, c);
     if (c.depthwise) return convolve_depthwise(context, c);
     if (suits_few_columns(c)) return convolve_few_columns(context, c);
+    if (suits_pixel_pairs(c) && convolve_pixel_pairs(context, c)) return;
     if (suits_long_rows(c)) return convolve_long_rows(context, c);
     convolve_directly(context, c);
   }

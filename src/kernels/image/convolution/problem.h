@@ -114,6 +114,12 @@ void convolve_few_columns(Context& context, const Convolution& problem);
 void weight_gradient_of_few_columns(Context& context, const Convolution& problem,
                                     const FilterGradient& gradient);
 
+bool suits_pixel_pairs(const Convolution& problem);
+// False if the input has an infinity or a NaN, which it would spread to a neighbour.
+bool convolve_pixel_pairs(Context& context, const Convolution& problem);
+void weight_gradient_of_pixel_pairs(Context& context, const Convolution& problem,
+                                    const FilterGradient& gradient);
+
 void convolve_depthwise(Context& context, const Convolution& problem);
 void weight_gradient_depthwise(Context& context, const Convolution& problem,
                                const FilterGradient& gradient);

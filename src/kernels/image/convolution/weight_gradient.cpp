@@ -38,6 +38,7 @@ class ConvWeightGrad : public ConvolutionKernel {
     if (dtype == DType::bfloat16) c = paired_by_sample(context, c);
     if (c.depthwise) return weight_gradient_depthwise(context, c, gradient);
     if (suits_few_columns(c)) return weight_gradient_of_few_columns(context, c, gradient);
+    if (suits_pixel_pairs(c)) return weight_gradient_of_pixel_pairs(context, c, gradient);
     if (suits_long_rows(c)) return weight_gradient_of_long_rows(context, c, gradient);
     weight_gradient_directly(context, c, gradient);
   }
