@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -14,6 +15,11 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if reason := GAPS.get(item.name):
             item.add_marker(pytest.mark.xfail(reason=reason, strict=not reason.startswith(RACE)))
+
+
+def pytest_collection_finish():
+    # Or each full collection walks all that the imports made.
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

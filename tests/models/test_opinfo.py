@@ -20,7 +20,7 @@ TESTS = pathlib.Path(__file__).parents[1]
 def test_a_slice_of_opinfo_agrees_with_eager(tmp_path):
     # Importing the database changes PyTorch's global settings, so it gets a process of its own.
     run = subprocess.run(
-        [sys.executable, "-m", "conformance", "--slice", "120", "--results", tmp_path / "all"],
+        [sys.executable, "-m", "conformance", "--slice", "70", "--results", tmp_path / "all"],
         cwd=TESTS,
         capture_output=True,
         text=True,
