@@ -57,7 +57,8 @@ def _trace_input_hook() -> None:
             and not variable.requires_grad
             and variable.device.type == "cpu"
         ):
-            return UserFunctionVariable(_with_gradient).call_function(tx, [variable], {})
+            ours: Any = _with_gradient
+            return UserFunctionVariable(ours).call_function(tx, [variable], {})
         return original(variable, tx, *args, **kwargs)
 
     TensorVariable.method_requires_grad_ = requires_grad_  # type: ignore[method-assign, assignment]
