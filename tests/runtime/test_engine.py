@@ -44,6 +44,8 @@ def test_a_missing_or_old_onnxruntime_is_explained(monkeypatch, tmp_path):
 
 def test_the_pool_is_fixed_at_first_use():
     size = engine.start()
+    # A first run may start PyTorch's own threads, which it borrows.
+    Session(SQUARE)(torch.empty(128, 128))
     threads = len(os.listdir("/proc/self/task"))
     with pytest.warns(UserWarning, match=f"fixed at {size}"):
         sessions = [Session(SQUARE, threads=size + 1) for _ in range(200)]
