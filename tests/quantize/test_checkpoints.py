@@ -66,6 +66,15 @@ def test_torchaos_models_are_verified_and_exported_small(config):
         assert check_export(model, x, ops=ops, atol=tolerance).ByteSize() < 3 * 96 * 70
 
 
+def test_a_product_with_an_offset_for_vnni_runs_in_integers():
+    def product(a, b):
+        offset = (a.int() + 128).byte().int() @ b.int() - b.sum(0, True, dtype=torch.int32) * 128
+        return offset.float()
+
+    a, b = (torch.randint(-128, 128, shape, dtype=torch.int8) for shape in ((9, 96), (96, 70)))
+    assert "Reduce" not in check(product, a, b, rtol=0, atol=0).nodes
+
+
 class Gated(nn.Module):
     def __init__(self):
         super().__init__()

@@ -33,10 +33,36 @@ Values in_integers(Builder& b, const Node& cast) {
   return {b.cast(chain.apply(b, product), cast.output().dtype())};
 }
 
+// On a processor with VNNI, torchao adds 128 to the left operand, and takes its share out again.
+bool drop_offsets(Graph& graph) {
+  const auto cast_to = [](DType dtype, const Pattern& x) {
+    return op("pointwise.cast", {x}).where([dtype](Value y) { return y.dtype() == dtype; });
+  };
+  const Pattern levels = Pattern().where([](Value x) { return x.dtype() == DType::int8; });
+  const Pattern left = cast_to(DType::int32, levels), right;
+  const Pattern shifted = cast_to(DType::int32, cast_to(DType::uint8, left + 128));
+  const Pattern product = op("ortbridge.Gemm", {shifted, right});
+  const Pattern sums = op("ortbridge.Reduce", {right});
+  const Pattern exact = op("pointwise.sub", {product, cast_to(DType::int32, sums) * 128});
+  return rewrite(graph, exact, [&](Builder& b, const Match& m) {
+    const Node &gemm = m.node(product), &sum = m.node(sums);
+    if (gemm.has("alpha") || gemm.output().rank() != 2 || sum.text("kind") != "sum" ||
+        sum.integers("axes") != Integers{0} || m[right].rank() != 2) {
+      return Value();
+    }
+    Values operands = gemm.inputs;
+    operands[0] = m[left];
+    return b.rebuild(gemm, operands)[0];
+  });
+}
+
 }  // namespace
 
 bool passes::fuse_int8_matmul(Graph& graph) {
-  return graph.target().has_cpu_kernels() && rewrite_nodes(graph, "pointwise.cast", in_integers);
+  const bool had_offsets = drop_offsets(graph);
+  return (graph.target().has_cpu_kernels() &&
+          rewrite_nodes(graph, "pointwise.cast", in_integers)) ||
+         had_offsets;
 }
 
 }  // namespace ortbridge
