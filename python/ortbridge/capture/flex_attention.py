@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.fx import Graph, GraphModule, Node
 
 from ortbridge import torch_internals
+from ortbridge.ops.layouts import copy_in_order
 from ortbridge.torch_internals import retracing
 
 _SUMS = (operator.add, torch.add, "add", torch.ops.aten.add.Tensor)
@@ -101,6 +102,4 @@ def attend(
 
 def _in_order_of(query: Tensor, result: Tensor) -> Tensor:
     """As PyTorch lays it out."""
-    order = torch_internals.traced_dim_order(query)
-    dense = result.to(query.dtype).permute(order).contiguous()
-    return dense.permute(sorted(range(4), key=order.__getitem__))
+    return copy_in_order(result.to(query.dtype), torch_internals.traced_dim_order(query))

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ortbridge import _core, torch_internals
 from ortbridge.capture.graph_writer import lowers
+from ortbridge.ops.layouts import copy_in_order
 from ortbridge.torch_internals import pytree, user_operators
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -160,5 +161,4 @@ def _new_like(x: Any, expected: Any) -> Any:
     order = torch_internals.traced_dim_order(expected)
     if order == sorted(order):
         return x.clone(memory_format=torch.contiguous_format)
-    dense = x.permute(order).clone(memory_format=torch.contiguous_format)
-    return dense.permute(sorted(range(len(order)), key=order.__getitem__))
+    return copy_in_order(x, order)

@@ -20,6 +20,12 @@ Rule = Callable[..., Tensor]
 _is_inside = contextvars.ContextVar("is_inside", default=False)
 
 
+def copy_in_order(x: Tensor, order: list[int]) -> Tensor:
+    """A dense copy whose axes lie in memory in that order, from the largest stride."""
+    dense = x.permute(order).clone(memory_format=torch.contiguous_format)
+    return dense.permute(sorted(range(len(order)), key=order.__getitem__))
+
+
 def _as_operands(_: Tensor, first: Any, second: Any, *__: Any) -> Tensor:
     return aten.eq(first, second) if isinstance(first, Tensor) else aten.eq(second, first)
 
@@ -110,8 +116,7 @@ def in_eagers_order(op: Any, decompose: Callable[..., Any] | None) -> Callable[.
             result, torch_internals.traced_dim_order(result)
         ):
             return result
-        dense = result.permute(order).clone(memory_format=torch.contiguous_format)
-        return dense.permute(sorted(range(result.ndim), key=order.__getitem__))
+        return copy_in_order(result, order)
 
     return reordered
 

@@ -17,19 +17,19 @@ void add_once(std::vector<T>& all, const T& one) {
 
 }  // namespace
 
-RowsRead::RowsRead(const std::vector<Node*>& nodes, int value_count, Size batch, Size length)
+RowsRead::RowsRead(const Graph& graph, const std::vector<Node*>& nodes, Size batch, Size length)
     : batch(std::move(batch)),
       length(std::move(length)),
-      by_token_(value_count),
-      by_head_(value_count),
-      is_early_(value_count, true) {
+      by_token_(graph.value_count()),
+      by_head_(graph.value_count()),
+      is_early_(graph.value_count(), true) {
   for (const Node* node : nodes) {
     const auto is_early = [&](Value x) { return !x || is_early_[x.id()]; };
     const bool early = !node->is("ortbridge.Gemm") && !is_norm(*node) &&
                        std::ranges::all_of(node->inputs, is_early);
     for (Value x : node->outputs) is_early_[x.id()] = early;
   }
-  std::vector<bool> is_listed(nodes.empty() ? 0 : nodes[0]->output().graph().node_count());
+  std::vector<bool> is_listed(graph.node_count());
   for (const Node* node : nodes) is_listed[node->id] = true;
   for (const Node* node : nodes | std::views::reverse) {
     for (Value x : node->outputs) {

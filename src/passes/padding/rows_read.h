@@ -17,8 +17,8 @@ enum class Rows {
 
 class RowsRead {
  public:
-  // `nodes` are in order. Tokens lie as [batch, length].
-  RowsRead(const std::vector<Node*>& nodes, int value_count, Size batch, Size length);
+  // `nodes` are those of the graph, in order. Tokens lie as [batch, length].
+  RowsRead(const Graph& graph, const std::vector<Node*>& nodes, Size batch, Size length);
 
   Rows of(Value x) const { return x.id() < std::ssize(by_token_) ? by_token_[x.id()] : Rows::all; }
   // How many first axes of x count the tokens: 2, 1, or 0 if it has no row for each.

@@ -130,7 +130,7 @@ bool passes::skip_padding(Graph& graph) {
   const auto attention = std::ranges::find_if(nodes, is_masked_attention);
   if (attention == nodes.end()) return false;
   const Value query = (*attention)->input(0);
-  const padding::RowsRead read(nodes, graph.value_count(), query.size(0), query.size(2));
+  const padding::RowsRead read(graph, nodes, query.size(0), query.size(2));
   const auto is_read_in_part = [&](const Node* node) {
     return node->is("ortbridge.Attention") && read.of(node->output()) != Rows::all;
   };
