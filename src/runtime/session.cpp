@@ -242,10 +242,12 @@ void Session::run(std::span<const char* const> input_names, const OrtValues& inp
   }
   OrtStatus* status = nullptr;
   const OrtRunOptions* options = interruptible_run();
-  shares_work_ = ort_ops::run_with_team(shares_work_, [&] {
+  const auto run = [&] {
     status = api().Run(session_.get(), options, input_names.data(), inputs.data(), inputs.size(),
                        output_names.data(), outputs.size(), outputs.data());
-  });
+  };
+  // Over a stand-in for a GPU, nodes call PyTorch's own kernels, which wait for all of its threads.
+  waits_ ? void(shares_work_ = ort_ops::run_with_team(shares_work_, run)) : run();
   check(status);
 }
 
