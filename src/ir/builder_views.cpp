@@ -175,6 +175,10 @@ Values Builder::rebuild(const Node& node, const Values& inputs) {
     return {slice(inputs[0], axis, node.sizes("start")[0], node.output().size(axis),
                   node.integer("step"))};
   }
+  if (node.is("view.strided")) {
+    const Type type{inputs[0].dtype(), node.output().shape()};
+    return {onnx("view.strided", inputs, type, node.attributes)};
+  }
   Node& copy = graph_.add(node.op, inputs, node.output_types(), node.attributes);
   if (node.effect) graph_.mark_effect(copy);
   copy.in_place = node.in_place;
