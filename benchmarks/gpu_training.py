@@ -4,6 +4,7 @@ Each model has a process of its own. They compile side by side, and are then tim
 """
 
 import argparse
+import contextlib
 import json
 import multiprocessing
 import statistics
@@ -85,11 +86,13 @@ def _measure(name: str, arguments: argparse.Namespace, ready: Any, alone: Any) -
         steps = {contender: _step(model, batch, contender) for contender in arguments.contenders}
         results: dict[str, Any] = {}
         for contender, step in steps.items():
-            start = time.perf_counter()
-            step().item()
-            results[contender] = {"first_call_s": time.perf_counter() - start}
-            model.zero_grad()
-            torch.cuda.empty_cache()
+            # Eager's steps of all models would not fit the card at once.
+            with alone if contender == "eager" else contextlib.nullcontext():
+                start = time.perf_counter()
+                step().item()
+                results[contender] = {"first_call_s": time.perf_counter() - start}
+                model.zero_grad()
+                torch.cuda.empty_cache()
     finally:
         ready.wait()
     with alone:

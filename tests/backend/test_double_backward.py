@@ -3,12 +3,14 @@
 import copy
 import gc
 import weakref
+from unittest import mock
 
 import pytest
 import torch
 import torch.nn.functional as F
 from agreement import assert_same, check
 from torch import nn
+from torch._higher_order_ops import scan
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import checkpoint
 
@@ -91,6 +93,156 @@ def test_views_checkpoints_and_constant_slopes(function):
     compare(penalty, Around(function), torch.randn(6, 2))
 
 
+class Swish(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, scale):
+        y = (x * scale).sigmoid()
+        ctx.save_for_backward(x, y)
+        ctx.scale = scale
+        return x * y, y
+
+    @staticmethod
+    def backward(ctx, of_product, of_gate):
+        x, y = ctx.saved_tensors
+        return of_product * y + (of_product * x + of_gate) * y * (1 - y) * ctx.scale, None
+
+
+class Reversal(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x.view_as(x)
+
+    @staticmethod
+    def backward(ctx, grad):
+        return -grad
+
+
+def broken_before_a_write(inner, x):
+    y = inner(x) * x
+    torch._dynamo.graph_break()
+    z = y.mul_(x.sin()).cos()
+    torch._dynamo.graph_break()
+    return y * z
+
+
+region = torch.compiler.nested_compile_region(lambda x: x.sin() * x)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        pytest.param(lambda inner, x: inner(Swish.apply(inner(x) * x, 2)[0]), id="function"),
+        pytest.param(lambda inner, x: inner(Reversal.apply(inner(x) * x)), id="reversal"),
+        lambda inner, x: scan(lambda c, r: (c * r.sin(), c + r), x[0].cos(), inner(x) * x)[1],
+        lambda inner, x: region(inner(region(x)) * x),
+        broken_before_a_write,
+    ],
+)
+def test_functions_scans_and_writes_to_inputs(function):
+    x = torch.randn(6, 2)
+    model = Around(function)
+    ours = ortbridge.ORTModule(copy.deepcopy(model), strict=function is not broken_before_a_write)
+    with mock.patch(f"{__name__}.scan", scan_in_python):
+        expected = gradients(penalty, model, x)
+    assert_same(gradients(penalty, ours, x), expected, "result", **CLOSE)
+
+
+def scan_in_python(step, state, rows):
+    results = []
+    for row in rows:
+        state, result = step(state, row)
+        results.append(result)
+    return state, torch.stack(results)
+
+
+def test_a_function_that_refuses_in_eager_refuses_here():
+    class Once(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(x.cos())
+            return x.sin()
+
+        @staticmethod
+        @torch.autograd.function.once_differentiable
+        def backward(ctx, grad):
+            return grad * ctx.saved_tensors[0]
+
+    def function(x):
+        return Once.apply(x).square()
+
+    x = torch.randn(4, requires_grad=True)
+    with pytest.warns(UserWarning, match="no double backward"):
+        first = slope(torch.compile(function, backend="ortbridge")(x), x)
+    assert_same(first, slope(function(x), x), "slope", **CLOSE)
+    with pytest.raises(RuntimeError, match="double backward"):
+        first.sum().backward()
+
+
+def test_a_branch_runs_in_pytorch_with_one_warning():
+    def branch(inner, x):
+        y = inner(x)
+        if torch.compiler.is_compiling():
+            return torch.cond(x.sum() > 0, torch.sin, torch.exp, (y,))
+        return y.sin() if x.sum() > 0 else y.exp()
+
+    with pytest.warns(FallbackWarning, match="cannot be traced") as caught:
+        compare(penalty, Around(branch), torch.rand(6, 2), -torch.rand(6, 2), strict=False)
+    assert len(caught) == 1
+
+
+class Tagger(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.GRU(2, 3)
+
+    def forward(self, x):
+        packed = nn.utils.rnn.pack_padded_sequence(x, torch.tensor([4, 2]))
+        return nn.utils.rnn.pad_packed_sequence(self.layer(packed)[0])[0]
+
+
+@pytest.mark.filterwarnings("ignore::ortbridge.compiler.FallbackWarning")
+def test_a_packed_sequence():
+    compare(penalty, Tagger(), torch.randn(4, 2, 2), strict=False)
+
+
+@pytest.mark.filterwarnings("ignore::ortbridge.compiler.FallbackWarning")
+def test_a_penalty_beside_a_ctc_loss():
+    def both(inner, x):
+        scores = (inner(x) * x).log_softmax(1)
+        return inner(x), F.ctc_loss(scores, torch.tensor([1, 1]), (6,), (2,))
+
+    def loss(model, x):
+        y, ctc = model(x)
+        return slope(y, x).square().sum() + ctc
+
+    compare(loss, Around(both), torch.randn(6, 2), strict=False)
+
+
+@pytest.mark.parametrize("hooks", ["checkpoint", "save_on_cpu"])
+def test_under_hooks_for_saved_tensors(hooks):
+    def loss(model, x):
+        if hooks == "checkpoint":
+            return penalty(lambda x: checkpoint(model, x.sin(), use_reentrant=False), x)
+        with torch.autograd.graph.save_on_cpu():
+            y = model(x)
+        return slope(y, x).square().sum()
+
+    compare(loss, small(), torch.randn(6, 2))
+
+
+def test_a_checkpoint_holds_no_input_of_a_graph_inside_it():
+    model, inputs = ortbridge.ORTModule(small()), []
+
+    def block(x):
+        inputs.append(weakref.ref((inner := x.sin()).untyped_storage()))
+        return model(inner)
+
+    y = checkpoint(block, torch.randn(4, 2, requires_grad=True), use_reentrant=False)
+    gc.collect()
+    assert y.requires_grad
+    assert inputs[0]() is None
+
+
 def test_a_step_of_meta_learning():
     def after_a_step(model, x):
         weights = list(model.parameters())
@@ -132,6 +284,15 @@ def test_an_input_that_was_written_gives_no_wrong_value():
     assert_same(first, result, "slope")
     with pytest.raises(RuntimeError, match="double backward"):
         first.sum().backward()
+
+
+def test_a_plain_gradient_reads_what_a_written_input_held():
+    def function(y, x):
+        return y.mul_(x.sin()).cos()
+
+    x = torch.randn(3, requires_grad=True)
+    found = (f(x * 2, x).sum() for f in (torch.compile(function, backend="ortbridge"), function))
+    assert_same(*(torch.autograd.grad(y, x) for y in found), "gradient", **CLOSE)
 
 
 def test_an_ordinary_backward_pass_lets_go_of_the_inputs():

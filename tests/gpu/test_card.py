@@ -103,6 +103,18 @@ def test_an_optimizer_trains_a_wrapped_module():
     torch.testing.assert_close(list(wrapped.parameters()), list(model.parameters()))
 
 
+def test_a_gradient_penalty_has_the_forward_passes_dropout():
+    model = nn.Sequential(nn.Linear(8, 16), nn.Tanh(), nn.LayerNorm(16), nn.Linear(16, 1)).cuda()
+    x, found = randn(6, 8).requires_grad_(), []
+    for run in (model, compiled(model)):
+        (slope,) = torch.autograd.grad(run(x).sum(), x, create_graph=True)
+        found.append(torch.autograd.grad(slope.square().sum(), model[0].weight))
+    torch.testing.assert_close(*found, rtol=1e-3, atol=1e-3)
+    y = compiled(lambda x: nn.functional.dropout(x * x))(x).sum()
+    recorded, plain = (torch.autograd.grad(y, x, create_graph=on) for on in (True, False))
+    torch.testing.assert_close(recorded, plain)
+
+
 def test_threads_share_a_graph():
     model, x, results = nn.Linear(256, 256).cuda(), randn(4, 64, 256), {}
     run = torch.no_grad()(compiled(model))

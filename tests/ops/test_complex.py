@@ -6,6 +6,7 @@ import pytest
 import torch
 from agreement import assert_same, check
 from exported import FORMS, check_export, nodes_of, run, session_for
+from marks import slow_but
 from torch import nn
 
 import ortbridge
@@ -115,6 +116,44 @@ def test_one_graph_for_all_lengths():
 
     then = [(torch.randn(4, 22),), (torch.randn(2, 106),)]
     assert len(check(smooth, torch.randn(3, 10), then=then, dynamic=True, **CLOSE).graphs) == 1
+
+
+def positive(a):
+    return a @ a.mH + torch.eye(a.shape[-1])
+
+
+FACTORIZATIONS = {
+    "solve": lambda a, b: (torch.linalg.solve(a + 3, b), torch.linalg.slogdet(a), a.det()),
+    "lu": lambda a, b: torch.linalg.lu(b),
+    "qr": lambda a, b: torch.linalg.qr(b),
+    "cholesky": lambda a, b: torch.cholesky_solve(b, torch.linalg.cholesky(positive(a))),
+    "spectra": lambda a, b: (torch.linalg.svdvals(b), torch.linalg.eigvalsh(positive(a), "U")),
+    "functions": lambda a, b: (torch.linalg.pinv(b), torch.linalg.matrix_exp(a)),
+}
+
+
+@pytest.mark.parametrize("name", slow_but(FACTORIZATIONS, "lu", "spectra"))
+def test_linear_algebra(name):
+    a, b = (complexes(2, 4, n, dtype=torch.complex128) for n in (4, 3))
+    check(FACTORIZATIONS[name], a, b, grad=True)
+
+
+def test_a_singular_complex_matrix_raises_eagers_error():
+    compiled = torch.compile(torch.linalg.solve, backend="ortbridge", options={"strict": True})
+    with pytest.raises(torch.linalg.LinAlgError, match="singular"):
+        compiled(torch.full((2, 2), 1j), complexes(2))
+
+
+def test_a_large_complex_matrix_stays_with_lapack():
+    with pytest.warns(FallbackWarning, match="linalg_qr has no lowering for complex"):
+        check(torch.linalg.qr, complexes(65, 65), strict=False, **CLOSE)
+
+
+def test_selections_by_a_mask():
+    def function(z):
+        return z[z.real > 0], z.masked_select(z.imag > 0), (z * (z.real > 0)).nonzero()
+
+    check(function, complexes(4, 5))
 
 
 def test_an_operator_with_no_rule_runs_in_pytorch():

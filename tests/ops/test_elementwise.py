@@ -134,3 +134,14 @@ def test_integer_division_by_zero_raises(name):
     with pytest.raises(RuntimeError, match="ZeroDivisionError"):
         run(x, torch.tensor([2, 0]))
     assert torch.equal(run(x, x + 9), DIVISIONS[name](x, x + 9))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_the_neighbours_of_every_16_bit_float(dtype):
+    x = torch.arange(-(1 << 15), 1 << 15).short().view(dtype)
+    towards = torch.tensor([[-torch.inf], [0.0], [torch.inf]], dtype=dtype)
+    check(torch.nextafter, x, towards, rtol=0, atol=0)
+
+
+def test_the_diagonal_of_a_cast():
+    check(lambda x: x.double() / x.double().diagonal()[:, None], torch.rand(3, 3) + 1)

@@ -7,6 +7,7 @@ from exported import FORMS, check_export, nodes_of
 from torch import nn
 from torch._higher_order_ops import map as torch_map
 from torch._higher_order_ops import scan
+from torch.utils.checkpoint import checkpoint
 
 
 class Settling(nn.Module):
@@ -112,7 +113,20 @@ def test_nested_compile_regions_are_part_of_the_graph():
     def block(x, weight):
         return (x @ weight).relu() + x
 
-    check(lambda x, w: block(block(x, w), w.T), torch.randn(3, 4), torch.randn(4, 4), grad=True)
+    @torch.compiler.nested_compile_region
+    def outer(x, weight):
+        y = checkpoint(lambda x: x.sin() * torch.tensor([1.0, 2, 3, 4]), x, use_reentrant=False)
+        return block(block(y, weight), weight), y.sum()
+
+    def function(x, weight):
+        for _ in range(2):
+            x, total = outer(x, weight)
+        return block(x, weight.T) * total
+
+    x, weight = torch.randn(3, 4), torch.randn(4, 4) / 2
+    then = [(torch.randn(5, 4), weight)]
+    check(function, x, weight, grad=True, then=then, rtol=1e-4, atol=1e-4)
+    check_export(lambda x, weight: block(block(x, weight), weight), x, weight, ops="standard")
 
 
 @pytest.mark.parametrize("ops", FORMS)

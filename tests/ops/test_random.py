@@ -165,3 +165,25 @@ def test_bad_parameters_raise(function, message):
     with pytest.raises(RuntimeError, match=message):
         run(torch.tensor([0.5, -0.1]))
     run(torch.tensor([0.5, 0.1]))
+
+
+def test_no_generator_is_the_default_one():
+    def function(x, **named):
+        drawn = torch.randn(3, **named), torch.randint(9, (3,), **named), torch.randperm(3, **named)
+        return [x + numbers for numbers in drawn]
+
+    run, results = torch.compile(function, backend="ortbridge", options={"strict": True}), []
+    for named in ({}, {"generator": None}):
+        torch.manual_seed(1)
+        results.append(run(torch.ones(3), **named))
+    torch.testing.assert_close(*results)
+
+
+def test_a_generator_gives_eagers_numbers():
+    def function(x, generator):
+        return x.sin() + torch.randn(3, generator=generator)
+
+    run = torch.compile(function, backend="ortbridge", options={"strict": True})
+    torch.testing.assert_close(
+        *(f(torch.ones(3), torch.Generator().manual_seed(5)) for f in (run, function))
+    )

@@ -15,14 +15,22 @@ from ortbridge.backend.inner_outputs import InnerOutputs
 from ortbridge.backend.quantizing import Quantizer
 from ortbridge.backend.replay import Replays
 from ortbridge.backend.stages import Stages
-from ortbridge.capture import complex_numbers, flex_attention, layers, unseen_logits
+from ortbridge.capture import complex_numbers, flex_attention, layers, nested_regions, unseen_logits
 from ortbridge.capture.decompositions import decompositions
 from ortbridge.capture.fixed_masks import drop_fixed_masks
 from ortbridge.capture.fx_import import location_of
 from ortbridge.capture.grouped_heads import share_repeated_heads
 from ortbridge.capture.left_whole import is_asked_of_pytorch, marking_composites
 from ortbridge.observers import Leftover
-from ortbridge.ops import activations, ctc_loss, key_value_cache, packed_sequences, recurrent
+from ortbridge.ops import (
+    activations,
+    ctc_loss,
+    key_value_cache,
+    linalg,
+    packed_sequences,
+    recurrent,
+    unbroken,
+)
 from ortbridge.ops.overrides import overrides_installed
 from ortbridge.options import Options
 from ortbridge.runtime import engine, providers
@@ -40,8 +48,9 @@ from ortbridge.torch_internals import (
 )
 
 recurrent_modules.admit(recurrent.serves, recurrent.traced_whole)
-recurrent_modules.override(packed_sequences.FUNCTIONS, packed_sequences.METHODS)
-substitutes.install(ctc_loss.FUNCTIONS)
+substitutes.install(
+    ctc_loss.SUBSTITUTES | linalg.SUBSTITUTES | packed_sequences.SUBSTITUTES | unbroken.SUBSTITUTES
+)
 adapters.install()
 repeats.install()
 tangled_sizes.install()
@@ -68,6 +77,7 @@ def compile_graph(
     name: str = "",
 ) -> tuple[str | None, Callable[..., Any]]:
     """The name that the cache keeps the graph under, if it does, and the graph's call."""
+    nested_regions.inline(module)
     if reason := fallback.size_refusal(len(module.graph.nodes)):
         return None, _left_to_pytorch(module, reason, options)
     engine.start(options.threads)

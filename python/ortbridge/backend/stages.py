@@ -9,7 +9,7 @@ import torch
 from ortbridge import _core, torch_internals
 from ortbridge.backend.caching import graphs
 from ortbridge.backend.graph_compiler import GraphCompiler
-from ortbridge.backend.higher_gradients import Recipe
+from ortbridge.backend.higher_gradients.recipes import Recipe
 from ortbridge.backend.inner_outputs import InnerOutputs
 from ortbridge.backend.quantizing import Quantizer
 from ortbridge.backend.replay import Replays
@@ -94,8 +94,8 @@ class Stages:
         call = self._compile(compiler, first_saved_output=self._first_saved_output)
         self._saved_strides, self._saved_places = compiler.saved_strides, compiler.saved_places
         self.node_finder = None if self._replays else gradients.node_finder()
-        if self.node_finder and compiler.device.type == "cpu" and not compiler.on_gpu:
-            self.recipe = Recipe.of(self._captured, module.graph)
+        if self.node_finder and (compiler.device.type == "cpu" or compiler.on_gpu):
+            self.recipe = Recipe.of(self._captured, module.graph, compiler.device)
         return call
 
     def backward(self, module: torch.fx.GraphModule, _: object) -> BoxedCall:

@@ -15,6 +15,7 @@ from ortbridge.ops import layouts
 from ortbridge.ops.cuda_only import CUDA_ONLY
 from ortbridge.ops.distributions import DISTRIBUTIONS
 from ortbridge.ops.foreach import FOREACH
+from ortbridge.ops.segments import SEGMENTS
 from ortbridge.ops.sparse_gradients import sparse_bag_gradient
 from ortbridge.options import Options
 
@@ -31,7 +32,13 @@ _NEVER = {
 }
 
 # Outside PyTorch's core table, and exact.
-_ALSO = (aten.dist.default, aten.narrow_copy.default, aten.rrelu_with_noise_backward.default)
+_ALSO = (
+    aten.dist.default,
+    aten.narrow_copy.default,
+    aten.rrelu_with_noise_backward.default,
+    aten.tril_indices.default,
+    aten.triu_indices.default,
+)
 
 
 def _binary_cross_entropy(chance: Tensor, target: Tensor, *more: Any) -> Any:
@@ -105,6 +112,7 @@ _OURS: Table = {
     **CUDA_ONLY,
     **DISTRIBUTIONS,
     **FOREACH,
+    **SEGMENTS,
 }
 _OURS |= {op: _guarding_empty(op) for op in _GRADIENTS_OF_MEANS}
 

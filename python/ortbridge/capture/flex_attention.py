@@ -12,7 +12,7 @@ from torch.fx import Graph, GraphModule, Node
 
 from ortbridge import torch_internals
 from ortbridge.ops.layouts import copy_in_order
-from ortbridge.torch_internals import retracing
+from ortbridge.torch_internals import interpreting, retracing
 
 _SUMS = (operator.add, torch.add, "add", torch.ops.aten.add.Tensor)
 _DIFFERENCES = (operator.sub, torch.sub, "sub", torch.ops.aten.sub.Tensor)
@@ -61,7 +61,7 @@ def _at_each_place(
     ]
 
     def mapped(*given: Tensor) -> Any:
-        result = retracing.interpreted(module, [*given, *inputs])
+        result = interpreting.interpreted(module, [*given, *inputs])
         return result[0] if isinstance(result, list | tuple) else result
 
     for axis in reversed(range(4)):

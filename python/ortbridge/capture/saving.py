@@ -10,7 +10,7 @@ from ortbridge.capture.fx_import import base_of, has_lowering
 from ortbridge.capture.left_whole import is_asked_of_pytorch
 from ortbridge.ops import loss, seeds
 from ortbridge.options import Options
-from ortbridge.torch_internals.partitioning import keeping_size_symbols
+from ortbridge.torch_internals.partitioning import inputs_written_afterwards, keeping_size_symbols
 
 
 def split(
@@ -42,11 +42,15 @@ def _keep_old_contents(graph: torch.fx.Graph) -> None:
             aliases.add(node)
             node = node.all_input_nodes[0]
     first = next(node for node in graph.nodes if node.op != "placeholder")
-    for write in graph.find_nodes(op="call_function", target=aten.copy_.default):
-        x = write.all_input_nodes[0]
-        if x.op != "placeholder" or write.meta.get("partitioner_tag") == "must_be_in_backward":
+    writes = {
+        write.all_input_nodes[0]: write
+        for write in graph.find_nodes(op="call_function", target=aten.copy_.default)
+        if write.meta.get("partitioner_tag") != "must_be_in_backward"
+    }
+    for x in [*writes, *inputs_written_afterwards(graph)]:
+        if x.op != "placeholder":
             continue
-        readers = [user for user in x.users if user is not write and user.op != "output"]
+        readers = [user for user in x.users if user is not writes.get(x) and user.op != "output"]
         with graph.inserting_before(first):
             old = graph.call_function(aten.clone.default, (x,))
         with x.meta["val"].fake_mode:

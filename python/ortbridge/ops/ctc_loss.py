@@ -9,6 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ortbridge.torch_internals.substitutes import Substitute
+
 _library = torch.library.Library("ortbridge", "FRAGMENT")
 _library.define(
     "ctc_loss(Tensor log_probs, Tensor targets, Tensor input_lengths, Tensor target_lengths,"
@@ -24,6 +26,11 @@ def _forward(log_probs: Tensor, *others: Any) -> list[Tensor]:
     backward = torch.ops.aten._ctc_loss_backward.Tensor
     ones = torch.ones_like(losses)
     return [losses, backward(ones, log_probs, *labels, losses, forward, blank).contiguous()]
+
+
+def in_pytorch(log_probs: Tensor, *others: Any) -> list[Tensor]:
+    """The losses, with the gradient that eager gives them."""
+    return [torch.ops.aten._ctc_loss.Tensor(log_probs, *others[:-1])[0]]
 
 
 def _shapes(log_probs: Tensor, *others: Any) -> list[Tensor]:
@@ -74,4 +81,8 @@ def ctc_loss(
     return losses if reduction == "none" and is_batch else losses.sum()
 
 
-FUNCTIONS = {F.ctc_loss: ctc_loss}
+def _has_kernel(log_probs: object, **_: object) -> bool:
+    return isinstance(log_probs, Tensor) and log_probs.is_cpu and log_probs.dtype == torch.float32
+
+
+SUBSTITUTES = {F.ctc_loss: Substitute(ctc_loss, _has_kernel)}

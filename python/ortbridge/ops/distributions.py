@@ -32,6 +32,17 @@ def _need(condition: object) -> None:
         raise _Declined
 
 
+def _twins(op: Any) -> list[Any]:
+    """The overloads that also take a generator, which a call with `generator=None` reaches."""
+
+    def parameters(overload: Any) -> list[str]:
+        return [name for name, _ in torch_internals.parameters_of(overload) if name != "generator"]
+
+    packet = op.overloadpacket
+    twins = [getattr(packet, name) for name in packet.overloads() if "generator" in name.lower()]
+    return [x for x in twins if parameters(x) == parameters(op) and "Tensor" not in str(x)]
+
+
 def _replaces(*ops: Any) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
         def decomposition(*args: Any, generator: Any = None, **kwargs: Any) -> Any:
@@ -42,6 +53,7 @@ def _replaces(*ops: Any) -> Callable[[Function], Function]:
                 return NotImplemented
 
         DISTRIBUTIONS.update(dict.fromkeys(ops, decomposition))
+        DISTRIBUTIONS.update({twin: decomposition for op in ops for twin in _twins(op)})
         return function
 
     return register

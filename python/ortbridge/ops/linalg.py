@@ -6,13 +6,17 @@ values are wanted. Our vectors may differ from LAPACK's in sign, so they get ope
 which serve only the gradients of the values: there the signs cancel.
 """
 
+import math
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from ortbridge import torch_internals
+from ortbridge.ops import complex_matrices
+from ortbridge.ops.complex_matrices import embedded
 from ortbridge.ops.overrides import override
+from ortbridge.torch_internals.substitutes import Substitute
 
 aten = torch.ops.aten
 
@@ -65,12 +69,23 @@ def _is_real(a: Tensor) -> bool:
     return is_matrix and a.is_cpu and torch_internals.are_plain_tensors(a)
 
 
+def _is_small_and_complex(a: Tensor) -> bool:
+    return a.is_complex() and _is_real(a.real) and complex_matrices.is_small(a, iterates=True)
+
+
+def _once_each(values: Tensor) -> Tensor:
+    """An embedded matrix has each value twice. The gradient of their mean is that of the one."""
+    return values.unflatten(-1, (values.shape[-1] // 2, 2)).mean(-1)
+
+
 def _needs_gradient(a: Tensor) -> bool:
     return a.requires_grad and torch.is_grad_enabled()
 
 
 @override(aten.linalg_svdvals)
 def _svdvals(a: Tensor, *, driver: str | None = None) -> Any:
+    if _is_small_and_complex(a) and driver is None:
+        return _once_each(_svdvals(embedded(a.real, a.imag)))
     if not _is_real(a) or driver is not None:
         return NotImplemented
     return _SINGULAR_VALUES(a)[0] if _needs_gradient(a) else aten._linalg_svd(a, False, False)[1]
@@ -78,6 +93,10 @@ def _svdvals(a: Tensor, *, driver: str | None = None) -> Any:
 
 @override(aten.linalg_eigvalsh)
 def _eigvalsh(a: Tensor, uplo: str = "L") -> Any:
+    if _is_small_and_complex(a) and uplo.upper() in ("L", "U"):
+        # Eager takes the diagonal as real.
+        skew = a.imag - a.imag.triu().tril()
+        return _once_each(_eigvalsh(embedded(a.real, skew), uplo))
     if not _is_real(a):
         return NotImplemented
     if not _needs_gradient(a):
@@ -93,6 +112,14 @@ def _cholesky(a: Tensor, *, upper: bool = False) -> Any:
 @override(aten.linalg_inv)
 def _inv(a: Tensor) -> Any:
     return aten.linalg_inv_ex(a, check_errors=True)[0]
+
+
+@override(aten.linalg_tensorinv)
+def _tensorinv(a: Tensor, ind: int = 2) -> Any:
+    rows, columns = a.shape[:ind], a.shape[ind:]
+    if ind <= 0 or (size := math.prod(rows)) != math.prod(columns):
+        return NotImplemented
+    return _inv(a.reshape(size, size)).reshape(*columns, *rows)
 
 
 @override(aten.linalg_lu_factor)
@@ -112,3 +139,18 @@ def _solve_ex(a: Tensor, b: Tensor, **flags: bool) -> Any:
         return NotImplemented
     solution, _, _, info = aten._linalg_solve_ex(a.mT.contiguous().mT, b, **flags)
     return solution, info
+
+
+def _product_of_reflectors(input: Tensor, tau: Tensor) -> Tensor:
+    """PyTorch's gradient inverts each reflector, which magnifies any rounding on the way."""
+    wide = torch.complex128
+    return torch.linalg.householder_product(input.to(wide), tau.to(wide)).to(input.dtype)
+
+
+def _are_narrow_and_complex(**operands: Any) -> bool:
+    return all(getattr(x, "dtype", None) == torch.complex64 and x.is_cpu for x in operands.values())
+
+
+SUBSTITUTES = {
+    torch.linalg.householder_product: Substitute(_product_of_reflectors, _are_narrow_and_complex)
+}

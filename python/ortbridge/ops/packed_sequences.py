@@ -3,7 +3,6 @@
 The number of rows and of steps depend on the data, so one graph serves all lengths.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -12,6 +11,7 @@ from torch.nn.utils import rnn
 
 from ortbridge.torch_internals import assert_all
 from ortbridge.torch_internals.recurrent_modules import run_packed
+from ortbridge.torch_internals.substitutes import Substitute
 
 
 def _places(flags: Tensor) -> Tensor:
@@ -99,10 +99,19 @@ def _forward(self: nn.RNNBase, input: rnn.PackedSequence, hx: Any = None) -> Any
     return rnn.PackedSequence(y, sizes, order, inverse), self.permute_hidden(end, inverse)
 
 
-# For calls on the CPU.
-FUNCTIONS: dict[Any, Callable[..., Any]] = {
-    rnn.pack_padded_sequence: _pack,
-    rnn.pad_packed_sequence: _pad,
+def _is_on_host(x: object) -> bool:
+    return isinstance(x, Tensor) and x.is_cpu
+
+
+def _is_packed(x: object) -> bool:
+    return isinstance(x, tuple) and len(x) == 4 and _is_on_host(x[0])
+
+
+SUBSTITUTES = {
+    rnn.pack_padded_sequence: Substitute(_pack, lambda input, **_: _is_on_host(input)),
+    rnn.pad_packed_sequence: Substitute(_pad, lambda sequence, **_: _is_packed(sequence)),
+    **dict.fromkeys(
+        (nn.LSTM.forward, nn.GRU.forward, nn.RNN.forward),
+        Substitute(_forward, lambda input, **_: _is_packed(input)),
+    ),
 }
-# For calls whose input is packed.
-METHODS: dict[Any, Callable[..., Any]] = {x.forward: _forward for x in (nn.LSTM, nn.GRU, nn.RNN)}

@@ -4,9 +4,10 @@ So results follow `torch.manual_seed`, the backward pass needs only the seed to 
 and a checkpoint's recomputation, which restores the generator, gets the same seeds.
 """
 
+import contextlib
 import copy
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -32,6 +33,21 @@ SEED = torch.ops.ortbridge.seed.default
 def draw_seed(device: torch.device | str = "cpu") -> torch.Tensor:
     """An int64 of rank 0 that is new at each call of the graph."""
     return SEED(next(_tags), torch.device(device))
+
+
+def random_state(device: torch.device) -> torch.Tensor:
+    return torch.cuda.get_rng_state(device) if device.type == "cuda" else torch.get_rng_state()
+
+
+@contextlib.contextmanager
+def drawing_again(device: torch.device, state: torch.Tensor | None) -> Iterator[None]:
+    """From an earlier `random_state`, if there is one. The generator then goes on where it was."""
+    with torch.random.fork_rng([device] if device.type == "cuda" else [], state is not None):
+        if state is not None and device.type == "cuda":
+            torch.cuda.set_rng_state(state, device)
+        elif state is not None:
+            torch.set_rng_state(state)
+        yield
 
 
 def seed_nodes(graph: torch.fx.Graph) -> list[torch.fx.Node]:

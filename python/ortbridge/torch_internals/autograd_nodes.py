@@ -26,8 +26,9 @@ def base_of(view: Tensor) -> Tensor:
     return view if view._base is None else view._base
 
 
-def packs_saved_tensors() -> bool:
-    return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
+def packing_hook() -> Callable[..., Any] | None:
+    hooks = torch._C._autograd._top_saved_tensors_default_hooks(True)
+    return hooks and hooks[0]
 
 
 def written_inputs(forward: torch.fx.Graph) -> list[int] | None:
@@ -39,6 +40,25 @@ def written_inputs(forward: torch.fx.Graph) -> list[int] | None:
         if info.mutates_data or info.mutates_metadata
     ]
     return None if None in places else places
+
+
+def inputs_given_back(forward: torch.fx.Graph) -> list[Any]:
+    """The places of the written inputs whose new values are the node's first outputs."""
+    inputs = forward.find_nodes(op="placeholder")
+    return [captured_place(inputs[i]) for i in forward_metadata().mutated_inp_runtime_indices]
+
+
+class _Saving(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, _: Tensor, *tensors: Tensor) -> Tensor:
+        ctx.save_for_backward(*tensors)
+        return torch.empty(0)
+
+
+def saved_through_hooks(tensors: Sequence[Tensor]) -> Callable[[], Sequence[Tensor]]:
+    """Saves them as an operator would, and gives the way to get them back, with their history."""
+    result = _Saving.apply(torch.empty(0, requires_grad=True), *tensors)
+    return lambda: result.grad_fn.saved_tensors
 
 
 def edge_of(tensor: Tensor) -> Edge:

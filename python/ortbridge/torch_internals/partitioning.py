@@ -18,3 +18,10 @@ def keeping_size_symbols(graph: torch.fx.Graph) -> contextlib.AbstractContextMan
     rely_on(config, "cse")
     sources = [node.target for node in graph.nodes if node.meta.get("unbacked_bindings")]
     return config.patch(cse=False) if len(set(sources)) < len(sources) else contextlib.nullcontext()
+
+
+def inputs_written_afterwards(joint: torch.fx.Graph) -> list[torch.fx.Node]:
+    """Those whose new values the forward graph returns, for AOTAutograd to copy in."""
+    outputs = joint.output_node().meta.get("desc", ())
+    written = [x.mutated_input for x in outputs if hasattr(x, "mutated_input")]
+    return [node for node in joint.find_nodes(op="placeholder") if node.meta.get("desc") in written]

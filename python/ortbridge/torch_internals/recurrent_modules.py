@@ -7,12 +7,10 @@ Its own switch, `allow_rnn`, would hold for every backend and every such module.
 import contextlib
 import functools
 import warnings
-from collections.abc import Callable, Iterator, Mapping
-from types import FunctionType
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from torch.nn.utils.rnn import PackedSequence
 
 from ortbridge.torch_internals import is_our_backend
 from ortbridge.torch_internals.releases import rely_on
@@ -41,51 +39,6 @@ def admit(
             return original(builder, value)
 
     VariableBuilder.wrap_module = wrap_module  # type: ignore[method-assign, assignment]
-
-
-def _is_on_host(variable: Any) -> bool:
-    """Of a tensor, or of a packed sequence."""
-    if variable.python_type() is PackedSequence:
-        variable = variable.items[0]
-    return getattr(variable.realize(), "device", None) == torch.device("cpu")
-
-
-def override(functions: Mapping[Any, Any], methods: Mapping[Any, Any]) -> None:
-    """Has Dynamo trace each value in the place of its key.
-
-    `functions` are ones that it would skip, and are replaced for data on the CPU. `methods` are
-    replaced for a packed input. `torch.compiler.substitute_in_graph` would hold for all backends.
-    """
-    from torch._dynamo.symbolic_convert import InstructionTranslatorBase
-    from torch._dynamo.variables import SkipFunctionVariable, UserFunctionVariable
-
-    rely_on(InstructionTranslatorBase, "inline_user_function_return")
-    skip = SkipFunctionVariable.call_function
-    inline = InstructionTranslatorBase.inline_user_function_return
-
-    @functools.wraps(skip)
-    def call_skipped(variable: Any, tx: Any, args: Any, kwargs: Any) -> Any:
-        ours = next((new for old, new in functions.items() if old is variable.value), None)
-        if ours and is_our_backend(tx.output.compiler_fn):
-            first = args[0] if args else kwargs.get("input", kwargs.get("sequence"))
-            if first is not None and _is_on_host(first):
-                return UserFunctionVariable(ours).call_function(tx, args, kwargs)
-        return skip(variable, tx, args, kwargs)
-
-    @functools.wraps(inline)
-    def call_inlined(
-        tx: Any, function: Any, args: Any, kwargs: Any, *more: Any, **named: Any
-    ) -> Any:
-        called = vars(function).get("fn")
-        ours = methods.get(called) if isinstance(called, FunctionType) else None
-        if ours and is_our_backend(tx.output.compiler_fn):
-            given = args[1] if len(args) > 1 else kwargs.get("input")
-            if given is not None and given.python_type() is PackedSequence and _is_on_host(given):
-                function = UserFunctionVariable(ours)
-        return inline(tx, function, args, kwargs, *more, **named)
-
-    SkipFunctionVariable.call_function = call_skipped  # type: ignore[method-assign, assignment]
-    InstructionTranslatorBase.inline_user_function_return = call_inlined  # type: ignore[method-assign, assignment]
 
 
 def run_packed(module: Any, data: torch.Tensor, batch_sizes: torch.Tensor, start: Any) -> Any:

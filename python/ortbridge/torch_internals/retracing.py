@@ -58,24 +58,6 @@ def traced_with_autograd(
     return module
 
 
-def is_opaque(target: Any) -> bool:
-    """Whether it is a higher-order operator whose gradient cannot be differentiated."""
-    is_higher = isinstance(target, torch._ops.HigherOrderOperator)
-    return is_higher and target.name() != "tag_activation_checkpoint"
-
-
-class _WithoutCheckpoints(torch.fx.Interpreter):
-    def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
-        if isinstance(target, torch._ops.HigherOrderOperator):
-            return interpreted(args[0], args[1:])
-        return super().call_function(target, args, kwargs)
-
-
-def interpreted(module: GraphModule, inputs: Sequence[Any]) -> Any:
-    """Runs a graph of Dynamo's that has no opaque operator."""
-    return _WithoutCheckpoints(module).run(*inputs)
-
-
 def indexing_by_scalar_tensors() -> contextlib.AbstractContextManager[Any]:
     """Under vmap, `table[index]` would ask an index of rank 0 for its number."""
     from torch._dynamo._trace_wrapped_higher_order_op import TransformGetItemToIndex

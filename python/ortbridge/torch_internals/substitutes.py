@@ -1,28 +1,76 @@
-"""Has Dynamo trace functions of ours in the place of some that it would put into its graph."""
+"""Has Dynamo trace functions of ours in the place of some of PyTorch's, for our backend alone.
+
+`torch.compiler.substitute_in_graph` would hold for all backends.
+"""
 
 import functools
-from collections.abc import Mapping
-from typing import Any
-
-import torch
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 from ortbridge.torch_internals import is_our_backend
+from ortbridge.torch_internals.releases import rely_on
 
 
-def install(functions: Mapping[Any, Any]) -> None:
-    """For our backend alone, and for a first argument that is float32 on the CPU."""
-    from torch._dynamo.variables import TorchInGraphFunctionVariable, UserFunctionVariable
+class Substitute(NamedTuple):
+    function: Any
+    # Gets examples of all the arguments, by the names that `function` has for them.
+    accepts: Callable[..., object]
 
-    original = TorchInGraphFunctionVariable.call_function
 
-    @functools.wraps(original)
-    def call_function(variable: Any, tx: Any, args: Any, kwargs: Any) -> Any:
-        ours = next((new for old, new in functions.items() if old is variable.value), None)
-        if ours and is_our_backend(tx.output.compiler_fn):
-            first = args[0] if args else kwargs.get(ours.__code__.co_varnames[0])
-            kind = [first and getattr(first.realize(), name, None) for name in ("dtype", "device")]
-            if kind == [torch.float32, torch.device("cpu")]:
-                return UserFunctionVariable(ours).call_function(tx, args, kwargs)
-        return original(variable, tx, args, kwargs)
+def _example(variable: Any) -> Any:
+    """A sequence gives a tuple, and what Dynamo knows no value of gives None."""
+    from torch._dynamo.variables import SymNodeVariable, TensorVariable
+    from torch._dynamo.variables.lists import BaseListVariable
 
-    TorchInGraphFunctionVariable.call_function = call_function  # type: ignore[method-assign, assignment]
+    variable = variable.realize()
+    if isinstance(variable, TensorVariable | SymNodeVariable):
+        return variable.as_proxy().node.meta["example_value"]
+    if isinstance(variable, BaseListVariable) or hasattr(variable, "tuple_cls"):
+        return tuple(map(_example, variable.items))
+    return vars(variable).get("value")
+
+
+def install(substitutes: Mapping[Any, Substitute]) -> None:
+    from torch._dynamo import variables
+    from torch._dynamo.symbolic_convert import InstructionTranslatorBase as Translator
+
+    by_identity = {id(original): ours for original, ours in substitutes.items()}
+
+    def chosen(original: object, tx: Any, args: Any, kwargs: Any) -> Any:
+        ours = by_identity.get(id(original))
+        if not ours or not is_our_backend(tx.output.compiler_fn):
+            return None
+        named = {name: _example(x) for name, x in kwargs.items()}
+        try:
+            call = inspect.signature(ours.function).bind(*map(_example, args), **named)
+        except TypeError:
+            return None
+        call.apply_defaults()
+        accepted = ours.accepts(**call.arguments)
+        return variables.UserFunctionVariable(ours.function) if accepted else None
+
+    def intercept(kind: Any) -> None:
+        usual = kind.call_function
+
+        @functools.wraps(usual)
+        def call_function(variable: Any, tx: Any, args: Any, kwargs: Any) -> Any:
+            ours = chosen(variable.value, tx, args, kwargs)
+            return (
+                ours.call_function(tx, args, kwargs) if ours else usual(variable, tx, args, kwargs)
+            )
+
+        kind.call_function = call_function
+
+    # The functions that it puts into its graph, those that it skips, and those that it inlines.
+    intercept(variables.TorchInGraphFunctionVariable)
+    intercept(variables.SkipFunctionVariable)
+    rely_on(Translator, "inline_user_function_return")
+    inline = Translator.inline_user_function_return
+
+    @functools.wraps(inline)
+    def inlined(tx: Any, function: Any, args: Any, kwargs: Any, *more: Any, **named: Any) -> Any:
+        ours = chosen(vars(function).get("fn"), tx, args, kwargs)
+        return inline(tx, ours or function, args, kwargs, *more, **named)
+
+    Translator.inline_user_function_return = inlined  # type: ignore[method-assign, assignment]

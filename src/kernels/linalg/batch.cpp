@@ -5,51 +5,8 @@
 
 namespace ortbridge::kernels::linalg {
 
-Matrix Matrix::identity(int64_t size) {
-  Matrix result(size, size);
-  for (int64_t i = 0; i < size; ++i) result(i, i) = 1;
-  return result;
-}
-
-Matrix Matrix::transposed() const {
-  Matrix result(columns_, rows_);
-  for (int64_t j = 0; j < columns_; ++j) {
-    for (int64_t i = 0; i < rows_; ++i) result(j, i) = (*this)(i, j);
-  }
-  return result;
-}
-
 bool Matrix::is_finite() const {
   return std::all_of(values_.begin(), values_.end(), [](double x) { return std::isfinite(x); });
-}
-
-Matrix operator*(const Matrix& a, const Matrix& b) {
-  Matrix result(a.rows(), b.columns());
-  for (int64_t j = 0; j < b.columns(); ++j) {
-    for (int64_t k = 0; k < b.rows(); ++k) {
-      add_scaled(result.column(j), a.column(k), b(k, j), a.rows());
-    }
-  }
-  return result;
-}
-
-// Both loops are unrolled so that the compiler can use the baseline vector instructions.
-void add_scaled(double* __restrict y, const double* __restrict x, double scale, int64_t count) {
-  int64_t i = 0;
-  for (; i + 4 <= count; i += 4) {
-    for (int lane = 0; lane < 4; ++lane) y[i + lane] += scale * x[i + lane];
-  }
-  for (; i < count; ++i) y[i] += scale * x[i];
-}
-
-double dot(const double* x, const double* y, int64_t count) {
-  double sums[4] = {};
-  int64_t i = 0;
-  for (; i + 4 <= count; i += 4) {
-    for (int lane = 0; lane < 4; ++lane) sums[lane] += x[i + lane] * y[i + lane];
-  }
-  for (; i < count; ++i) sums[0] += x[i] * y[i];
-  return (sums[0] + sums[1]) + (sums[2] + sums[3]);
 }
 
 Batch::Batch(const Tensor& tensor, int item_rank) : tensor_(tensor) {
@@ -96,6 +53,11 @@ void Batch::visit(int64_t index, Visit each) const {
   } else {
     walk(tensor_.as<int32_t>());
   }
+}
+
+int64_t Batch::elements(int64_t parts) const {
+  require(rows_ % parts == 0, "complex elements take two rows each, but there are ", rows_);
+  return rows_ / parts;
 }
 
 Matrix Batch::read(int64_t index) const {

@@ -8,51 +8,58 @@
 namespace ortbridge::kernels::linalg {
 namespace {
 
-void swap_rows(Matrix& a, int64_t first, int64_t second) {
-  for (int64_t j = 0; j < a.columns(); ++j) std::swap(a(first, j), a(second, j));
+template <class S>
+void swap_rows(Elements<S> a, int64_t first, int64_t second) {
+  for (int64_t j = 0; j < a.columns; ++j) std::swap(a(first, j), a(second, j));
 }
 
 // A -> LU, pivots, info
 class LuFactor : public Kernel {
  public:
-  explicit LuFactor(const AttributeReader&) {}
+  explicit LuFactor(const AttributeReader& attributes) : parts_(parts_of(attributes)) {}
 
   void run(Context& context) const override {
     const Batch a(context.input(0), 2);
-    const int64_t steps = std::min(a.rows(), a.columns());
+    const int64_t steps = std::min(a.elements(parts_), a.columns());
     const Batch lu = a.output(context, 0, a.dtype(), {a.rows(), a.columns()});
     const Batch pivots = a.output(context, 1, DType::int32, {steps});
     const Batch info = a.output(context, 2, DType::int32, {});
     a.for_each(context, [&](int64_t index) {
       Matrix item = a.read(index);
       Matrix swaps(steps, 1);
-      info.write(index, factor(item, swaps));
+      info.write(index, parts_ == 1 ? factor(Elements<double>(item), swaps)
+                                    : factor(Elements<Complex>(item), swaps));
       lu.write(index, item);
       pivots.write(index, swaps);
     });
   }
 
  private:
-  static int64_t factor(Matrix& a, Matrix& swaps) {
+  template <class S>
+  static int64_t factor(Elements<S> a, Matrix& swaps) {
+    // LAPACK's measure of a pivot.
+    const auto size = [](S x) { return std::abs(std::real(x)) + std::abs(std::imag(x)); };
     int64_t first_zero = 0;
     for (int64_t k = 0; k < swaps.rows(); ++k) {
       int64_t pivot = k;
-      for (int64_t i = k + 1; i < a.rows(); ++i) {
-        if (std::abs(a(i, k)) > std::abs(a(pivot, k))) pivot = i;
+      for (int64_t i = k + 1; i < a.rows; ++i) {
+        if (size(a(i, k)) > size(a(pivot, k))) pivot = i;
       }
       swaps(k, 0) = pivot + 1;
-      if (a(pivot, k) != 0) {
+      if (a(pivot, k) != S(0)) {
         swap_rows(a, k, pivot);
-        for (int64_t i = k + 1; i < a.rows(); ++i) a(i, k) /= a(k, k);
+        for (int64_t i = k + 1; i < a.rows; ++i) a(i, k) /= a(k, k);
       } else if (first_zero == 0) {
         first_zero = k + 1;
       }
-      for (int64_t j = k + 1; j < a.columns(); ++j) {
-        add_scaled(a.column(j) + k + 1, a.column(k) + k + 1, -a(k, j), a.rows() - k - 1);
+      for (int64_t j = k + 1; j < a.columns; ++j) {
+        add_scaled(a.column(j) + k + 1, a.column(k) + k + 1, -a(k, j), a.rows - k - 1);
       }
     }
     return first_zero;
   }
+
+  int64_t parts_;
 };
 
 // LU, pivots -> the determinant, its sign, the logarithm of its magnitude
@@ -105,7 +112,7 @@ class SwapRows : public Kernel {
         const auto pivot = static_cast<int64_t>(swaps(k, 0));
         require(pivot >= 1 && pivot <= b.rows(), "pivots must be from 1 to ", b.rows(), ", not ",
                 pivot);
-        swap_rows(item, k, pivot - 1);
+        swap_rows(Elements<double>(item), k, pivot - 1);
       }
       out.write(index, item);
     });

@@ -58,8 +58,8 @@ Values spherical_bessel_j0(Builder& b, const Call& call) {
 
 Values nextafter(Builder& b, const Call& call) {
   const DType dtype = call.result().dtype;
-  unsupported_if(is_half(dtype), "16-bit floats");
-  return binary(dtype == DType::float32 ? "nextafter_float32" : "nextafter")(b, call);
+  const std::string suffix = dtype == DType::float64 ? "" : "_" + std::string(name_of(dtype));
+  return {special(b, "nextafter" + suffix, operand_at(call, 0), operand_at(call, 1))};
 }
 
 Values frexp(Builder& b, const Call& call) {

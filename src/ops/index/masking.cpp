@@ -86,6 +86,23 @@ Values repeat_interleave(Builder& b, const Call& call) {
   return {gather_slices(b, passed, 0, {positions})};
 }
 
+Values bincount(Builder& b, const Call& call) {
+  const Value x = call.tensor("self");
+  const Value weights = call.has("weights") ? call.tensor("weights") : b.tensor(1, DType::int64);
+  const bool fits = !call.has("weights") || weights.shape() == x.shape();
+  unsupported_if(x.rank() != 1 || !is_integer(x.dtype()) || !fits, "operands that eager refuses");
+  const Value bins = b.cast(x, DType::int64);
+  b.check(b.ge(bins, 0), "bincount only supports 1-d non-negative integral inputs");
+  const Value length = b.max(amax(b, b.pad(bins + 1, 0, 1, 0), {0}), call.size("minlength"));
+  const Value positions =
+      b.onnx("Range", {b.tensor(0, DType::int64), length, b.tensor(1, DType::int64)},
+             {DType::int64, call.result().shape});
+  const DType dtype = call.result().dtype;
+  return {scatter_slices(b, b.cast(positions * 0, dtype), 0, {b.max(bins, 0)},
+                         b.cast(weights, dtype), "add")};
+}
+
+const Lowering kBincount({"aten.bincount"}, bincount);
 const Lowering kNonzero({"aten.nonzero"}, nonzero);
 const Lowering kNonzeroStatic({"aten.nonzero_static"}, nonzero_static);
 const Lowering kMaskedSelect({"aten.masked_select"}, masked_select);

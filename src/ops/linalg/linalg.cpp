@@ -12,14 +12,17 @@ namespace {
 constexpr int64_t kLargestDirect = 128;
 constexpr int64_t kLargestIterative = 64;
 
-Value matrices(const Call& call, const char* name, int64_t largest = kLargestDirect) {
-  const Value a = call.tensor(name);
+void require_served(Value a, int64_t largest) {
   unsupported_if(a.dtype() != DType::float32 && a.dtype() != DType::float64, "this dtype");
   if (min(a.size(-2), a.size(-1)).at_least(largest + 1)) {
     throw Unsupported("matrices larger than " + std::to_string(largest) + " by " +
                       std::to_string(largest));
   }
-  return a;
+}
+
+Value matrices(const Call& call, const char* name, int64_t largest = kLargestDirect) {
+  require_served(call.tensor(name), largest);
+  return call.tensor(name);
 }
 
 Shape batch_of(Value x, int item_rank = 2) {
@@ -257,8 +260,31 @@ const Lowering kOrmqr({"aten.ormqr"}, [](Builder& b, const Call& call) -> Values
   return {transposed(b, product, turned)};
 });
 
+// In these three, each element is two rows: see `Elements` in kernels/linalg/batch.h.
+const Lowering kComplexLu({"ortbridge.complex_lu"}, [](Builder& b, const Call& call) -> Values {
+  const Value a = matrices(call, "A");
+  const Values factors =
+      b.fused("LuFactor", {a}, {by_columns(a), call.result(1), call.result(2)}, {{"complex", 1}});
+  if (call.flag("check_errors")) check_info(b, factors[2], "lu_factor: the matrix is singular");
+  return {transposed(b, factors[0]), factors[1], factors[2]};
+});
+
+const Lowering kComplexQr({"ortbridge.complex_geqrf"}, [](Builder& b, const Call& call) -> Values {
+  const Value a = matrices(call, "A");
+  const Values packed =
+      b.fused("Reflectors", {a}, {by_columns(a), call.result(1)}, {{"complex", 1}});
+  return {transposed(b, packed[0]), packed[1]};
+});
+
+const Lowering kComplexReflect({"ortbridge.complex_reflect"}, [](Builder& b, const Call& call) {
+  const Value a = matrices(call, "A"), x = repeated(b, call.tensor("C"), batch_of(a));
+  return Values{transform(b, "Reflect", {a, call.tensor("tau"), x}, x,
+                          {{"transpose", int64_t{call.flag("adjoint")}}, {"complex", 1}})};
+});
+
 const Lowering kExp({"aten.linalg_matrix_exp"}, [](Builder& b, const Call& call) -> Values {
-  const Value a = matrices(call, "self", kLargestIterative);
+  const Value a = b.widen(call.tensor("self"));
+  require_served(a, kLargestIterative);
   return {transform(b, "MatrixExp", {a}, a, {})};
 });
 

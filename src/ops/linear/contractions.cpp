@@ -10,14 +10,13 @@ namespace ortbridge {
 namespace {
 
 Values addbmm(Builder& b, const Call& call) {
-  const Value left = call.tensor("batch1"), right = call.tensor("batch2");
-  unsupported_if(is_half(left.dtype()), "16-bit floats, which eager rounds after each matrix");
+  const Value left = b.widen(call.tensor("batch1")), right = b.widen(call.tensor("batch2"));
   const Size depth = left.size(0) * left.size(2);
   const Value product = matmul(b, b.reshape(b.swap_axes(left, 0, 1), {left.size(1), depth}),
                                b.reshape(right, {depth, right.size(2)})) *
                         call.operand("alpha", left.dtype());
   const Value beta = call.operand("beta", left.dtype());
-  return {beta.scalar() == 0.0 ? product : product + beta * call.tensor("self")};
+  return {beta.scalar() == 0.0 ? product : product + beta * b.widen(call.tensor("self"))};
 }
 
 // x * y summed over `axes`, which stay with size 1, as one batched matrix product.

@@ -15,6 +15,16 @@ using kernels::linalg::Matrix;
 Array upright(const Array& output) { return output.permuted({0, 2, 1}); }
 Matrix last(const Array& batch) { return Batch(batch, 2).read(batch.shape[0] - 1); }
 
+Matrix operator*(const Matrix& a, const Matrix& b) {
+  Matrix result(a.rows(), b.columns());
+  for (int64_t j = 0; j < b.columns(); ++j) {
+    for (int64_t k = 0; k < b.rows(); ++k) {
+      kernels::linalg::add_scaled(result.column(j), a.column(k), b(k, j), a.rows());
+    }
+  }
+  return result;
+}
+
 void expect_near(const Matrix& actual, const Matrix& expected) {
   ASSERT_EQ(actual.rows(), expected.rows());
   ASSERT_EQ(actual.columns(), expected.columns());
@@ -59,6 +69,21 @@ TEST(Linalg, ReflectorsMakeAMatrixTriangular) {
   for (int64_t j = 0; j < 4; ++j) std::fill(&r(j + 1, j), r.column(j + 1), 0.0);
   const auto out = run_kernel("Reflect", {{"transpose", int64_t{1}}}, {upright(qr[0]), qr[1], a});
   expect_near(last(upright(out[0])), r);
+}
+
+TEST(Linalg, AComplexElementIsTwoRows) {
+  // The column (1, 3 + 4i).
+  const Array column = matrix(4, 1, {1, 0, 3, 4});
+  const AttributeMap complex{{"complex", int64_t{1}}};
+  const auto lu = run_kernel("LuFactor", complex, {column}, 3);
+  expect_near(last(upright(lu[0])), last(matrix(4, 1, {3, 4, 0.12F, -0.16F})));
+  EXPECT_EQ(lu[1].at<int32_t>({0, 0}), 2);
+  const auto qr = run_kernel("Reflectors", complex, {column}, 2);
+  const Array r = matrix(4, 1, {-std::sqrt(26.F), 0, 0, 0});
+  expect_near(last(upright(run_kernel("Reflect", complex, {upright(qr[0]), qr[1], r})[0])),
+              last(column));
+  EXPECT_THROW(run_kernel("LuFactor", complex, {column.narrowed(1, 0, 3)}, 3),
+               std::invalid_argument);
 }
 
 TEST(Linalg, SingularValuesRebuildTheMatrix) {

@@ -14,7 +14,8 @@ from ortbridge.backend import progress
 from ortbridge.backend.caching import keys
 from ortbridge.backend.caching.attempts import Warnings, attempt
 from ortbridge.backend.graph_compiler import GraphCompiler
-from ortbridge.backend.higher_gradients import Recipe, differentiable
+from ortbridge.backend.higher_gradients import differentiable
+from ortbridge.backend.higher_gradients.recipes import Recipe
 from ortbridge.backend.inner_outputs import InnerOutputs
 from ortbridge.backend.programs import WholeProgram
 from ortbridge.backend.quantizing import Quantizer

@@ -4,78 +4,64 @@ Each forward call leaves its arguments on that node. Such a pass computes the gr
 alone, as one function, and the derivative of that function is another of its kind.
 """
 
-import dataclasses
 import warnings
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ortbridge import torch_internals
 from ortbridge.backend import unusual_tensors
 from ortbridge.backend.higher_gradients.formulas import Captured, Derivative, derivatives_of
+from ortbridge.backend.higher_gradients.recipes import Recipe
 from ortbridge.ops import seeds
-from ortbridge.ops.linear_loss import LINEAR_LOSS
 from ortbridge.options import Options
-from ortbridge.torch_internals import autograd_nodes, gradients, graph_pickles, retracing
+from ortbridge.torch_internals import autograd_nodes, gradients
 
 
-@dataclasses.dataclass
-class Recipe:
-    """What is known of a graph when it is compiled. The cache keeps this."""
-
-    # Dynamo's graph, without its examples.
-    module: bytes | torch.fx.GraphModule | None
-    written: list[int]
-    draws_numbers: bool
-    autocast: torch.dtype | None
-    # Why it has no higher derivative.
-    obstacle: str
-
-    @classmethod
-    def of(cls, captured: torch.fx.GraphModule, forward: torch.fx.Graph) -> "Recipe":
-        """While AOTAutograd compiles `forward`."""
-        inputs = captured.graph.find_nodes(op="placeholder")
-        written = autograd_nodes.written_inputs(forward)
-        obstacle = _opaque_call(captured)
-        if written is None or any(inputs[i].meta["example_value"].requires_grad for i in written):
-            obstacle = "writes to an input that needs a gradient or shares memory"
-        autocast = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else None
-        draws = any(
-            node.target is seeds.SEED
-            or torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
-            for node in forward.nodes
-        )
-        module = None if obstacle else graph_pickles.bare_copy(captured)
-        return cls(module, written or [], draws, autocast, obstacle)
-
-    def pickled(self) -> "Recipe":
-        if not isinstance(self.module, torch.fx.GraphModule):
-            return self
-        return dataclasses.replace(self, module=graph_pickles.dumps(self.module))
-
-
-def _opaque_call(module: torch.fx.GraphModule) -> str:
-    for part in module.modules():
-        for node in part.graph.nodes if isinstance(part, torch.fx.GraphModule) else ():
-            if not torch_internals.is_operator(node.target) and not hasattr(
-                node.target, "overloads"
-            ):
-                continue
-            is_ours = str(node.target).startswith("ortbridge.") and node.target is not LINEAR_LOSS
-            if is_ours or retracing.is_opaque(node.target):
-                return f"calls {node.target}"
-    return ""
-
-
-@dataclasses.dataclass
 class _Call:
-    inputs: list[Any]
-    # Those that are still the caller's own, and their versions.
-    tensors: list[Tensor]
-    versions: list[int]
-    random_state: Tensor | None
+    """The arguments of a forward call, as they were before it."""
+
+    def __init__(self, recipe: Recipe, arguments: Sequence[Any]) -> None:
+        inputs = self._inputs = list(arguments)
+        # A write gives an input another history.
+        self.written_edges = {
+            autograd_nodes.edge_of(inputs[place]): place
+            for place in recipe.written
+            if inputs[place].requires_grad
+        }
+        for place in recipe.written:
+            inputs[place] = inputs[place].clone()
+        self._packed: list[int] = []
+        self._weak: list[weakref.ref[Tensor]] = []
+        if hook := autograd_nodes.packing_hook():
+            # Whoever packs saved tensors away does not want the inputs held. A checkpoint computes
+            # them again, and any other hook would pay for each.
+            self._packed = [place for place, x in enumerate(inputs) if type(x) is Tensor]
+            tensors = [inputs[place] for place in self._packed]
+            if getattr(hook, "__module__", None) == "torch.utils.checkpoint":
+                self._unpack = autograd_nodes.saved_through_hooks(tensors)
+            else:
+                weak = self._weak = list(map(weakref.ref, tensors))
+                self._unpack = lambda: [x for ref in weak if (x := ref()) is not None]
+            for place in self._packed:
+                inputs[place] = None
+        self._held = [x for x in inputs if isinstance(x, Tensor)]
+        self._versions = self._current_versions()
+        self.random_state = seeds.random_state(recipe.device) if recipe.draws_numbers else None
+
+    def _current_versions(self) -> list[int]:
+        return autograd_nodes.versions_of(
+            [*self._held, *self._unpack()] if self._weak else self._held
+        )
+
+    def is_stale(self) -> bool:
+        return self._versions != self._current_versions()
+
+    def inputs(self) -> list[Any]:
+        unpacked = dict(zip(self._packed, self._unpack(), strict=True)) if self._packed else {}
+        return [unpacked.get(place, x) for place, x in enumerate(self._inputs)]
 
 
 class _Gradients(torch.autograd.Function):
@@ -133,15 +119,10 @@ class _Differentiable:
         self._has_warned = False
 
     def __call__(self, *arguments: Any) -> Any:
-        recipe, note = self._recipe, None
-        # Whoever packs saved tensors away does not want the inputs held.
-        if not recipe.obstacle and not autograd_nodes.packs_saved_tensors():
-            inputs = list(arguments)
-            for place in recipe.written:
-                inputs[place] = inputs[place].clone()
-            tensors = [x for x in inputs if isinstance(x, Tensor)]
-            state = torch.get_rng_state() if recipe.draws_numbers else None
-            note = _Call(inputs, tensors, autograd_nodes.versions_of(tensors), state)
+        recipe = self._recipe
+        # The generator's state cannot be read while the caller records a CUDA graph.
+        is_recorded = recipe.device.type == "cuda" and torch.cuda.is_current_stream_capturing()
+        note = None if recipe.obstacle or is_recorded else _Call(recipe, arguments)
         outputs = self._call(*arguments)
         if isinstance(node := self._node_of(outputs), torch.autograd.function.FunctionCtx):
             if self._roots is None:
@@ -154,10 +135,11 @@ class _Differentiable:
         if self._recipe.obstacle:
             return self._recipe.obstacle
         if call is None:
-            return "ran under a checkpoint or other hooks for saved tensors, or has been freed"
-        if call.versions != autograd_nodes.versions_of(call.tensors):
-            return "has an input that was written to after the call"
-        if any(g is not None and n not in (self._roots or ()) for n, g in enumerate(grads)):
+            return "has been freed, or was recorded as a CUDA graph"
+        if call.is_stale():
+            return "has an input that was written to after the call, or freed under a hook"
+        known = {*range(len(self._recipe.given_back)), *(self._roots or ())}
+        if any(grad is not None and number not in known for number, grad in enumerate(grads)):
             return "gets a gradient for a tensor that it does not return"
         return ""
 
@@ -173,24 +155,23 @@ class _Differentiable:
                     stacklevel=1,
                 )
             return None
-        places = {
+        inputs = call.inputs()
+        places = call.written_edges | {
             autograd_nodes.edge_of(x): place
-            for place, x in enumerate(call.inputs)
+            for place, x in enumerate(inputs)
             if isinstance(x, Tensor) and x.requires_grad
         }
         edges = autograd_nodes.edges_of(node)
         if not places.keys() >= set(edges) - {None}:
             return None
         wanted = [places[edge] for edge in edges if edge and autograd_nodes.is_wanted(edge)]
-        found = _differentiated(self._first(), call.inputs, grads, wanted, call.random_state)
+        found = _differentiated(self._first(), inputs, grads, wanted, call.random_state)
         return tuple(edge and found.get(places[edge]) for edge in edges)
 
     def _first(self) -> Callable[..., Derivative]:
         if self._derivative is None:
-            recipe, module = self._recipe, self._recipe.module
-            graph: Any = graph_pickles.loads(module) if isinstance(module, bytes) else module
-            settings = recipe.written, recipe.draws_numbers, recipe.autocast, self._roots or {}
-            self._derivative = derivatives_of(Captured(graph, self._options, *settings))
+            captured = Captured(self._recipe.opened(), self._options, self._roots or {})
+            self._derivative = derivatives_of(captured)
         return self._derivative
 
 

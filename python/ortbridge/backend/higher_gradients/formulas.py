@@ -13,13 +13,15 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from ortbridge import torch_internals
 from ortbridge.backend import progress
 from ortbridge.backend.graph_compiler import GraphCompiler
+from ortbridge.backend.higher_gradients.recipes import AS_IN_EAGER, Recipe
 from ortbridge.capture import complex_numbers
 from ortbridge.capture.decompositions import decompositions
 from ortbridge.compiler import FallbackWarning
+from ortbridge.ops import seeds
 from ortbridge.ops.overrides import overrides_installed
 from ortbridge.options import Options
 from ortbridge.runtime import providers
-from ortbridge.torch_internals import BoxedCall, autograd_nodes, retracing
+from ortbridge.torch_internals import BoxedCall, autograd_nodes, interpreting, retracing
 
 # Each is compiled for fixed sizes.
 _MOST_PROGRAMS = 8
@@ -30,27 +32,26 @@ _DROPOUT = (torch.ops.aten.dropout.default, torch.ops.aten.dropout_.default)
 class Captured:
     """Dynamo's graph, as a function whose results are the outputs of autograd's node."""
 
-    module: torch.fx.GraphModule
+    recipe: Recipe
     options: Options
-    # The places of the inputs that it writes.
-    written: Sequence[int]
-    draws_numbers: bool
-    autocast: torch.dtype | None
     # For each output of the node, the place of the graph's output, and whether that views it.
     roots: dict[int, tuple[int, bool]]
     has_warned: bool = False
 
     def evaluate(self, inputs: Sequence[Any]) -> tuple[dict[int, Any], list[Any]]:
         """Also gives all of the graph's own outputs."""
-        inputs = [x.clone() if place in self.written else x for place, x in enumerate(inputs)]
+        recipe = self.recipe
+        assert isinstance(recipe.module, torch.fx.GraphModule)
         # PyTorch's fused attention has no second derivative.
         with (
             sdpa_kernel(SDPBackend.MATH),
-            torch.autocast("cpu", self.autocast, enabled=self.autocast is not None),
+            torch.autocast(recipe.device.type, recipe.autocast, recipe.autocast is not None),
             torch.enable_grad(),
         ):
-            outputs = retracing.interpreted(self.module, inputs)
-        roots = {
+            inputs = [x.clone() if p in recipe.written else x for p, x in enumerate(inputs)]
+            outputs = interpreting.interpreted(recipe.module, inputs, AS_IN_EAGER)
+        roots = {number: inputs[place] for number, place in enumerate(recipe.given_back)}
+        roots |= {
             number: autograd_nodes.base_of(outputs[place]) if is_view else outputs[place]
             for number, (place, is_view) in self.roots.items()
         }
@@ -58,7 +59,7 @@ class Captured:
 
     def leave_to_pytorch(self, reason: str) -> None:
         facts = f"ortbridge: a backward pass with create_graph=True is not compiled, as {reason}."
-        if self.draws_numbers:
+        if self.recipe.draws_numbers:
             raise NotImplementedError(
                 f"{facts} PyTorch cannot draw the forward pass's random numbers again, so run that "
                 "pass eagerly: with ORTModule, through `.module`."
@@ -107,15 +108,13 @@ class Derivative:
         tensors = [x for x in inputs if isinstance(x, Tensor)]
         run = functools.partial(self._run, inputs)
         if key not in self._programs:
-            if len(self._programs) >= _MOST_PROGRAMS and not self.captured.draws_numbers:
+            if len(self._programs) >= _MOST_PROGRAMS and not self.captured.recipe.draws_numbers:
                 self.captured.leave_to_pytorch(f"it has met more than {_MOST_PROGRAMS} sizes")
                 return run(*tensors)
             self._programs[key] = self._compiled(run, tensors)
         if (program := self._programs[key]) is None:
             return run(*tensors)
-        with torch.random.fork_rng([], enabled=random_state is not None):
-            if random_state is not None:
-                torch.set_rng_state(random_state)
+        with seeds.drawing_again(self.captured.recipe.device, random_state):
             return program([x.detach() for x in tensors])[: len(self._wanted)]
 
     def _run(self, like: Sequence[Any], *tensors: Tensor) -> list[Any]:
@@ -127,14 +126,13 @@ class Derivative:
         with torch.enable_grad():
             results, outputs = self.evaluate(inputs)
         # Each random operator gets the seed that it had, if the same ones are kept as were then.
-        kept = [x for x in outputs if isinstance(x, Tensor) and self.captured.draws_numbers]
+        kept = [x for x in outputs if isinstance(x, Tensor) and self.captured.recipe.draws_numbers]
         return [x if x is None else x.detach() for x in (*results.values(), *kept)]
 
     def _compiled(self, run: Callable[..., Any], tensors: list[Tensor]) -> BoxedCall | None:
-        options, host = self.captured.options, torch.device("cpu")
-        table = decompositions(
-            options, providers.target_on(host, providers.choose(options.providers, host))
-        )
+        options, device = self.captured.options, self.captured.recipe.device
+        target = providers.target_on(device, providers.choose(options.providers, device))
+        table = decompositions(options, target)
 
         def is_overridden(op: Any) -> bool:
             return op in _DROPOUT and not options.leaves_to_torch(op)
@@ -147,7 +145,8 @@ class Derivative:
                 first_line = str(error).strip().partition("\n")[0].rstrip(".")
                 self.captured.leave_to_pytorch(f"it cannot be traced: {first_line}")
                 return None
-            complex_numbers.split(module, table)
+            if complex_numbers.splits_for(target):
+                complex_numbers.split(module, table)
             return GraphCompiler(module, "backward", options).compile()
 
 

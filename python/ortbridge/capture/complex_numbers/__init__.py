@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.fx import Graph, GraphModule, Node
 
 from ortbridge import _core, torch_internals
-from ortbridge.capture.complex_numbers import rules
+from ortbridge.capture.complex_numbers import linalg, rules  # noqa: F401
 from ortbridge.capture.complex_numbers.pairs import Pair
 from ortbridge.capture.inlining import Inliner
 from ortbridge.torch_internals import pytree
@@ -176,18 +176,37 @@ class _Splitter:
                 and x.device == tensors[0].device
                 for x in tensors
             )
-            rule = rules.rule_for(node.target)
-            if (
-                not rule
-                or not is_plain
-                or node.meta.get("unbacked_bindings")
-                or self._is_left(node)
-            ):
+            if not is_plain or self._is_left(node):
                 return False
-            return self._apply(node, rule)
+            if node.meta.get("unbacked_bindings"):
+                return self._add_selection(node, source)
+            rule = rules.rule_for(node.target)
+            return rule is not None and self._apply(node, rule)
         if not _is_view(node) or source in self._wholes or "as_strided" in str(node.target):
             return False
         return self._add_real_view(node, source)
+
+    def _add_selection(self, node: Node, source: Node) -> bool:
+        """The result's size depends on the data, so there must stay one node that gives it."""
+        if node.target not in (aten.nonzero.default, aten.index.Tensor, aten.masked_select.default):
+            return False
+        parts, result = self._value(source), _traced(node)
+        if node.target is aten.nonzero.default:
+            flags = self._inline.trace(node, lambda *z: Pair(*z).is_nonzero(), [parts.re, parts.im])
+            self._wholes[node] = self._graph.node_copy(node, lambda _: flags)
+            return True
+        both = self._side_by_side(node, parts)
+        chosen: Any = torch.fx.map_arg(node.args[1], self._real)
+        if node.target is aten.masked_select.default:
+            both, *chosen = self._inline.trace(node, _with_its_mask, [both, chosen])
+        picked = self._graph.call_function(aten.index.Tensor, (both, chosen))
+        with result.fake_mode:
+            example = result.new_empty((*result.shape, 2), dtype=result.dtype.to_real())
+        picked.meta = node.meta | {"val": example}
+        self._values[node] = _Parts(
+            *(self._inline.call(node, aten.select.int, picked, -1, i) for i in (0, 1))
+        )
+        return True
 
     def _add_real_view(self, node: Node, source: Node) -> bool:
         """Of memory that was traced as complex."""
@@ -241,6 +260,11 @@ class _Splitter:
             value = self._wholes[node] = self._inline.copy_like(node, value, expected)
         self._values[node] = value
         return True
+
+
+def _with_its_mask(both: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+    both, masks = torch.broadcast_tensors(both, mask[..., None])
+    return both.reshape(-1, 2), masks[..., 0].reshape(-1)
 
 
 def _conformed(x: Pair | Tensor, like: Tensor, shape: Any) -> Any:

@@ -51,13 +51,13 @@ def rule_for(op: Any) -> Rule | None:
     return RULES.get(op) or RULES.get(getattr(op, "overloadpacket", None))
 
 
-def _rule(names: str) -> Callable[[Rule], Rule]:
+def rule(names: str) -> Callable[[Rule], Rule]:
     """A name with no overload stands for all."""
 
-    def register(rule: Rule) -> Rule:
+    def register(function: Rule) -> Rule:
         for name in names.split():
-            RULES[functools.reduce(getattr, name.split("."), aten)] = rule
-        return rule
+            RULES[functools.reduce(getattr, name.split("."), aten)] = function
+        return function
 
     return register
 
@@ -73,7 +73,7 @@ _ELEMENTS = {
 }
 
 
-@_rule(
+@rule(
     """view.default _unsafe_view view_copy.default permute permute_copy transpose transpose_copy t
     t_copy expand expand_copy slice slice_copy select select_copy squeeze squeeze_copy unsqueeze
     unsqueeze_copy alias alias_copy detach diagonal diagonal_copy unfold unfold_copy split
@@ -88,7 +88,7 @@ _ELEMENTS = {
     new_zeros empty empty_like new_empty empty_strided new_empty_strided pixel_shuffle
     pixel_unshuffle empty_permuted reflection_pad1d_backward reflection_pad2d_backward
     reflection_pad3d_backward replication_pad1d_backward replication_pad2d_backward
-    replication_pad3d_backward"""
+    replication_pad3d_backward masked_scatter_backward"""
 )
 def _each_part(call: Call) -> Any:
     """For operators that only move or sum elements."""
@@ -110,13 +110,13 @@ def _each_part(call: Call) -> Any:
     return Pair(re, im) if isinstance(re, Tensor) else list(map(Pair, re, im))
 
 
-@_rule("ones ones_like new_ones eye")
+@rule("ones ones_like new_ones eye")
 def _real_filling(call: Call) -> Any:
     found = call.again(**({"self": call["self"].re} if isinstance(call["self"], Pair) else {}))
     return Pair(found) if call.result.is_complex() else found
 
 
-@_rule("_to_copy copy")
+@rule("_to_copy copy")
 def _conversion(call: Call) -> Any:
     name = "self" if call["src"] is None else "src"
     if call.result.is_complex():
@@ -126,28 +126,31 @@ def _conversion(call: Call) -> Any:
 
 
 for _name, _function in pairs.FUNCTIONS.items():
-    _rule(_name)(lambda call, function=_function: function(call["self"]))  # type: ignore[misc]
+    rule(_name)(lambda call, function=_function: function(call["self"]))  # type: ignore[misc]
 
-_rule("complex")(lambda call: Pair(*torch.broadcast_tensors(call["real"], call["imag"])))
-_rule("polar")(lambda call: pairs.polar(call["abs"], call["angle"]))
-_rule("view_as_complex view_as_complex_copy")(lambda call: Pair(*call["self"].unbind(-1)))
-_rule("view_as_real view_as_real_copy")(
+rule("complex")(lambda call: Pair(*torch.broadcast_tensors(call["real"], call["imag"])))
+rule("polar")(lambda call: pairs.polar(call["abs"], call["angle"]))
+rule("view_as_complex view_as_complex_copy")(lambda call: Pair(*call["self"].unbind(-1)))
+rule("view_as_real view_as_real_copy")(
     lambda call: torch.stack([call["self"].re, call["self"].im], -1)
 )
-_rule("mul")(lambda call: call.pair("self") * call.pair("other"))
-_rule("div.Tensor div.Scalar")(lambda call: call.pair("self") / call.pair("other"))
+rule("mul")(lambda call: call.pair("self") * call.pair("other"))
+rule("div.Tensor div.Scalar")(lambda call: call.pair("self") / call.pair("other"))
 
 
 def _times(z: Pair, factor: Any) -> Pair:
     return z if isinstance(factor, int | float) and factor == 1 else z * factor
 
 
-_rule("add")(lambda call: call.pair("self") + _times(call.pair("other"), call["alpha"]))
-_rule("sub")(lambda call: call.pair("self") - _times(call.pair("other"), call["alpha"]))
-_rule("rsub")(lambda call: call.pair("other") - _times(call.pair("self"), call["alpha"]))
+rule("add")(lambda call: call.pair("self") + _times(call.pair("other"), call["alpha"]))
+rule("sub")(lambda call: call.pair("self") - _times(call.pair("other"), call["alpha"]))
+rule("rsub")(lambda call: call.pair("other") - _times(call.pair("self"), call["alpha"]))
 
 
-@_rule("pow")
+rule("ldexp")(lambda call: call.pair("self") * pairs.exp(call.pair("other") * math.log(2)))
+
+
+@rule("pow")
 def _power(call: Call) -> Pair:
     base, exponent = call.pair("self"), call["exponent"]
     if isinstance(exponent, int | float) and exponent in (-2, -1, 0, 1, 2, 3):
@@ -157,7 +160,7 @@ def _power(call: Call) -> Pair:
     return pairs.power(base, call.pair("exponent"))
 
 
-@_rule("eq ne")
+@rule("eq ne")
 def _comparison(call: Call) -> Tensor:
     def parts(x: Any) -> tuple[Any, Any]:
         if isinstance(x, Pair):
@@ -169,13 +172,13 @@ def _comparison(call: Call) -> Tensor:
     return equal if call.op.overloadpacket is aten.eq else ~equal
 
 
-@_rule("any all count_nonzero logical_not logical_and logical_or logical_xor")
+@rule("any all count_nonzero nonzero_static logical_not logical_and logical_or logical_xor")
 def _on_truth(call: Call) -> Any:
     complexes = {name: x for name, x in call.arguments.items() if isinstance(x, Pair)}
     return call.again(**{name: x.is_nonzero() for name, x in complexes.items()})
 
 
-@_rule("mm bmm mv dot vdot addmm addmv baddbmm")
+@rule("mm bmm mv dot vdot addmm addmv baddbmm")
 def _product(call: Call) -> Pair:
     *addend, a, b = (x for x in call.arguments.values() if isinstance(x, Pair))
     product = (a.conj() if call.op is aten.vdot.default else a).times(b, torch.matmul)
@@ -185,19 +188,19 @@ def _product(call: Call) -> Pair:
     return product if call["beta"] == 0 else product + _times(addend[0], call["beta"])
 
 
-_rule("linalg_vector_norm")(lambda call: call.again(self=call["self"].abs()))
-_rule("var.correction")(
+rule("linalg_vector_norm")(lambda call: call.again(self=call["self"].abs()))
+rule("var.correction")(
     lambda call: call.again(self=call["self"].re) + call.again(self=call["self"].im)
 )
 
 
-@_rule("var_mean.correction")
+@rule("var_mean.correction")
 def _variance_and_mean(call: Call) -> tuple[Tensor, Pair]:
     re, im = call.again(self=call["self"].re), call.again(self=call["self"].im)
     return re[0] + im[0], Pair(re[1], im[1])
 
 
-@_rule("prod cumprod")
+@rule("prod cumprod")
 def _chain_of_factors(call: Call) -> Any:
     if not call.result.is_complex():
         return NotImplemented
@@ -209,7 +212,7 @@ def _chain_of_factors(call: Call) -> Any:
     return pairs.polar(call.again(self=z.abs(), dtype=None), angle)
 
 
-@_rule("rand.default rand_like.default uniform randn.default randn_like.default")
+@rule("rand.default rand_like.default uniform randn.default randn_like.default")
 def _random(call: Call) -> Any:
     """A complex normal number has variance 1 in all."""
     like = {"self": call["self"].re} if isinstance(call["self"], Pair) else {}
@@ -219,14 +222,18 @@ def _random(call: Call) -> Any:
     return z * math.sqrt(0.5) if "randn" in str(call.op) else z
 
 
-@_rule("linalg_inv_ex")
-def _inverse(call: Call) -> Any:
-    """As a real matrix of twice the size, in which each element is a rotation."""
-    z, size = call["A"], call["A"].re.shape[-1]
-    rows = [torch.stack(row, -1).flatten(-2) for row in ((z.re, -z.im), (z.im, z.re))]
-    found, zero_pivot = call.again(A=torch.stack(rows, -2).flatten(-3, -2))
-    parts = found[..., ::2].unflatten(-2, (size, 2)).unbind(-2)
-    return Pair(*parts), (zero_pivot + 1) // 2
+@rule("addbmm")
+def _sum_of_products(call: Call) -> Pair:
+    products = call["batch1"].times(call["batch2"], torch.bmm).map(lambda part: part.sum(0))
+    total = _times(products, call["alpha"])
+    return total if call["beta"] == 0 else total + _times(call["self"], call["beta"])
+
+
+@rule("normal_functional")
+def _normal(call: Call) -> Pair:
+    """Each part has the mean, and half the variance."""
+    parts = (call.again(self=call["self"].re, std=call["std"] * math.sqrt(0.5)) for _ in range(2))
+    return Pair(*parts)
 
 
 def _along(z: Pair, axes: list[int], inverse: bool) -> Pair:
@@ -245,13 +252,13 @@ def _normalized(call: Call, z: Pair, signal: Tensor) -> Pair:
     return z * (size.rsqrt() if call["normalization"] == 1 else size.reciprocal())
 
 
-@_rule("_fft_c2c")
+@rule("_fft_c2c")
 def _complex_transform(call: Call) -> Pair:
     z = _along(call["self"], call["dim"], inverse=not call["forward"])
     return _normalized(call, z, z.re)
 
 
-@_rule("_fft_r2c")
+@rule("_fft_r2c")
 def _from_real(call: Call) -> Pair:
     x, axes = call["self"], call["dim"]
     if not call["onesided"]:
@@ -261,7 +268,7 @@ def _from_real(call: Call) -> Pair:
     return _normalized(call, _along(half, axes[:-1], inverse=False), x)
 
 
-@_rule("_fft_c2r")
+@rule("_fft_c2r")
 def _to_real(call: Call) -> Tensor:
     *others, last = call["dim"]
     z = _along(call["self"], others, inverse=True).map(lambda part: part.movedim(last, -1))

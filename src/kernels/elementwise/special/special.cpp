@@ -21,6 +21,15 @@ constexpr Function of_two(std::string_view name, double (*f)(double, double)) {
   return {name, nullptr, f};
 }
 
+// The neighbour of x towards y, among floats with so many `bits` after the point.
+double next_narrow(double x, double y, int bits, int least_exponent) {
+  if (x == y || std::isnan(x) || std::isnan(y)) return x == y ? y : NAN;
+  const double from = std::isinf(x) ? std::copysign(std::ldexp(1.0, 2 - least_exponent), x) : x;
+  const int exponent = std::max(std::ilogb(std::nextafter(from, y)), least_exponent);
+  const double next = from + std::ldexp(y > x ? 1.0 : -1.0, exponent - bits);
+  return next == 0 ? std::copysign(0.0, x) : next;
+}
+
 double mantissa(double x) {
   int exponent = 0;
   return std::frexp(x, &exponent);
@@ -65,6 +74,8 @@ constexpr Function kFunctions[] = {
            [](double x, double y) -> double {
              return std::nextafter(static_cast<float>(x), static_cast<float>(y));
            }),
+    of_two("nextafter_float16", [](double x, double y) { return next_narrow(x, y, 10, -14); }),
+    of_two("nextafter_bfloat16", [](double x, double y) { return next_narrow(x, y, 7, -126); }),
     of_two("chebyshev_t", [](double x, double n) { return chebyshev(x, n, x); }),
     of_two("chebyshev_u", [](double x, double n) { return chebyshev(x, n, 2 * x); }),
     of_two("chebyshev_v", [](double x, double n) { return chebyshev(x, n, 2 * x - 1); }),
