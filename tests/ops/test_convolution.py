@@ -263,6 +263,33 @@ def test_padding_by_hand_is_never_stored_in_training(operator_set, groups):
     assert record.nodes["Concat"] == record.backward_nodes["Concat"] == 0
 
 
+@pytest.mark.parametrize("seed", slow_but(range(8), 0, 1))
+def test_the_gradient_of_padding_by_hand_joins_the_convolution(seed):
+    pick = random.Random(seed)
+    pads, stride = [pick.randint(0, 4) for _ in range(4)], pick.randint(1, 3)
+    groups = [1, 16][seed % 2]
+
+    def function(x, weight):
+        return F.conv2d(F.pad(x.relu(), pads), weight, stride=stride, groups=groups)
+
+    x = torch.randn(2, 16, 9, 20).contiguous(memory_format=torch.channels_last)
+    record = check(function, x, torch.randn(16, 16 // groups, 3, 3), grad=True, **CLOSE)
+    assert record.backward_nodes["Pointwise"] == 0
+
+
+@pytest.mark.parametrize("activation", slow_but([nn.SiLU, nn.GELU, nn.Hardswish], nn.SiLU))
+def test_a_batch_norms_result_is_not_saved_for_its_activation(activation):
+    model = nn.Sequential(
+        nn.Conv2d(3, 48, 1), nn.BatchNorm2d(48), activation(), nn.Conv2d(48, 2, 1)
+    )
+    nn.init.normal_(model[1].bias)
+    x, saved = torch.randn(3, 3, 9, 7), []
+    check(model, x, grad=True, **CLOSE)
+    with torch.autograd.graph.saved_tensors_hooks(saved.append, lambda _: None):
+        compiled(model)(x)
+    assert [tensor.numel() for tensor in saved].count(3 * 48 * 9 * 7) == 2
+
+
 @pytest.mark.parametrize(
     ("layer", "shape"),
     [

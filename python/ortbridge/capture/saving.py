@@ -19,6 +19,7 @@ def split(
     """A minimum cut, which recomputes views and cheap elementwise steps instead of saving them."""
     _read_clamped_results(joint.graph)
     _pad_again(joint.graph)
+    _normalize_again(joint.graph)
     _keep_old_contents(joint.graph)
     for node in seeds.seed_nodes(joint.graph):
         node.meta["recompute"] = CheckpointPolicy.MUST_SAVE
@@ -92,6 +93,45 @@ def _pad_again(graph: torch.fx.Graph) -> None:
         is_zeros = not any(pad.args[2:]) and "recompute" not in pad.meta
         if is_zeros and all(user.target in convolutions for user in pad.users):
             pad.meta.update(recompute=CheckpointPolicy.PREFER_RECOMPUTE, ac_graph_id=0)
+
+
+def _is_elementwise(node: torch.fx.Node) -> bool:
+    """PyTorch has not tagged the gradients of all activations."""
+    untagged = [f"aten.{name}_backward.default" for name in ("hardswish", "leaky_relu", "mish")]
+    return torch.Tag.pointwise in getattr(node.target, "tags", ()) or str(node.target) in untagged
+
+
+def _normalize_again(graph: torch.fx.Graph) -> None:
+    """An activation's gradient can get a batch norm's result from its input, which is saved."""
+    aten = torch.ops.aten
+    exposed = _exposed(graph)
+
+    def again(op: Any, *args: Any) -> torch.fx.Node:
+        node = graph.call_function(op, args)
+        with x.meta["val"].fake_mode:
+            node.meta["val"] = op(*torch.fx.map_arg(args, lambda given: given.meta["val"]))
+        node.meta.update(recompute=CheckpointPolicy.PREFER_RECOMPUTE, ac_graph_id=0)
+        return node
+
+    training = aten._native_batch_norm_legit_functional.default
+    for norm in graph.find_nodes(op="call_function", target=training):
+        x, weight, bias, _, _, is_training = norm.args[:6]
+        results = {user.args[1]: user for user in norm.users}
+        if not (weight and bias and is_training and results.keys() >= {0, 1, 2}):
+            continue
+        y, example = results[0], x.meta["val"]
+        readers = [user for user in y.users if user.meta.get("partitioner_tag") == "is_backward"]
+        is_plain = example.dtype == torch.float32 and "recompute" not in norm.meta
+        if y in exposed or not (readers and all(map(_is_elementwise, readers)) and is_plain):
+            continue
+        with graph.inserting_before(min(readers)):
+            scale = again(aten.mul.Tensor, results[2], weight)
+            shift = again(aten.sub.Tensor, bias, again(aten.mul.Tensor, results[1], scale))
+            column = [-1] + [1] * (example.dim() - 2)
+            scaled = again(aten.mul.Tensor, x, again(aten.view.default, scale, column))
+            made = again(aten.add.Tensor, scaled, again(aten.view.default, shift, column))
+        for reader in readers:
+            reader.replace_input_with(y, made)
 
 
 def takes_any_strides(backward: torch.fx.GraphModule, options: Options) -> bool:

@@ -30,6 +30,8 @@ constexpr int action(Code code, int route = kCached) {
   return kRoutes * static_cast<int>(code) + route;
 }
 
+constexpr int kFetch = action(Code::gelu_tanh_slope, kRoutes);
+
 // A link with the addresses of one call. All distances are in bytes.
 struct Bound {
   int action;
@@ -136,6 +138,9 @@ void run_blocks(std::span<const Bound> links, int64_t down, int64_t across) {
           ORTBRIDGE_IN_MEMORY(store_float16,
                               ORTBRIDGE_EACH(hn::StoreU(hn::DemoteTo(float16s, x[k]), float16s,
                                                         y.at<hwy::float16_t>(k))));
+          case kFetch:
+            ORTBRIDGE_EACH(__builtin_prefetch(y.at(k)));
+            break;
           default:
             HWY_UNREACHABLE;
         }
@@ -175,6 +180,18 @@ Bound in_window(Code code, const Rectangle& window, int64_t width) {
            width > 4 ? 4 * vector : row * height / 2}};
 }
 
+// A narrow block jumps between rows, which the processor does not foresee. For rows with no gaps,
+// this link fetches as much as a block takes, further on and in the order of memory.
+Bound fetching(const Bound& link, int64_t width) {
+  constexpr int64_t kAhead = 2048;
+  const int64_t vector = link.across / width;
+  return {kFetch,
+          link.base + link.down + kAhead,
+          link.down,
+          kBlock * vector,
+          {vector, 2 * vector, 4 * vector}};
+}
+
 Chain::Extent run_chain(const Chain& chain, int64_t rows, int64_t columns,
                         std::span<const Rectangle> windows) {
   // Its emulation of float16 loses infinities.
@@ -201,13 +218,19 @@ Chain::Extent run_chain(const Chain& chain, int64_t rows, int64_t columns,
     return windows[w].column_stride == 0 && w < chain.float_inputs.size() &&
            chain.float_inputs[w] >= 0;
   };
-  Bound links[Chain::kMostLinks + 2 * Chain::kMostValues];
+  Bound links[2 * Chain::kMostLinks + 2 * Chain::kMostValues];
   Bound* end = links;
   for (size_t w = 0; w < windows.size(); ++w) {
     if (windows[w].column_stride == 1) continue;
     if (!is_repeated(w)) return {};
     *end++ = in_window(Code::load_repeated, windows[w], width);
     *end++ = in_spill(Code::store, chain.float_inputs[w]);
+  }
+  for (const auto& [code, place, index] : chain.links) {
+    if (place != Place::window || width == kBlock || is_repeated(index)) continue;
+    if (windows[index].row_stride == columns) {
+      *end++ = fetching(in_window(code, windows[index], width), width);
+    }
   }
   uint8_t streams[static_cast<int>(Code::sigmoid)] = {};
   for (const auto& [code, place, index] : chain.links) {

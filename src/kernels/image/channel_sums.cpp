@@ -68,6 +68,9 @@ HWY_INLINE void sum_columns(Block& block, int64_t first) {
     for (int v = 0; v < Vectors; ++v) {
       const Vector deviation = hn::Sub(load(x + at + v * kLanes, count), center[v]);
       const Vector factor = dy ? load(dy + at + v * kLanes, count) : deviation;
+      // A walk down the columns is not foreseen, so the next block's rows are fetched.
+      __builtin_prefetch(x + end + at + v * kLanes, 0, 2);
+      if (dy) __builtin_prefetch(dy + end + at + v * kLanes, 0, 2);
       plain[v] = hn::Add(plain[v], factor);
       product[v] = hn::MulAdd(factor, deviation, product[v]);
     }

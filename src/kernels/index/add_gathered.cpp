@@ -23,18 +23,32 @@ void add_chosen_rows(const Tensor& rows, const int64_t* sources, const int64_t* 
                      const float* weights, const int64_t* chosen, int64_t count, float* y) {
   constexpr int64_t kAhead = 8, kLine = 16, kMostFetched = 8 * kLine;
   const int64_t width = rows.shape[1], stride = rows.strides[0];
-  for (int64_t k = 0; k < count; ++k) {
-    const int64_t i = chosen[k], later = chosen[std::min(k + kAhead, count - 1)];
-    for (int64_t column = 0; column < std::min(width, kMostFetched); column += kLine) {
-      hwy::Prefetch(rows.as<float>() + sources[later] * stride + column);
-      hwy::Prefetch(y + targets[later] * width + column);
+  const float* first_row = rows.as<float>();
+  // A run of rows for one target, as a bag is, is summed in a register.
+  for (int64_t begin = 0, end = 0; begin < count; begin = end) {
+    const int64_t target = targets[chosen[begin]];
+    for (; end < count && end < begin + kAhead && targets[chosen[end]] == target; ++end) {
+      const int64_t later = chosen[std::min(end + 2 * kAhead, count - 1)];
+      for (int64_t column = 0; column < std::min(width, kMostFetched); column += kLine) {
+        hwy::Prefetch(first_row + sources[later] * stride + column);
+        if (end == begin) hwy::Prefetch(y + targets[later] * width + column);
+      }
     }
-    const float* from = rows.as<float>() + sources[i] * stride;
-    float* to = y + targets[i] * width;
-    const Vector weight = splat(weights != nullptr ? weights[i] : 1.0f);
+    const float* from[kAhead];
+    float factors[kAhead];
+    for (int64_t k = begin; k < end; ++k) {
+      from[k - begin] = first_row + sources[chosen[k]] * stride;
+      factors[k - begin] = weights != nullptr ? weights[chosen[k]] : 1.0f;
+    }
+    float* to = y + target * width;
     each(
-        width,
-        ORTBRIDGE_LANES(at) { at.store(hn::MulAdd(at.load(from), weight, at.load(to)), to); });
+        width, ORTBRIDGE_LANES(at) {
+          Vector total = at.load(to);
+          for (int64_t k = 0; k < end - begin; ++k) {
+            total = hn::MulAdd(at.load(from[k]), splat(factors[k]), total);
+          }
+          at.store(total, to);
+        });
   }
 }
 
@@ -43,6 +57,7 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 #include "kernels/core/strided_copy.h"
+#include "kernels/index/addressing.h"
 
 namespace ortbridge::kernels {
 namespace {
@@ -52,7 +67,7 @@ const int64_t* checked_indices(Context& context, int i, int64_t size, bool wraps
   const Tensor index = context.dense(context.input(i, DType::int64, 1));
   const std::span given(index.as<int64_t>(), index.numel());
   const auto is_inside = [&](int64_t place) { return place >= 0 && place < size; };
-  if (std::ranges::all_of(given, is_inside)) return given.data();
+  if (is_in_range(context, index, size)) return given.data();
   auto* places = context.scratch<int64_t>(index.numel());
   std::ranges::transform(given, places, [&](int64_t place) {
     const int64_t wrapped = wraps && place < 0 ? place + size : place;

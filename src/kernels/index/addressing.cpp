@@ -61,7 +61,8 @@ void add_offsets(const Axis axis, const Index* indices, int64_t step, int64_t co
   }
 }
 
-// Whether a dense int64 index lies in [0, size) throughout.
+}  // namespace
+
 bool is_in_range(Context& context, const Tensor& index, int64_t size) {
   std::atomic<bool> inside = true;
   context.parallel_ranges(index.numel(), 1, [&](int64_t begin, int64_t end, int) {
@@ -79,8 +80,6 @@ bool is_in_range(Context& context, const Tensor& index, int64_t size) {
   });
   return inside;
 }
-
-}  // namespace
 
 Addressing::Addressing(Indexing indexing, const AttributeReader& attributes, bool in_place)
     : indexing_(indexing),

@@ -43,6 +43,9 @@ class Addressing {
   bool in_place_;
 };
 
+// Whether a dense int64 index lies in [0, size) throughout.
+bool is_in_range(Context& context, const Tensor& index, int64_t size);
+
 // Calls visit(T{}) with an unsigned type as wide as `dtype`.
 template <class Visit>
 void with_bits_of(DType dtype, const Visit& visit) {

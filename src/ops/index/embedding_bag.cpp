@@ -19,19 +19,21 @@ struct Bags {
     of_index = segment_of_each(b, b.slice(offsets, 0, 1, offsets.size(0) - 1), indices.size(0));
     const int64_t padding = call.integer("padding_idx");
     counted = padding < 0 ? of_index : b.where(b.eq(indices, padding), count, of_index);
+    has_spare = padding >= 0 || offsets.size(0) != count;
   }
 
   Value total(Builder& b, Value values) const {
-    return b.slice(sum_into_rows(b, values, counted, count + 1), 0, 0, count);
+    return b.slice(sum_into_rows(b, values, counted, count + int64_t{has_spare}), 0, 0, count);
   }
   Value sizes(Builder& b) const { return total(b, b.full(indices.shape(), 1, DType::int64)); }
   // The row of each index's bag, or zeros.
   Value spread(Builder& b, Value rows) const {
-    return gather_slices(b, b.pad(rows, 0, 0, 1), 0, {counted});
+    return gather_slices(b, has_spare ? b.pad(rows, 0, 0, 1) : rows, 0, {counted});
   }
 
   Size count;
   Value indices, of_index, counted;
+  bool has_spare;
 };
 
 Value weighted(Builder& b, const Call& call, Value rows) {

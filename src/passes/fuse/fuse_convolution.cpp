@@ -175,6 +175,33 @@ Values absorb_padding(Builder& b, Node& node) {
   return b.graph().add(node.op, draft.inputs, node.output_types(), draft.attributes).outputs;
 }
 
+// The gradient of such padding cuts a transposed convolution's result, which may as well be
+// smaller.
+Values absorb_cut(Builder& b, Node& cut) {
+  const Node* turned = cut.input(0).made_by("view.transpose");
+  const Node* node = turned != nullptr ? turned->input(0).made_by("ortbridge.Conv") : nullptr;
+  const int64_t axis = cut.integer("axis");
+  const Size start = cut.sizes("start")[0];
+  if (node == nullptr || !node->has("transposed") || !conv::is_linear(*node) || axis < 2 ||
+      cut.integer("step") != 1 || !start.is_constant() || !node->output().only_user() ||
+      !cut.input(0).only_user() || turned->integers("perm")[axis] != axis - 1) {
+    return {};
+  }
+  const Shape& shape = cut.output().shape();
+  const Size end = cut.input(0).size(axis) - shape[axis] - start;
+  if (!end.is_constant()) return {};
+  Draft draft{node->inputs, node->attributes};
+  Integers pads = node->integers("pads");
+  pads[axis - 2] += start.value();
+  pads[pads.size() / 2 + axis - 2] += end.value();
+  draft.attributes["pads"] = pads;
+  draft.inputs[conv::kSizes] = b.sizes(image_sizes(cut.output()));
+  Type type = node->output().type();
+  type.shape[axis - 1] = shape[axis];
+  return {b.transpose(b.fused("Conv", draft.inputs, {type}, draft.attributes)[0],
+                      turned->integers("perm"))};
+}
+
 // An image that is stored anyway, times a factor for each sample and channel.
 Values absorb_input_scale(Builder& b, Node& node) {
   const Value scaled = node.input(kInput);
@@ -201,7 +228,8 @@ Values absorb_input_scale(Builder& b, Node& node) {
 }  // namespace
 
 bool passes::absorb_convolution_padding(Graph& graph) {
-  const bool changed = rewrite_nodes(graph, "ortbridge.Conv", absorb_padding);
+  bool changed = rewrite_nodes(graph, "ortbridge.Conv", absorb_padding);
+  if (graph.target().has_cpu_kernels()) changed |= rewrite_nodes(graph, "view.slice", absorb_cut);
   return rewrite_nodes(graph, "ortbridge.ConvWeightGrad", absorb_padding) || changed;
 }
 

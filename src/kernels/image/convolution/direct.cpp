@@ -227,17 +227,21 @@ void weight_gradient_directly(Context& context, const Convolution& c,
     for (int64_t i = 0; i * step < part.count; ++i) {
       const Range points = part.piece(i, step);
       const Matrix dy = Matrix{c.output.data, c.output.channels}.from(points.first, columns.first);
-      multiply({.rows = f.taps * channels.count,
-                .columns = round_up(columns.count, kPanelWidth),
-                .depth = points.count,
-                .a = patches.copy(points, channels, rows[worker]).transposed(),
-                .b = pack_panels(dy, points.count, columns.count, panels[worker]),
-                .c = sums,
-                .c_stride = column_step,
-                .addend = i == 0 ? nullptr : sums,
-                .addend_stride = column_step,
-                .upcoming = patches.memory(part.piece(i + 1, step), channels),
-                .pairs = c.pairs});
+      const Range next = part.piece(i + 1, step);
+      const Upcoming next_dy{dy.from(points.count, 0).data, std::max<int64_t>(next.count, 0),
+                             columns.count, c.output.channels};
+      multiply(
+          {.rows = f.taps * channels.count,
+           .columns = round_up(columns.count, kPanelWidth),
+           .depth = points.count,
+           .a = patches.copy(points, channels, rows[worker]).transposed(),
+           .b = pack_panels(dy, points.count, columns.count, panels[worker]),
+           .c = sums,
+           .c_stride = column_step,
+           .addend = i == 0 ? nullptr : sums,
+           .addend_stride = column_step,
+           .upcoming = columns.count > channels.count ? next_dy : patches.memory(next, channels),
+           .pairs = c.pairs});
     }
     if (parts == 1) write(block.at, sums);
   });

@@ -134,7 +134,10 @@ void sum_block(const Convolution& c, const Block& block, float* all_sums) {
       c, block, [&](int64_t channel, int64_t from, int64_t at) HWY_ATTR {
         Vector dy[Points];
 #pragma GCC unroll 8
-        for (int p = 0; p < Points; ++p) dy[p] = load(c.output.data + at + p * channels);
+        for (int p = 0; p < Points; ++p) {
+          dy[p] = load(c.output.data + at + p * channels);
+          __builtin_prefetch(c.output.data + at + (Points + p) * channels, 0, 2);
+        }
         const RowTap* tap = block.row.taps.data();
         for (int64_t r = 0; r < block.filter_rows; ++r, tap += Width) {
           Vector sums[Width];
