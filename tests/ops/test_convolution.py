@@ -229,6 +229,14 @@ def test_gradients_of_relu_and_of_a_shortcut_join_the_convolution():
     assert check(block, x, w, grad=True, **CLOSE).backward_nodes["Pointwise"] == 1
 
 
+def test_pixels_are_shuffled_without_leaving_channels_last():
+    first, second, third = (nn.Conv2d(*channels, 1) for channels in ((16, 72), (8, 9), (36, 16)))
+    model = nn.Sequential(first, nn.PixelShuffle(3), second, nn.PixelUnshuffle(2), third)
+    x = torch.randn(2, 16, 4, 6).contiguous(memory_format=torch.channels_last)
+    assert check(model, x, grad=True, **CLOSE).nodes["Pointwise"] == 2
+    check(model, x.contiguous(), then=[(torch.randn(3, 16, 2, 8),)], dynamic=True, **CLOSE)
+
+
 def test_fused_clamp_passes_nan():
     x = torch.randn(1, 2, 4, 4)
     x[0, 0, 0, 0] = torch.nan

@@ -182,6 +182,9 @@ def test_a_few_of_a_long_row_with_ties_and_nans(largest, dtype):
         lambda x, edges, w: torch.zeros_like(x).index_add(0, edges[1], x[edges[0]]),
         lambda x, edges, w: x.index_add(0, edges[1], w[:, None] * x.index_select(0, edges[0])),
         lambda x, edges, w: x.scatter_add(0, edges[1][:, None].expand(-1, 19), x[edges[0] - 7]),
+        lambda x, edges, w: torch.zeros(7, 2, 9).index_add(
+            0, edges[1], x[:, 1:].view(7, 2, 9)[edges[0]] * torch.stack([w, w.sin()], 1)[..., None]
+        ),
     ],
 )
 def test_messages_along_edges_are_never_stored(passing):

@@ -73,6 +73,13 @@ void LoopNest::run(Context& context, int64_t cost, const Body& body) {
   Axis* order[kMaxRank + 2];
   const int rank = merge_axes(order);
   std::swap(order[1], order[choose_rows(order, rank)]);
+  // As where pixels are shuffled into channels. The short axis then makes an outer loop.
+  constexpr int64_t kShort = 8, kSmall = 256;
+  if (rank > 2 && order[0]->size < kShort && order[1]->size >= kShort &&
+      order[0]->size * order[1]->size < kSmall && elements > kBlock) {
+    std::swap(order[0], order[1]);
+    std::swap(order[1], order[choose_rows(order, rank)]);
+  }
   const Axis& columns = *order[0];
   const Axis& rows = *order[1];
 

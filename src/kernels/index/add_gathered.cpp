@@ -1,7 +1,8 @@
 // AddGathered (x, rows, sources, targets, weights?) -> y, for float32 matrices.
 //
 // y is x after y[targets[i]] += weights[i] * rows[sources[i]] for each i in order, as a graph
-// network passes messages and a bag sums embeddings. The gathered rows are never stored. With
+// network passes messages and a bag sums embeddings. The gathered rows are never stored. Weights
+// that are a matrix cut each row into equal parts, such as heads, and have a column for each. With
 // `wrap_sources` or `wrap_targets`, a negative index counts from the end.
 #include "kernels/core/rows.h"
 #include "kernels/core/simd.h"
@@ -20,35 +21,25 @@ using namespace sweep;
 
 // `chosen` lists `count` places in the indices.
 void add_chosen_rows(const Tensor& rows, const int64_t* sources, const int64_t* targets,
-                     const float* weights, const int64_t* chosen, int64_t count, float* y) {
+                     const float* weights, int64_t heads, const int64_t* chosen, int64_t count,
+                     float* y) {
   constexpr int64_t kAhead = 8, kLine = 16, kMostFetched = 8 * kLine;
   const int64_t width = rows.shape[1], stride = rows.strides[0];
-  const float* first_row = rows.as<float>();
-  // A run of rows for one target, as a bag is, is summed in a register.
-  for (int64_t begin = 0, end = 0; begin < count; begin = end) {
-    const int64_t target = targets[chosen[begin]];
-    for (; end < count && end < begin + kAhead && targets[chosen[end]] == target; ++end) {
-      const int64_t later = chosen[std::min(end + 2 * kAhead, count - 1)];
-      for (int64_t column = 0; column < std::min(width, kMostFetched); column += kLine) {
-        hwy::Prefetch(first_row + sources[later] * stride + column);
-        if (end == begin) hwy::Prefetch(y + targets[later] * width + column);
-      }
+  const int64_t part = width / heads;
+  for (int64_t k = 0; k < count; ++k) {
+    const int64_t i = chosen[k], later = chosen[std::min(k + kAhead, count - 1)];
+    for (int64_t column = 0; column < std::min(width, kMostFetched); column += kLine) {
+      hwy::Prefetch(rows.as<float>() + sources[later] * stride + column);
+      hwy::Prefetch(y + targets[later] * width + column);
     }
-    const float* from[kAhead];
-    float factors[kAhead];
-    for (int64_t k = begin; k < end; ++k) {
-      from[k - begin] = first_row + sources[chosen[k]] * stride;
-      factors[k - begin] = weights != nullptr ? weights[chosen[k]] : 1.0f;
+    const float* from = rows.as<float>() + sources[i] * stride;
+    float* to = y + targets[i] * width;
+    for (int64_t head = 0; head < heads; ++head) {
+      const Vector weight = splat(weights != nullptr ? weights[i * heads + head] : 1.0f);
+      each(
+          head * part, (head + 1) * part,
+          ORTBRIDGE_LANES(at) { at.store(hn::MulAdd(at.load(from), weight, at.load(to)), to); });
     }
-    float* to = y + target * width;
-    each(
-        width, ORTBRIDGE_LANES(at) {
-          Vector total = at.load(to);
-          for (int64_t k = 0; k < end - begin; ++k) {
-            total = hn::MulAdd(at.load(from[k]), splat(factors[k]), total);
-          }
-          at.store(total, to);
-        });
   }
 }
 
@@ -93,7 +84,10 @@ class AddGathered : public Kernel {
             context.input(3).numel(), " targets");
     const int64_t* sources = checked_indices(context, 2, rows.shape[0], wrap_sources_);
     const int64_t* targets = checked_indices(context, 3, height, wrap_targets_);
-    const float* weights = optional_floats(context, 4, count);
+    const bool has_heads = context.has_input(4) && context.input(4).rank() == 2;
+    const int64_t heads = has_heads ? context.input(4).shape[1] : 1;
+    require(heads > 0 && width % heads == 0, "rows of ", width, " cannot be cut in ", heads);
+    const float* weights = optional_floats(context, 4, Dims{count, heads}.product());
     const Tensor y = context.output(0, DType::float32, x.shape);
     copy(context, x, y);
     if (count == 0 || width == 0) return;
@@ -112,7 +106,7 @@ class AddGathered : public Kernel {
           taken += static_cast<uint64_t>(targets[i] - first) < static_cast<uint64_t>(last - first);
         }
         ORTBRIDGE_DISPATCH(add_chosen_rows)
-        (rows, sources, targets, weights, chosen.data(), taken, y.as<float>());
+        (rows, sources, targets, weights, heads, chosen.data(), taken, y.as<float>());
       }
     });
   }

@@ -29,5 +29,17 @@ TEST(AddGathered, AddsEachWeightedRowToItsTarget) {
   }
 }
 
+TEST(AddGathered, EachHeadHasItsOwnWeight) {
+  const Array x = Array::random({1, 6}, 1), rows = Array::random({1, 6}, 2);
+  const Array index = Array::of<int64_t>(DType::int64, {1}, {0});
+  const Array weights = Array::random({1, 2}, 3);
+  const Array y = run_kernel("AddGathered", {}, {x, rows, index, index, weights})[0];
+  for (int64_t k = 0; k < 6; ++k) {
+    EXPECT_NEAR(y.at({0, k}), x.at({0, k}) + weights.at({0, k / 3}) * rows.at({0, k}), 1e-6);
+  }
+  EXPECT_THROW(run_kernel("AddGathered", {}, {x, rows, index, index, Array::random({1, 4}, 4)}),
+               std::invalid_argument);
+}
+
 }  // namespace
 }  // namespace ortbridge::testing
