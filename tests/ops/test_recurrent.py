@@ -155,9 +155,39 @@ def test_other_backends_still_leave_them_alone():
     assert not graphs
 
 
+class Projecting(nn.Module):
+    def __init__(self, **settings):
+        super().__init__()
+        self.layer = nn.LSTM(3, 6, 2, proj_size=4, **settings)
+
+    def forward(self, x, hidden, cell, lengths=None):
+        if lengths is None:
+            return self.layer(x, (hidden, cell))
+        packed = nn.utils.rnn.pack_padded_sequence(x, lengths, enforce_sorted=False)
+        y, end = self.layer(packed, (hidden, cell))
+        return y.data, end
+
+
+@pytest.mark.parametrize("packed", [False, True])
+def test_projections(packed):
+    model = Projecting(bidirectional=True, bias=packed, batch_first=not packed)
+    start = torch.randn(4, 3, 4), torch.randn(4, 3, 6)
+    lengths = [torch.tensor([2, 5, 1])] * packed
+    x = torch.randn(5, 3, 3) if packed else torch.randn(3, 5, 3)
+    check(model, x, *start, *lengths, grad=True, **CLOSE)
+
+
+def test_projections_are_exported_for_any_length():
+    start = torch.randn(2, 3, 4), torch.randn(2, 3, 6)
+    x, then = torch.randn(5, 3, 3), [(torch.randn(9, 3, 3), *start)]
+    sizes = ({0: torch.export.Dim.DYNAMIC}, None, None)
+    model = check_export(Projecting(), x, *start, ops="standard", dynamic=sizes, then=then)
+    assert nodes_of(model)["LSTM"] == 2
+
+
 @pytest.mark.parametrize("autocast", [False, True])
-def test_projections_and_autocast_stay_in_pytorch_with_a_warning(autocast):
-    layer = nn.GRU(3, 4) if autocast else nn.LSTM(3, 4, proj_size=2)
+def test_large_projections_and_autocast_stay_in_pytorch_with_a_warning(autocast):
+    layer = nn.GRU(3, 4) if autocast else nn.LSTM(3, 520, proj_size=2)
     x = torch.randn(5, 2, 3)
     with torch.autocast("cpu", enabled=autocast), torch.backends.mkldnn.flags(enabled=False):
         with pytest.warns(UserWarning, match="RNN, GRU, or LSTM"):

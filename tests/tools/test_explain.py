@@ -76,8 +76,8 @@ def test_a_skipped_function_is_reported_each_time():
         assert str(report).startswith("No graph reached ortbridge")
 
 
-def test_says_why_an_lstm_with_projections_is_not_compiled():
-    lstm = nn.LSTM(2, 2, proj_size=1)
+def test_says_why_a_large_lstm_with_projections_is_not_compiled():
+    lstm = nn.LSTM(2, 520, proj_size=1)
     assert "LSTM" in str(ortbridge.explain(lambda x: lstm(x), torch.ones(1, 2)))
 
 

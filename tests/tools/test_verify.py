@@ -175,7 +175,7 @@ def test_state_that_a_call_rebinds_is_put_back(tool):
 
 
 def test_does_not_claim_to_agree_where_nothing_was_compiled():
-    skipped = nn.LSTM(2, 2, proj_size=1)
+    skipped = nn.LSTM(2, 520, proj_size=1)
     assert str(ortbridge.verify(skipped, torch.ones(3, 2))).startswith("PyTorch ran all")
 
 

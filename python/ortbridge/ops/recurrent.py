@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from ortbridge import torch_internals
-from ortbridge.ops import recurrent_steps
+from ortbridge.ops import projected_lstm, recurrent_steps
 from ortbridge.ops.overrides import override, overrides_installed
 
 aten = torch.ops.aten
@@ -100,25 +100,58 @@ def _are_served(tensors: Sequence[Tensor]) -> bool:
 def serves(module: nn.RNNBase) -> bool:
     """Whether the module's calls become our operator. Otherwise tracing would unroll them."""
     weights = list(module.parameters())
-    return module.proj_size == 0 and bool(weights) and _are_served(weights)
+    pays = module.proj_size == 0 or projected_lstm.pays(module.hidden_size, module.proj_size)
+    return pays and bool(weights) and _are_served(weights)
 
 
 def _fit(
     cell: str, x: Tensor, states: list[Tensor], layers: list[list[Tensor]], directions: int
 ) -> bool:
-    """What does not is left to PyTorch, which has projections, and errors for the rest."""
-    if any(state.dim() != 3 or state.shape != states[0].shape for state in states):
+    """What does not is left to PyTorch, which has the errors for it."""
+    if any(state.dim() != 3 or state.shape[:2] != states[0].shape[:2] for state in states):
         return False
-    count, batch, units = states[0].shape
+    (count, batch, shown), units = states[0].shape, states[-1].shape[2]
     if count != len(layers) or (x.dim() == 3 and (x.shape[0] == 0 or x.shape[1] != batch)):
+        return False
+    if shown != units and not projected_lstm.pays(units, shown):
         return False
     gates = {"lstm": 4, "gru": 3}.get(cell, 1) * units
     for index, parameters in enumerate(layers):
-        width = x.shape[-1] if index < directions else directions * units
-        shapes = [(gates, width), (gates, units), (gates,), (gates,)]
-        if any(p.shape != shape for p, shape in zip(parameters, shapes, strict=False)):
+        width = x.shape[-1] if index < directions else directions * shown
+        biases = [(gates,)] * (len(parameters) // 4 * 2)
+        shapes = [
+            (gates, width),
+            (gates, shown),
+            *biases,
+            *[(shown, units)] * (len(parameters) % 2),
+        ]
+        if [p.shape for p in parameters] != shapes:
             return False
     return len(states) == (2 if cell == "lstm" else 1)
+
+
+def _layer(
+    cell: str,
+    x: Tensor,
+    states: list[Tensor],
+    batch_sizes: Tensor | None,
+    directions: list[list[Tensor]],
+    batch_first: bool,
+) -> tuple[Tensor, list[Tensor]]:
+    if len(directions[0]) % 2:
+        x, plain = projected_lstm.as_plain(x, states[0], batch_sizes, directions)
+        start = [torch.zeros_like(states[1]), states[1]]
+        y, (hidden, last_cell) = _layer(cell, x, start, batch_sizes, plain, False)
+        y, hidden = projected_lstm.projected(y, hidden, directions)
+        return y, [hidden, last_cell]
+    weights = [p for parameters in directions for p in parameters[:2]]
+    biases = [p for parameters in directions for p in parameters[2:]]
+    operands = (x, *states, *weights, *biases)
+    saves = torch.is_grad_enabled() and any(operand.requires_grad for operand in operands)
+    y, end, _ = torch.ops.ortbridge.recurrent(
+        cell, x, torch.stack(states), batch_sizes, weights, biases, batch_first, saves
+    )
+    return y, [end[i] for i in range(len(states))]
 
 
 def _network(
@@ -136,6 +169,7 @@ def _network(
 ) -> Any:
     states = [hx] if isinstance(hx, Tensor) else list(hx)
     directions, each = 2 if bidirectional else 1, 4 if has_biases else 2
+    each += bool(states[0].shape[2:] != states[-1].shape[2:])
     if (
         x.dim() != (3 if batch_sizes is None else 2)
         or len(params) != num_layers * directions * each
@@ -145,17 +179,13 @@ def _network(
     parameters = [list(params[i : i + each]) for i in range(0, len(params), each)]
     if not _are_served([x, *states, *params]) or not _fit(cell, x, states, parameters, directions):
         return NotImplemented
-    starts, ends = torch.stack(states), []
+    ends = []
     for first in range(0, len(parameters), directions):
         if first and train and dropout:
             x = torch.dropout(x, dropout, True)
-        start, own = starts[:, first : first + directions], parameters[first : first + directions]
-        weights, biases = [p for o in own for p in o[:2]], [p for o in own for p in o[2:]]
-        operands = (x, start, *weights, *biases)
-        saves = torch.is_grad_enabled() and any(operand.requires_grad for operand in operands)
-        x, end, _ = torch.ops.ortbridge.recurrent(
-            cell, x, start, batch_sizes, weights, biases, batch_first and not first, saves
-        )
+        own = slice(first, first + directions)
+        start = [state[own] for state in states]
+        x, end = _layer(cell, x, start, batch_sizes, parameters[own], batch_first and not first)
         ends.append(end)
     # We save y and eager does not, so code that follows may write to the result.
     x = x.clone() if x.requires_grad else x
