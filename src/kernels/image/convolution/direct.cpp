@@ -206,6 +206,10 @@ void weight_gradient_directly(Context& context, const Convolution& c,
   const WorkerBuffers panels(context, kPoints * column_step);
   auto* all_sums = context.scratch<float>(
       Dims{block_floats, parts == 1 ? context.workers() : parts * volume(blocks)}.product());
+  // One tap reads too little to repay a copy, unless the pixels would share a few cache sets.
+  const auto reads_in_place = [&](const Image& image) {
+    return f.taps == 1 && image.channels % 128 != 0;
+  };
   const auto columns_of = [&](const Axes& at) {
     return Range{at[0] * f.columns, f.columns}.piece(at[1], column_step);
   };
@@ -230,12 +234,16 @@ void weight_gradient_directly(Context& context, const Convolution& c,
       const Range next = part.piece(i + 1, step);
       const Upcoming next_dy{dy.from(points.count, 0).data, std::max<int64_t>(next.count, 0),
                              columns.count, c.output.channels};
+      const Matrix x = reads_in_place(c.input) ? patches.gather(points, channels, rows[worker])
+                                               : patches.copy(points, channels, rows[worker]);
+      const bool fits = reads_in_place(c.output) && columns.count % kPanelWidth == 0;
       multiply(
           {.rows = f.taps * channels.count,
            .columns = round_up(columns.count, kPanelWidth),
            .depth = points.count,
-           .a = patches.copy(points, channels, rows[worker]).transposed(),
-           .b = pack_panels(dy, points.count, columns.count, panels[worker]),
+           .a = x.transposed(),
+           .b = fits ? Panels{dy.data, dy.row_stride}
+                     : pack_panels(dy, points.count, columns.count, panels[worker]),
            .c = sums,
            .c_stride = column_step,
            .addend = i == 0 ? nullptr : sums,
