@@ -222,3 +222,9 @@ def test_many_short_rows_by_an_expanded_index(reduce):
     check(
         passing, torch.randn(900, 21), torch.randn(2000, 21), torch.randint(900, (2000,)), grad=True
     )
+
+
+def test_a_bags_maximum_keeps_only_a_nan_that_comes_first():
+    weight, indices = torch.randn(4, 3), torch.tensor([[0, 1, 2], [1, 0, 3], [3, 2, 1]])
+    weight[1, 1] = torch.nan
+    check(lambda w, i: torch.nn.functional.embedding_bag(i, w, mode="max"), weight, indices)

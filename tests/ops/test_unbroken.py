@@ -52,14 +52,15 @@ def test_bad_data_raises(function, message):
 
 
 @pytest.mark.skipif(not hasattr(F, "linear_cross_entropy"), reason="it came with PyTorch 2.13")
-def test_a_chunked_loss_keeps_its_logits_in_pieces():
+def test_a_chunked_loss_keeps_its_logits_in_pieces(operator_set):
     options = torch.nn.LinearCrossEntropyOptions(batch_chunk_size=4, allow_retain_graph=True)
 
     def function(x, weight, target):
         return F.linear_cross_entropy(x, weight, target, ignore_index=1, options=options)
 
     operands = torch.randn(9, 5), torch.randn(7, 5), torch.arange(9) % 7
-    assert check(function, *operands, grad=True, **CLOSE).nodes["LinearCrossEntropy"] == 1
+    record = check(function, *operands, grad=True, **CLOSE)
+    assert record.nodes["LinearCrossEntropy"] == (operator_set == "native")
 
 
 @pytest.mark.parametrize("kind", ["max", "mean", "prod"])

@@ -31,6 +31,7 @@ from ortbridge.ops import (
     recurrent,
     unbroken,
 )
+from ortbridge.ops.linear_loss import LINEAR_LOSS
 from ortbridge.ops.overrides import overrides_installed
 from ortbridge.options import Options
 from ortbridge.runtime import engine, providers
@@ -148,7 +149,8 @@ def _through_autograd(
     if not stays and device.type == "cpu":
         flex_attention.rewrite(module)
     is_plain = not (stays or on_gpu or parsed.torch_ops or parsed.quantize)
-    if is_plain and target.has_our_kernels and unseen_logits.fuse(module.graph):
+    has_linear_loss = is_plain and target.has_our_kernels
+    if has_linear_loss and unseen_logits.fuse(module.graph):
         module.recompile()
     replays = on_gpu and device.type == "cuda" and mode == "reduce-overhead"
     quantizer = Quantizer(module.graph, example_inputs, parsed, target)
@@ -171,6 +173,8 @@ def _through_autograd(
     )
 
     def is_overridden(op: Any) -> bool:
+        if op is LINEAR_LOSS:
+            return has_linear_loss
         # On a GPU, PyTorch's own kernels do these.
         is_pytorchs = on_gpu and ("attention" in op.name() or "upsample" in op.name())
         return not (stays or is_pytorchs or parsed.leaves_to_torch(op))

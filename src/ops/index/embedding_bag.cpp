@@ -49,9 +49,14 @@ Value averaged(Builder& b, Value totals, Value sizes) {
 Values largest_in_bags(Builder& b, const Bags& bags, Value rows) {
   const Size& length = rows.size(0);
   const Shape shape{bags.count + 1, rows.size(1)};
+  // Eager keeps a NaN that comes first in its bag, and passes over any other.
+  const Value starts = scatter_slices(b, b.full({bags.count + 1}, length, DType::int64), 0,
+                                      {bags.counted}, b.iota(length), "min");
+  const Value is_later = b.ne(gather_slices(b, starts, 0, {bags.counted}), b.iota(length));
+  const Value keys = b.where(b.isnan(rows) & b.unsqueeze(is_later, 1), -HUGE_VAL, rows);
   const Value top =
-      scatter_slices(b, b.full(shape, -HUGE_VAL, rows.dtype()), 0, {bags.counted}, rows, "max");
-  const Value wins = b.eq(rows, gather_slices(b, top, 0, {bags.counted})) | b.isnan(rows);
+      scatter_slices(b, b.full(shape, -HUGE_VAL, rows.dtype()), 0, {bags.counted}, keys, "max");
+  const Value wins = b.eq(keys, gather_slices(b, top, 0, {bags.counted})) | b.isnan(keys);
   const Value places = b.where(wins, b.iota(length, 0, 2), length);
   Value first =
       scatter_slices(b, b.full(shape, length, DType::int64), 0, {bags.counted}, places, "min");
