@@ -154,6 +154,44 @@ HWY_AFTER_NAMESPACE();
 namespace ortbridge::kernels {
 namespace {
 
+// Padding only copies, and each row of it is a few stretches of an input row. False for other maps.
+bool copy_stretches(Context& context, const Image& input, const std::array<AxisMap, 3>& maps,
+                    const Image& output) {
+  for (const AxisMap& map : maps) {
+    for (int64_t i = 0; i + 1 < std::ssize(map.starts); ++i) {
+      if (map.at(i).size() != 1 || map.at(i)[0].weight != 1) return false;
+    }
+  }
+  struct Stretch {
+    int64_t source, length;
+  };
+  std::vector<Stretch> stretches;
+  for (const Term& term : maps[2].terms) {
+    const int64_t source = term.source * input.channels;
+    if (stretches.empty() || stretches.back().source + stretches.back().length != source) {
+      stretches.push_back({source, 0});
+    }
+    stretches.back().length += input.channels;
+  }
+  constexpr int64_t kShortest = 4;
+  const int64_t length = output.size[2] * output.channels;
+  if (std::ssize(stretches) * kShortest > length) return false;
+  const Axes grid{output.size[0], output.size[1], 1};
+  context.parallel_ranges(
+      output.batch * volume(grid), length, [&](int64_t begin, int64_t end, int) {
+        float* to = output.data + begin * length;
+        for (Cursor row(grid, begin); begin < end; ++begin, row.advance()) {
+          const Axes at{maps[0].terms[row.at[0]].source, maps[1].terms[row.at[1]].source, 0};
+          const float* from = input.data + input.offset(row.sample, at);
+          for (const auto [source, count] : stretches) {
+            count == 1 ? void(*to = from[source]) : void(std::copy_n(from + source, count, to));
+            to += count;
+          }
+        }
+      });
+  return true;
+}
+
 // Resample(x, output sizes, then indices and weights? for each axis). x is [batch, channels, ...]
 // and the result is channels-last. Indices and weights are [outputs, taps]; the index -1 is no tap.
 // With `transposed`, they are [inputs, taps] and say where each input goes.
@@ -175,6 +213,7 @@ class Resample : public Kernel {
                        ? AxisMap{{0, 1}, {{0, 1}}}
                        : read_map(context, 2 + 2 * given, input.size[axis], output.size[axis]);
     }
+    if (copy_stretches(context, input, maps, output)) return;
 
     std::optional<Shuffles> shuffles;
     if (input.channels <= 4)
