@@ -34,6 +34,11 @@ def embedded(re: Tensor, im: Tensor) -> Tensor:
     return torch.stack([stacked(re, im), stacked(-im, re)], -1).flatten(-2)
 
 
+def embedded_hermitian(re: Tensor, im: Tensor) -> Tensor:
+    """For an operator that reads one triangle. Eager takes the diagonal as real."""
+    return embedded(re, im.tril(-1) + im.triu(1))
+
+
 def _whole(x: Tensor) -> Tensor:
     return torch.complex(*unstacked(x))
 

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from ortbridge import torch_internals
 from ortbridge.ops import complex_matrices
-from ortbridge.ops.complex_matrices import embedded
+from ortbridge.ops.complex_matrices import embedded, embedded_hermitian
 from ortbridge.ops.overrides import override
 from ortbridge.torch_internals.substitutes import Substitute
 
@@ -94,9 +94,7 @@ def _svdvals(a: Tensor, *, driver: str | None = None) -> Any:
 @override(aten.linalg_eigvalsh)
 def _eigvalsh(a: Tensor, uplo: str = "L") -> Any:
     if _is_small_and_complex(a) and uplo.upper() in ("L", "U"):
-        # Eager takes the diagonal as real.
-        skew = a.imag - a.imag.triu().tril()
-        return _once_each(_eigvalsh(embedded(a.real, skew), uplo))
+        return _once_each(_eigvalsh(embedded_hermitian(a.real, a.imag), uplo))
     if not _is_real(a):
         return NotImplemented
     if not _needs_gradient(a):

@@ -84,21 +84,27 @@ def is_opaque(node: Node) -> bool:
     return node.target.name() not in _IN_PYTHON
 
 
+class _Interpreter(torch.fx.Interpreter):
+    def __init__(
+        self, module: GraphModule, others: Mapping[Any, Any], skipped: Sequence[Node] = ()
+    ) -> None:
+        super().__init__(module)
+        self._others, self._skipped = others, skipped
+
+    def _run_inner(self, inner: GraphModule, *operands: Any, skipped: Sequence[Node] = ()) -> Any:
+        return _Interpreter(inner, self._others, skipped).run(*operands)
+
+    def run_node(self, node: Node) -> Any:
+        return None if node in self._skipped else super().run_node(node)
+
+    def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
+        if isinstance(target, torch._ops.HigherOrderOperator):
+            return _IN_PYTHON[target.name()](self._run_inner, *args, **kwargs)
+        return super().call_function(self._others.get(target, target), args, kwargs)
+
+
 def interpreted(
     module: GraphModule, inputs: Sequence[Any], others: Mapping[Any, Any] | None = None
 ) -> Any:
     """`others` has the function to call in the place of an operator."""
-
-    def run(function: GraphModule, *operands: Any, skipped: Sequence[Node] = ()) -> Any:
-        class Interpreter(torch.fx.Interpreter):
-            def run_node(self, node: Node) -> Any:
-                return None if node in skipped else super().run_node(node)
-
-            def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
-                if isinstance(target, torch._ops.HigherOrderOperator):
-                    return _IN_PYTHON[target.name()](run, *args, **kwargs)
-                return super().call_function((others or {}).get(target, target), args, kwargs)
-
-        return Interpreter(function).run(*operands)
-
-    return run(module, *inputs)
+    return _Interpreter(module, others or {}).run(*inputs)

@@ -9,7 +9,13 @@ from torch import Tensor
 from ortbridge.capture.complex_numbers import pairs
 from ortbridge.capture.complex_numbers.pairs import Pair
 from ortbridge.capture.complex_numbers.rules import Call, Rule, rule
-from ortbridge.ops.complex_matrices import embedded, is_small, stacked, unstacked
+from ortbridge.ops.complex_matrices import (
+    embedded,
+    embedded_hermitian,
+    is_small,
+    stacked,
+    unstacked,
+)
 
 aten, ours = torch.ops.aten, torch.ops.ortbridge
 
@@ -54,8 +60,7 @@ def _diagonal(z: Pair) -> Pair:
 
 
 def _with_real_diagonal(z: Pair) -> Tensor:
-    """Embedded, for an operator that reads one triangle of a Hermitian matrix."""
-    return embedded(z.re, z.im.tril(-1) + z.im.triu(1))
+    return embedded_hermitian(z.re, z.im)
 
 
 @rule("linalg_inv_ex")

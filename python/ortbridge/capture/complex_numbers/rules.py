@@ -178,10 +178,12 @@ def _on_truth(call: Call) -> Any:
     return call.again(**{name: x.is_nonzero() for name, x in complexes.items()})
 
 
-@rule("mm bmm mv dot vdot addmm addmv baddbmm")
+@rule("mm bmm mv dot vdot addmm addmv baddbmm addbmm")
 def _product(call: Call) -> Pair:
     *addend, a, b = (x for x in call.arguments.values() if isinstance(x, Pair))
     product = (a.conj() if call.op is aten.vdot.default else a).times(b, torch.matmul)
+    if call.op is aten.addbmm.default:
+        product = product.map(lambda part: part.sum(0))
     if not addend:
         return product
     product = _times(product, call["alpha"])
@@ -220,13 +222,6 @@ def _random(call: Call) -> Any:
         return call.again(**like)
     z = Pair(call.again(**like), call.again(**like))
     return z * math.sqrt(0.5) if "randn" in str(call.op) else z
-
-
-@rule("addbmm")
-def _sum_of_products(call: Call) -> Pair:
-    products = call["batch1"].times(call["batch2"], torch.bmm).map(lambda part: part.sum(0))
-    total = _times(products, call["alpha"])
-    return total if call["beta"] == 0 else total + _times(call["self"], call["beta"])
 
 
 @rule("normal_functional")
