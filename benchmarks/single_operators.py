@@ -1,4 +1,7 @@
-"""Times common operators, each as the whole of a graph, on tensors of a few megabytes."""
+"""Times common operators, each as the whole of a graph, on tensors of a few megabytes.
+
+The control is eager's own kernel under `torch.compile(backend="eager")`, and shows Dynamo's cost.
+"""
 
 import argparse
 import functools
@@ -61,7 +64,8 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     given = parser.parse_args()
     print(f"{machine.processor()}, {torch.get_num_threads()} threads, in microseconds\n")
-    print("| operator | eager | ortbridge | over eager |\n|---|--:|--:|--:|")
+    print("| operator | eager | control | ortbridge | over eager | over the control |")
+    print("|---|--:|--:|--:|--:|--:|")
     for name, (function, *data) in known.items():
         if given.names and not any(part in name for part in given.names):
             continue
@@ -70,10 +74,12 @@ def main() -> None:
             function, backend="ortbridge", dynamic=False, options={"strict": True}
         )
         torch.testing.assert_close(ours(*data), function(*data), rtol=1e-3, atol=1e-3)
-        calls = {"eager": function, "ours": ours}
+        control = torch.compile(function, backend="eager", dynamic=False)
+        calls = {"eager": function, "control": control, "ours": ours}
         bound = {key: functools.partial(call, *data) for key, call in calls.items()}
-        eager, compiled = take_turns(bound, given.rounds, 0.05).values()
-        print(f"| {name} | {1e6 * eager:.0f} | {1e6 * compiled:.0f} | {eager / compiled:.2f}x |")
+        eager, wrapped, compiled = take_turns(bound, given.rounds, 0.05).values()
+        times = " | ".join(f"{1e6 * seconds:.0f}" for seconds in (eager, wrapped, compiled))
+        print(f"| {name} | {times} | {eager / compiled:.2f}x | {wrapped / compiled:.2f}x |")
 
 
 if __name__ == "__main__":

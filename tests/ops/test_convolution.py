@@ -314,3 +314,10 @@ def test_narrow_layers_on_large_images(layer, shape):
     outlier.view(-1)[x.numel() // 2 + 101] = torch.inf
     with torch.no_grad():
         check(lambda x: model(x).relu(), x, then=[(outlier,)], rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(("taps", "padding", "dilation"), [(4, 3, 1), (3, 0, 2), (1, 0, 1)])
+def test_a_few_taps_on_each_channel_of_an_input_need_no_transposes(taps, padding, dilation):
+    layer = nn.Conv1d(5, 5, taps, padding=padding, dilation=dilation, groups=5, bias=taps != 3)
+    record = check(layer, torch.randn(2, 5, 70), grad=True, rtol=1e-4, atol=1e-4)
+    assert "Conv" not in record.nodes

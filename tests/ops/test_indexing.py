@@ -228,3 +228,22 @@ def test_a_bags_maximum_keeps_only_a_nan_that_comes_first():
     weight, indices = torch.randn(4, 3), torch.tensor([[0, 1, 2], [1, 0, 3], [3, 2, 1]])
     weight[1, 1] = torch.nan
     check(lambda w, i: torch.nn.functional.embedding_bag(i, w, mode="max"), weight, indices)
+
+
+@pytest.mark.parametrize("lowest", [0, -3])
+def test_long_rows_of_indices_are_checked_as_they_are_read(lowest):
+    def function(x, index):
+        return x.gather(1, index), x.scatter_add(1, index, x), x.take_along_dim(index + lowest, 1)
+
+    x, index = torch.randn(300, 130), torch.randint(130, (300, 130))
+    check(function, x, index, rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize("bad", [-1, 130, 2**62])
+@pytest.mark.parametrize("operator", [torch.gather, lambda x, d, i: x.scatter_add(d, i, x)])
+def test_one_bad_index_in_a_long_row_raises(operator, bad):
+    index = torch.randint(130, (300, 130))
+    index[-1, -2] = bad
+    run = torch.compile(lambda x, i: operator(x, 1, i), backend="ortbridge")
+    with pytest.raises(RuntimeError, match=f"index {bad} is out of bounds"):
+        run(torch.randn(300, 130), index)

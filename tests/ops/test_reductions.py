@@ -142,3 +142,16 @@ def test_cross_entropy_is_one_node_each_way(operator_set):
     if operator_set == "native":
         assert record.nodes["CrossEntropy"] == record.backward_nodes["CrossEntropyGrad"] == 1
         assert "LogSoftmax" not in record.nodes
+
+
+def test_running_sums_of_many_rows():
+    x = torch.randn(2, 37, 300)
+    x[0, 3, 7], x[1, 20, 299], x[1, 1] = INF, NAN, -0.0
+    check(lambda x: (x.cumsum(2), x.cumsum(1), x[:, :, ::3].cumsum(2)), x, rtol=1e-5, atol=1e-4)
+
+
+@pytest.mark.parametrize("first", [1e4, 1e6])
+def test_a_variance_far_from_zero_and_from_the_first_element(first):
+    x = torch.randn(20, 40000) + 1e4
+    x[0], x[:, 0] = first, first
+    check(lambda x: (torch.var_mean(x, 1), torch.var_mean(x, 0), x.var()), x, rtol=2e-5, atol=1e-6)

@@ -50,6 +50,18 @@ int64_t interleave_three(int64_t count, const uint32_t* from, int64_t stride, ui
   return i;
 }
 
+template <class T>
+void interleave_two(int64_t count, const void* even, const void* odd, void* pairs) {
+  const hn::CappedTag<T, 16> d;
+  constexpr int64_t kLanes = hn::MaxLanes(d);
+  const T *first = static_cast<const T*>(even), *second = static_cast<const T*>(odd);
+  T* to = static_cast<T*>(pairs);
+  int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes)
+    hn::StoreInterleaved2(hn::LoadU(d, first + i), hn::LoadU(d, second + i), d, to + 2 * i);
+  for (; i < count; ++i) to[2 * i] = first[i], to[2 * i + 1] = second[i];
+}
+
 // The last vector of a row overlaps the one before it, so there is no tail.
 template <class T>
 bool copy_with_vectors(int64_t rows, int64_t columns, const T* from, int64_t row_stride,
@@ -129,6 +141,11 @@ void copy_elements(int64_t rows, int64_t columns, Rectangle from, Rectangle to) 
 }
 
 }  // namespace
+
+void alternate(int64_t count, size_t width, const void* even, const void* odd, void* pairs) {
+  if (width == 4) return ORTBRIDGE_DISPATCH(interleave_two<uint32_t>)(count, even, odd, pairs);
+  ORTBRIDGE_DISPATCH(interleave_two<uint64_t>)(count, even, odd, pairs);
+}
 
 void copy_rectangle(int64_t rows, int64_t columns, size_t width, const Rectangle& from,
                     const Rectangle& to) {

@@ -31,4 +31,7 @@ inline Rectangle rectangle_at(const void* data, int64_t row_stride, int64_t colu
 void copy_rectangle(int64_t rows, int64_t columns, size_t width, const Rectangle& from,
                     const Rectangle& to);
 
+// Makes pairs of two rows whose elements have 4 or 8 bytes.
+void alternate(int64_t count, size_t width, const void* even, const void* odd, void* pairs);
+
 }  // namespace ortbridge::kernels

@@ -79,7 +79,8 @@ struct Vectors {
                  __VA_ARGS__)                                                          \
   ORTBRIDGE_IN_MEMORY(name, ORTBRIDGE_EACH(x[k] = (result)); __VA_ARGS__)
 
-void run_blocks(std::span<const Bound> links, int64_t down, int64_t across) {
+// The first `once_a_row` links give the same all along a row.
+void run_blocks(std::span<const Bound> links, int64_t once_a_row, int64_t down, int64_t across) {
   const Tag d;
   const hn::Rebind<hwy::bfloat16_t, Tag> halves;
   const hn::Rebind<hwy::float16_t, Tag> float16s;
@@ -90,7 +91,7 @@ void run_blocks(std::span<const Bound> links, int64_t down, int64_t across) {
   ORTBRIDGE_EACH(x[k] = saved[k] = hn::Zero(d));
   for (int64_t i = 0; i < down; ++i) {
     for (int64_t j = 0; j < across; ++j) {
-      for (auto link = links.begin(); link != links.end(); ++link) {
+      for (auto link = links.begin() + (j == 0 ? 0 : once_a_row); link != links.end(); ++link) {
         const Vectors y(*link, i, j);
         switch (link->action) {
           ORTBRIDGE_READ(load, y[k]);
@@ -226,6 +227,7 @@ Chain::Extent run_chain(const Chain& chain, int64_t rows, int64_t columns,
     *end++ = in_window(Code::load_repeated, windows[w], width);
     *end++ = in_spill(Code::store, chain.float_inputs[w]);
   }
+  const int64_t once_a_row = end - links;
   for (const auto& [code, place, index] : chain.links) {
     if (place != Place::window || width == kBlock || is_repeated(index)) continue;
     if (windows[index].row_stride == columns) {
@@ -247,7 +249,7 @@ Chain::Extent run_chain(const Chain& chain, int64_t rows, int64_t columns,
           action(code, kFirstStream + streams[static_cast<int>(code)]++ % (kRoutes - kFirstStream));
     }
   }
-  run_blocks({links, end}, down, across);
+  run_blocks({links, end}, once_a_row, down, across);
   return {down * (kBlock / width), across * width * kLanes};
 }
 

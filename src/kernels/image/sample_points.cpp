@@ -25,8 +25,8 @@ struct Sampling {
   // The channels of the pixel that entry `at` of the indices names, or null.
   float* pixel(int64_t sample, int64_t at) const {
     const int64_t index = indices[at];
-    require(index >= -1 && index < pixels.size[2], "index ", index, " is out of range for ",
-            pixels.size[2], " pixels");
+    if (index < -1 || index >= pixels.size[2])
+      fail("index ", int64_t{index}, " is out of range for ", int64_t{pixels.size[2]}, " pixels");
     return index < 0 ? nullptr : pixels.data + (sample * pixels.size[2] + index) * pixels.channels;
   }
 };
@@ -40,21 +40,51 @@ enum class Unknown { points, pixels, weights };
 HWY_BEFORE_NAMESPACE();
 namespace ortbridge::kernels::HWY_NAMESPACE {
 
+using namespace lanes;
+
+// `kVectors` vectors of each point's channels, from `first` on. Only the last may be partly full.
+template <int kVectors>
+void sum_taps(const Sampling s, int64_t sample, int64_t begin, int64_t end, int64_t first) {
+  const int64_t count = s.points.pixels(), rest = s.points.channels - first;
+  const auto width = [&](int v) { return v + 1 < kVectors ? kLanes : rest - v * kLanes; };
+  for (int64_t i = begin; i < end; ++i) {
+    Vector sums[kVectors];
+#pragma GCC unroll 4
+    for (int v = 0; v < kVectors; ++v) sums[v] = splat(0);
+    for (int64_t at = i; at < s.taps * count; at += count) {
+      const float* pixel = s.pixel(sample, at);
+      if (pixel == nullptr) continue;
+#pragma GCC unroll 4
+      for (int v = 0; v < kVectors; ++v)
+        sums[v] =
+            hn::MulAdd(load(pixel + first + v * kLanes, width(v)), splat(s.weights[at]), sums[v]);
+    }
+#pragma GCC unroll 4
+    for (int v = 0; v < kVectors; ++v)
+      store(sums[v], s.points.data + i * s.points.channels + first + v * kLanes, width(v));
+  }
+}
+
 // The sum of point * weight * pixel, differentiated by `unknown`, over some points.
 void sample_points(const Sampling s, Unknown unknown, int64_t begin, int64_t end) {
-  using namespace lanes;
   const int64_t channels = s.points.channels;
   const int64_t count = s.points.pixels();
-  if (unknown == Unknown::points)
-    std::fill(s.points.data + begin * channels, s.points.data + end * channels, 0.0F);
-  // A few points at a time and tap by tap, so that no sum waits for the store before it.
+  // Gradients take a few points at a time, tap by tap, so that no sum waits for the store before
+  // it.
   constexpr int64_t kPoints = 32;
   for (int64_t first = begin, last = 0; first < end; first = last) {
     const int64_t sample = first / s.points.size[2];
     last = std::min({first + kPoints, end, (sample + 1) * s.points.size[2]});
+    if (unknown == Unknown::points) {
+      int64_t c = 0;
+      for (; c + 3 * kLanes < channels; c += 4 * kLanes) sum_taps<4>(s, sample, first, last, c);
+      for (; c + kLanes < channels; c += 2 * kLanes) sum_taps<2>(s, sample, first, last, c);
+      if (c < channels) sum_taps<1>(s, sample, first, last, c);
+      continue;
+    }
     for (int64_t tap = 0; tap < s.taps; ++tap) {
       for (int64_t i = first, at = tap * count + first; i < last; ++i, ++at) {
-        float* point = s.points.data + i * channels;
+        const float* point = s.points.data + i * channels;
         float* pixel = s.pixel(sample, at);
         if (unknown == Unknown::weights) {
           Vector sum = splat(0);
@@ -64,13 +94,11 @@ void sample_points(const Sampling s, Unknown unknown, int64_t begin, int64_t end
           continue;
         }
         if (pixel == nullptr) continue;
-        const float* from = unknown == Unknown::points ? pixel : point;
-        float* to = unknown == Unknown::points ? point : pixel;
         const float weight = s.weights[at];
         int64_t c = 0;
         for (; c + kLanes <= channels; c += kLanes)
-          store(hn::MulAdd(load(from + c), splat(weight), load(to + c)), to + c);
-        for (; c < channels; ++c) to[c] += from[c] * weight;
+          store(hn::MulAdd(load(point + c), splat(weight), load(pixel + c)), pixel + c);
+        for (; c < channels; ++c) pixel[c] += point[c] * weight;
       }
     }
   }

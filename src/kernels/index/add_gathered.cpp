@@ -14,32 +14,69 @@
 
 #include "kernels/core/sweep-inl.h"
 
+#ifndef ORTBRIDGE_ADD_GATHERED_TYPES
+#define ORTBRIDGE_ADD_GATHERED_TYPES
+namespace ortbridge::kernels {
+namespace {
+
+struct Messages {
+  const float* rows;
+  int64_t stride, width, heads;
+  const int64_t *sources, *targets;
+  const float* weights;
+  float* y;
+};
+
+}  // namespace
+}  // namespace ortbridge::kernels
+#endif
+
 HWY_BEFORE_NAMESPACE();
 namespace ortbridge::kernels::HWY_NAMESPACE {
 
 using namespace sweep;
 
-// `chosen` lists `count` places in the indices.
-void add_chosen_rows(const Tensor& rows, const int64_t* sources, const int64_t* targets,
-                     const float* weights, int64_t heads, const int64_t* chosen, int64_t count,
-                     float* y) {
-  constexpr int64_t kAhead = 8, kLine = 16, kMostFetched = 8 * kLine;
-  const int64_t width = rows.shape[1], stride = rows.strides[0];
-  const int64_t part = width / heads;
-  for (int64_t k = 0; k < count; ++k) {
-    const int64_t i = chosen[k], later = chosen[std::min(k + kAhead, count - 1)];
-    for (int64_t column = 0; column < std::min(width, kMostFetched); column += kLine) {
-      hwy::Prefetch(rows.as<float>() + sources[later] * stride + column);
-      hwy::Prefetch(y + targets[later] * width + column);
-    }
-    const float* from = rows.as<float>() + sources[i] * stride;
-    float* to = y + targets[i] * width;
-    for (int64_t head = 0; head < heads; ++head) {
-      const Vector weight = splat(weights != nullptr ? weights[i * heads + head] : 1.0f);
-      each(
-          head * part, (head + 1) * part,
-          ORTBRIDGE_LANES(at) { at.store(hn::MulAdd(at.load(from), weight, at.load(to)), to); });
-    }
+// Adds some columns of the chosen rows: `kVectors` vectors, the first of which is `at`. The sums
+// stay in registers while the target is the same, as it is throughout a bag.
+template <int kVectors, class At>
+HWY_INLINE void add_columns(const Messages& m, At at, int64_t head,
+                            std::span<const int64_t> chosen) {
+  constexpr size_t kAhead = 12;
+  constexpr int64_t kLine = 16;
+  for (size_t k = 0; k < chosen.size();) {
+    const int64_t target = m.targets[chosen[k]];
+    float* to = m.y + target * m.width;
+    Vector sums[kVectors];
+#pragma GCC unroll 8
+    for (int v = 0; v < kVectors; ++v) sums[v] = at.load(to + v * kLanes);
+    hwy::Prefetch(m.y + m.targets[chosen[std::min(k + kAhead, chosen.size() - 1)]] * m.width +
+                  at.index);
+    do {
+      const int64_t i = chosen[k], later = chosen[std::min(k + kAhead, chosen.size() - 1)];
+      const float *from = m.rows + m.sources[i] * m.stride,
+                  *next = m.rows + m.sources[later] * m.stride;
+      const Vector weight = splat(m.weights != nullptr ? m.weights[i * m.heads + head] : 1.0f);
+#pragma GCC unroll 8
+      for (int v = 0; v < kVectors; ++v) {
+        if (v * kLanes % kLine == 0) hwy::Prefetch(next + at.index + v * kLanes);
+        sums[v] = hn::MulAdd(at.load(from + v * kLanes), weight, sums[v]);
+      }
+    } while (++k < chosen.size() && m.targets[chosen[k]] == target);
+#pragma GCC unroll 8
+    for (int v = 0; v < kVectors; ++v) at.store(sums[v], to + v * kLanes);
+  }
+}
+
+// `chosen` lists places in the indices.
+void add_chosen_rows(const Messages m, std::span<const int64_t> chosen) {
+  const int64_t part = m.width / m.heads;
+  for (int64_t head = 0; head < m.heads; ++head) {
+    int64_t c = head * part;
+    const int64_t end = c + part;
+    for (; c + 8 * kLanes <= end; c += 8 * kLanes) add_columns<8>(m, Whole{c}, head, chosen);
+    for (; c + 4 * kLanes <= end; c += 4 * kLanes) add_columns<4>(m, Whole{c}, head, chosen);
+    for (; c + 2 * kLanes <= end; c += 2 * kLanes) add_columns<2>(m, Whole{c}, head, chosen);
+    each(c, end, ORTBRIDGE_LANES(at) { add_columns<1>(m, at, head, chosen); });
   }
 }
 
@@ -93,6 +130,8 @@ class AddGathered : public Kernel {
     if (count == 0 || width == 0) return;
     if (rows.strides[1] != 1 && width > 1) rows = context.dense(rows);
 
+    const Messages messages{rows.as<float>(), rows.strides[0], width,   heads,
+                            sources,          targets,         weights, y.as<float>()};
     // Each thread has its own rows of y, so sums are in the same order for any number of threads.
     constexpr int64_t kGrain = 16384, kBatch = 1024;
     const int64_t parts = std::clamp<int64_t>(count * width / kGrain, 1, context.workers());
@@ -105,8 +144,7 @@ class AddGathered : public Kernel {
           chosen[taken] = i;
           taken += static_cast<uint64_t>(targets[i] - first) < static_cast<uint64_t>(last - first);
         }
-        ORTBRIDGE_DISPATCH(add_chosen_rows)
-        (rows, sources, targets, weights, heads, chosen.data(), taken, y.as<float>());
+        ORTBRIDGE_DISPATCH(add_chosen_rows)(messages, std::span(chosen).first(taken));
       }
     });
   }

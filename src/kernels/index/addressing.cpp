@@ -2,8 +2,37 @@
 
 #include <atomic>
 
+#include "kernels/core/simd.h"
 #include "kernels/core/walk.h"
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/index/addressing.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
 
+HWY_BEFORE_NAMESPACE();
+namespace ortbridge::kernels::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+// Negative if an index is below 0 or above `last`.
+int64_t signs_of_distances(const int64_t* indices, int64_t count, int64_t last) {
+  const hn::CappedTag<int64_t, 8> d;
+  constexpr int64_t kLanes = hn::MaxLanes(d);
+  auto signs = hn::Zero(d);
+  int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) {
+    const auto some = hn::LoadU(d, indices + i);
+    signs = hn::Or3(signs, some, hn::Sub(hn::Set(d, last), some));
+  }
+  int64_t all = hn::ReduceMin(d, signs);
+  for (; i < count; ++i) all |= indices[i] < 0 || indices[i] > last ? -1 : 0;
+  return all;
+}
+
+}  // namespace ortbridge::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
 namespace ortbridge::kernels {
 namespace {
 
@@ -61,22 +90,20 @@ void add_offsets(const Axis axis, const Index* indices, int64_t step, int64_t co
   }
 }
 
+bool all_below(const int64_t* run, int64_t length, int64_t size) {
+  return ORTBRIDGE_DISPATCH(signs_of_distances)(run, length, size - 1) >= 0;
+}
+
 }  // namespace
+
+bool Selection::is_safe(const int64_t* run, int64_t length) const {
+  return unchecked_size == 0 || all_below(run, length, unchecked_size);
+}
 
 bool is_in_range(Context& context, const Tensor& index, int64_t size) {
   std::atomic<bool> inside = true;
   context.parallel_ranges(index.numel(), 1, [&](int64_t begin, int64_t end, int) {
-    // Groups of fixed size are what the compiler vectorizes at -O2.
-    constexpr int64_t kGroup = 16;
-    const auto* indices = index.as<uint64_t>();
-    const uint64_t last = size - 1;
-    uint64_t signs = 0;
-    for (; begin + kGroup <= end; begin += kGroup) {
-      for (int64_t i = 0; i < kGroup; ++i)
-        signs |= indices[begin + i] | (last - indices[begin + i]);
-    }
-    for (; begin < end; ++begin) signs |= indices[begin] | (last - indices[begin]);
-    if (signs >> 63 != 0) inside = false;
+    if (!all_below(index.as<int64_t>() + begin, end - begin, size)) inside = false;
   });
   return inside;
 }
@@ -87,8 +114,15 @@ Addressing::Addressing(Indexing indexing, const AttributeReader& attributes, boo
       wrap_(attributes.integer("wrap").value_or(0)),
       in_place_(in_place) {}
 
+void Addressing::with_selection(Context& context, const Tensor& tensor, int first,
+                                std::optional<int64_t> skipped,
+                                const std::function<bool(const Selection&)>& use) const {
+  if (!use(select(context, tensor, first, skipped, false)))
+    use(select(context, tensor, first, skipped, true));
+}
+
 Selection Addressing::select(Context& context, const Tensor& tensor, int first,
-                             std::optional<int64_t> skipped) const {
+                             std::optional<int64_t> skipped, bool checks_all) const {
   const int count = context.input_count() - first;
   require(count == 1 || (count > 1 && indexing_ == Indexing::slices), "it cannot take ", count,
           " index tensors");
@@ -101,9 +135,12 @@ Selection Addressing::select(Context& context, const Tensor& tensor, int first,
   const int64_t total = varying.product();
   // A lone index that needs no change serves as the table of offsets.
   const Tensor& lone = context.input(first);
+  constexpr int64_t kLongRun = 64;
+  const bool defers = !checks_all && indexing_ == Indexing::elements && varying == shape &&
+                      !shape.empty() && shape[-1] >= kLongRun && tensor.shape[axis] > 0;
   const bool is_table = count == 1 && !skipped && !in_place_ && lone.dtype == DType::int64 &&
                         lone.shape == varying && lone.is_dense() &&
-                        is_in_range(context, lone, tensor.shape[axis]);
+                        (defers || is_in_range(context, lone, tensor.shape[axis]));
   const int64_t unit = is_table ? tensor.strides[axis] : 1;
   auto* offsets = is_table ? lone.as<int64_t>() : context.scratch<int64_t>(total);
 
@@ -132,7 +169,8 @@ Selection Addressing::select(Context& context, const Tensor& tensor, int first,
     require(fits || total == 0, "an index of shape ", shape, " does not fit shape ", tensor.shape);
     Dims strides = fits ? tensor.strides : table_strides;
     if (fits) strides[axis] = 0;
-    return {shape, strides, offsets, table_strides, unit};
+    return {shape,         strides, offsets,
+            table_strides, unit,    is_table && defers ? tensor.shape[axis] : 0};
   }
   Selection selection{.offsets = offsets, .unit = unit};
   const auto add = [&](int64_t size, int64_t stride, int64_t offset_stride) {
@@ -147,3 +185,4 @@ Selection Addressing::select(Context& context, const Tensor& tensor, int first,
 }
 
 }  // namespace ortbridge::kernels
+#endif

@@ -18,6 +18,11 @@ struct Selection {
   const int64_t* offsets;
   Dims offset_strides;
   int64_t unit = 1;
+  // If not 0, the offsets are unchecked indices along an axis of this size, and follow each other
+  // in a run. Checking a run just before its use spares them a pass over memory.
+  int64_t unchecked_size = 0;
+
+  bool is_safe(const int64_t* run, int64_t length) const;
 };
 
 enum class Indexing { slices, elements };
@@ -32,9 +37,13 @@ class Addressing {
       : indexing_(Indexing::slices), axis_(0), wrap_(wrap), in_place_(false) {}
 
   // The index tensors are the inputs from `first` on. Throws if an index is out of range, unless it
-  // is `skipped`.
+  // is `skipped`. Without `checks_all`, that may be left to Selection::is_safe.
   Selection select(Context& context, const Tensor& tensor, int first,
-                   std::optional<int64_t> skipped = {}) const;
+                   std::optional<int64_t> skipped = {}, bool checks_all = true) const;
+  // `use` returns false if it met a run that is not safe, and then starts again with all checked.
+  void with_selection(Context& context, const Tensor& tensor, int first,
+                      std::optional<int64_t> skipped,
+                      const std::function<bool(const Selection&)>& use) const;
 
  private:
   Indexing indexing_;

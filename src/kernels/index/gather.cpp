@@ -1,4 +1,5 @@
 // GatherSlices (x, indices...) -> y and GatherElements (x, index) -> y, for any dtype.
+#include <atomic>
 #include <cstring>
 
 #include "kernels/core/walk.h"
@@ -20,17 +21,21 @@ void gather_run(const T* from, const int64_t* offsets, int64_t unit, Walk::Offse
   }
 }
 
-void gather(Context& context, const Tensor& x, const Selection& selection) {
-  const Tensor y = context.output(0, x.dtype, selection.shape);
+// False if a run is not safe.
+bool gather(Context& context, const Tensor& x, const Selection& selection, const Tensor& y) {
   const Walk walk(selection.shape, {selection.strides, selection.offset_strides});
+  std::atomic<bool> is_safe = true;
   context.parallel_ranges(walk.count(), 1, [&](int64_t begin, int64_t end, int) {
     with_bits_of(x.dtype, [&]<class T>(T) {
       walk.runs(begin, end, [&](Walk::Offsets at, int64_t position, int64_t length) {
+        if (!is_safe || !selection.is_safe(selection.offsets + at[1], length))
+          return is_safe.store(false);
         gather_run(x.as<T>() + at[0], selection.offsets + at[1], selection.unit, walk.steps(),
                    length, y.as<T>() + position);
       });
     });
   });
+  return is_safe;
 }
 
 template <Indexing kIndexing>
@@ -39,7 +44,12 @@ class Gather : public Kernel {
   explicit Gather(const AttributeReader& attributes) : addressing_(kIndexing, attributes) {}
 
   void run(Context& context) const override {
-    gather(context, context.input(0), addressing_.select(context, context.input(0), 1));
+    const Tensor& x = context.input(0);
+    std::optional<Tensor> y;
+    addressing_.with_selection(context, x, 1, {}, [&](const Selection& selection) {
+      if (!y) y = context.output(0, x.dtype, selection.shape);
+      return gather(context, x, selection, *y);
+    });
   }
 
  private:

@@ -4,6 +4,7 @@
 // max or min. Values that meet are applied in order, so the last one wins and sums are repeatable.
 // The index `skip`, if given, selects nothing. The InPlace forms write x itself, and only after
 // every index has been checked.
+#include <atomic>
 #include <bit>
 #include <cstring>
 
@@ -116,9 +117,10 @@ ApplyRun choose(Reduction reduction, DType dtype) {
   }
 }
 
-void scatter(Context& context, ApplyRun apply, const Tensor& values, const Selection& selection,
+// False if a run is not safe.
+bool scatter(Context& context, ApplyRun apply, const Tensor& values, const Selection& selection,
              const Tensor& target) {
-  if (values.numel() == 0) return;
+  if (values.numel() == 0) return true;
   // Threads share out a dimension that no index moves along, so no two write the same element.
   constexpr int64_t kGrain = 16384, kShortestRun = 64;
   int split = 0;
@@ -137,7 +139,7 @@ void scatter(Context& context, ApplyRun apply, const Tensor& values, const Selec
     // Rows too short to cut, as in a graph network. Each thread has its own pages of the target.
     const int64_t owners = std::bit_floor<uint64_t>(
         std::clamp<int64_t>(values.numel() / kGrain, 1, context.workers()));
-    return context.parallel_for(owners, [&](int64_t owner, int) {
+    context.parallel_for(owners, [&](int64_t owner, int) {
       whole.runs(0, whole.count(), [&](Walk::Offsets at, int64_t, int64_t length) {
         const int64_t* offset = selection.offsets + at[1];
         if ((*offset * selection.unit * width >> 12 & (owners - 1)) != owner) return;
@@ -145,7 +147,9 @@ void scatter(Context& context, ApplyRun apply, const Tensor& values, const Selec
               values.as<char>() + at[2] * width, whole.steps(), length);
       });
     });
+    return true;
   }
+  std::atomic<bool> is_safe = true;
   context.parallel_for(parts, [&](int64_t part, int) {
     Dims shape = values.shape;
     Walk::Offsets base{};
@@ -157,10 +161,13 @@ void scatter(Context& context, ApplyRun apply, const Tensor& values, const Selec
     }
     const Walk walk(shape, {selection.strides, selection.offset_strides, values.strides});
     walk.runs(0, walk.count(), [&](Walk::Offsets at, int64_t, int64_t length) {
-      apply(target.as<char>() + (base[0] + at[0]) * width, selection.offsets + base[1] + at[1],
-            selection.unit, values.as<char>() + (base[2] + at[2]) * width, walk.steps(), length);
+      const int64_t* offsets = selection.offsets + base[1] + at[1];
+      if (!is_safe || !selection.is_safe(offsets, length)) return is_safe.store(false);
+      apply(target.as<char>() + (base[0] + at[0]) * width, offsets, selection.unit,
+            values.as<char>() + (base[2] + at[2]) * width, walk.steps(), length);
     });
   });
+  return is_safe;
 }
 
 class Scatter : public Kernel {
@@ -175,11 +182,12 @@ class Scatter : public Kernel {
     const Tensor& x = context.input(0);
     const Tensor y = context.output(0, x.dtype, x.shape);
     const Tensor& target = in_place_ ? x : y;
-    const Selection selection = addressing_.select(context, target, 2, skip_);
-    const Tensor values = context.input(1, x.dtype).broadcast_to(selection.shape);
     const ApplyRun apply = choose(reduction_, x.dtype);
-    if (!in_place_) copy(context, x, y);
-    scatter(context, apply, values, selection, target);
+    addressing_.with_selection(context, target, 2, skip_, [&](const Selection& selection) {
+      const Tensor values = context.input(1, x.dtype).broadcast_to(selection.shape);
+      if (!in_place_) copy(context, x, y);
+      return scatter(context, apply, values, selection, target);
+    });
   }
 
  private:

@@ -11,6 +11,7 @@
 #include <cmath>
 #include <cstring>
 #include <limits>
+#include <numeric>
 
 #include "kernels/core/choice.h"
 #include "kernels/core/walk.h"
@@ -33,7 +34,7 @@ constexpr int64_t kLongestLine = 16384;
 bool seeks_largest(Kind kind) { return kind == Kind::max || kind == Kind::argmax; }
 
 Fold fold_of(Kind kind) {
-  if (kind == Kind::sum || kind == Kind::mean) return Fold::sum;
+  if (kind == Kind::sum || kind == Kind::mean || kind == Kind::variance) return Fold::sum;
   return kind == Kind::squares ? Fold::squares : seeks_largest(kind) ? Fold::max : Fold::min;
 }
 
@@ -114,11 +115,17 @@ struct Plan {
   int64_t band, bands, chunk, chunks;
 };
 
+bool goes_by_vectors(const Tensor& x, const Plan& plan, Kind kind) {
+  const bool columns_serve = plan.by_columns && plan.kept.steps()[0] == 1 && kind < Kind::argmax;
+  return has_vectors(x) && kind != Kind::prod && (plan.reduced.steps()[0] == 1 || columns_serve);
+}
+
 // One pass over the input. Results are in the order of plan.results.
 template <class Wide>
 class Pass {
  public:
-  // `sum` and `squares` are of the distances from `centres`, if there are any.
+  // `sum` and `squares` are of the distances from `centres`, if there are any. `variance` gives
+  // both, and is only for an input that goes by vectors.
   Pass(Context& context, const Tensor& x, const Plan& plan, Kind kind,
        const Wide* centres = nullptr)
       : x_(x), plan_(plan), kind_(kind), centres_(centres) {
@@ -129,6 +136,7 @@ class Pass {
       centres_ = repeated;
     }
     values = context.scratch<Wide>(plan.chunks * outputs);
+    if (kind == Kind::variance) squares = context.scratch<Wide>(plan.chunks * outputs);
     if (kind == Kind::argmax || kind == Kind::argmin) {
       indices = context.scratch<int64_t>(plan.chunks * outputs);
     }
@@ -142,6 +150,7 @@ class Pass {
       const Wide* partial = values + chunk * outputs;
       if (adds()) {
         for (int64_t i = 0; i < outputs; ++i) values[i] = wrapping_add(values[i], partial[i]);
+        for (int64_t i = 0; squares && i < outputs; ++i) squares[i] += squares[chunk * outputs + i];
         continue;
       }
       for (int64_t i = 0; i < outputs; ++i) {
@@ -151,11 +160,13 @@ class Pass {
     if (plan.parts > 1) join_parts();
   }
 
-  Wide* values;
+  Wide *values, *squares = nullptr;
   int64_t* indices = nullptr;
 
  private:
-  bool adds() const { return kind_ == Kind::sum || kind_ == Kind::squares; }
+  bool adds() const {
+    return kind_ == Kind::sum || kind_ == Kind::squares || kind_ == Kind::variance;
+  }
 
   Wide start() const {
     using Limits = std::numeric_limits<Wide>;
@@ -183,6 +194,8 @@ class Pass {
     for (int64_t i = 0; i < plan_.results.count(); ++i) {
       const Wide* parts = values + i * plan_.parts;
       values[i] = parts[0];
+      if (squares)
+        squares[i] = std::reduce(squares + i * plan_.parts, squares + (i + 1) * plan_.parts);
       for (int64_t j = 1; j < plan_.parts; ++j) {
         if (adds()) {
           values[i] = wrapping_add(values[i], parts[j]);
@@ -206,12 +219,11 @@ class Pass {
     const int64_t begin = chunk * plan_.chunk;
     const int64_t end = std::min(plan_.reduced.count(), begin + plan_.chunk);
     std::fill_n(values + chunk * outputs + first, last - first, start());
+    if (squares) std::fill_n(squares + chunk * outputs + first, last - first, 0);
     if (indices) std::fill_n(indices + chunk * outputs + first, last - first, begin);
 
     const int64_t step = plan_.reduced.steps()[0];
-    const bool by_vectors =
-        has_vectors(x_) && kind_ != Kind::prod &&
-        (step == 1 || (plan_.by_columns && plan_.kept.steps()[0] == 1 && !indices));
+    const bool by_vectors = goes_by_vectors(x_, plan_, kind_);
     const bool by_search =
         x_.dtype == DType::boolean && step == 1 && (kind_ == Kind::max || kind_ == Kind::min);
     const int64_t stretch = (by_vectors || by_search) && step == 1 ? kLongestLine : kTile;
@@ -235,6 +247,7 @@ class Pass {
     fold_patch(fold_of(kind_), patch, centres_ ? centres : nullptr, results);
     if (adds()) {
       for (int64_t i = 0; i < lines.width; ++i) values[lines.slot + i] += results[i];
+      if (squares) add_squares(lines, patch, centres, results);
       return;
     }
     for (int64_t i = 0; i < lines.width; ++i) {
@@ -243,6 +256,20 @@ class Pass {
       const auto is_result = [&](float v) { return v == results[i] || is_nan(v); };
       indices[lines.slot + i] =
           lines.position + (std::find_if(line, line + lines.length, is_result) - line);
+    }
+  }
+
+  // Reads the patch again, from the cache. Squares about its own means lose nothing in float32, and
+  // are moved to the centres in float64.
+  void add_squares(const Lines& lines, const Patch& patch, const float* centres,
+                   const float* sums) {
+    alignas(64) float means[kMostLines], spreads[kMostLines];
+    const auto count = static_cast<double>(lines.length);
+    for (int64_t i = 0; i < lines.width; ++i) means[i] = centres[i] + sums[i] / count;
+    fold_patch(Fold::squares, patch, means, spreads);
+    for (int64_t i = 0; i < lines.width; ++i) {
+      const double shift = double{means[i]} - centres[i];
+      squares[lines.slot + i] += spreads[i] + shift * (2.0 * sums[i] - count * shift);
     }
   }
 
@@ -396,8 +423,19 @@ class Reduce : public Kernel {
       });
     }
     std::replace_if(firsts, firsts + outputs, [](double v) { return !std::isfinite(v); }, 0.0);
-    const double* centres = means(context, x, plan, firsts);
-    double* squares = Pass<double>(context, x, plan, Kind::squares, centres).values;
+    double *centres = nullptr, *squares = nullptr;
+    if (count > 0 && goes_by_vectors(x, plan, Kind::variance)) {
+      const Pass<double> pass(context, x, plan, Kind::variance, firsts);
+      centres = pass.values, squares = pass.squares;
+      for (int64_t i = 0; i < outputs; ++i) {
+        const double shift = centres[i] / count;
+        squares[i] = std::max(squares[i] - shift * centres[i], 0.0);
+        centres[i] = firsts[i] + shift;
+      }
+    } else {
+      centres = means(context, x, plan, firsts);
+      squares = Pass<double>(context, x, plan, Kind::squares, centres).values;
+    }
     for (int64_t i = 0; i < outputs; ++i) squares[i] /= std::max(count - correction_, 0.0);
     store(plan, squares, y);
     store(plan, centres, mean);

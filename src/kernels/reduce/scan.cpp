@@ -7,6 +7,7 @@
 #include "kernels/core/choice.h"
 #include "kernels/core/rows.h"
 #include "kernels/core/wide.h"
+#include "kernels/reduce/running_sums.h"
 
 namespace ortbridge::kernels {
 namespace {
@@ -17,12 +18,6 @@ constexpr std::string_view kKinds[] = {"sum", "prod", "logsumexp", "max", "min"}
 double log_add_exp(double a, double b) {
   if (a == b && std::isinf(a)) return a;
   return std::max(a, b) + std::log1p(std::exp(-std::abs(a - b)));
-}
-
-// In one loop, the conversions hide behind the chain of additions.
-void add_up(const float* from, int64_t step, int64_t count, float* to) {
-  double running = -0.0;
-  for (int64_t i = 0; i < count; ++i) to[i] = static_cast<float>(running += from[i * step]);
 }
 
 class Scan : public Kernel {
@@ -37,6 +32,7 @@ class Scan : public Kernel {
     int64_t* indices =
         kind_ >= Kind::max ? context.output(1, DType::int64, x.shape).as<int64_t>() : nullptr;
     if (x.numel() == 0) return;
+    if (kind_ == Kind::sum && x.dtype == DType::float32) return running_sums(context, x, y);
     const Walk starts = row_starts(x);
     constexpr int64_t kCostOfStep = 8;
     context.parallel_ranges(
@@ -53,9 +49,6 @@ class Scan : public Kernel {
   template <class Wide>
   void scan_row(const Tensor& x, int64_t from, const Tensor& y, int64_t to,
                 int64_t* indices) const {
-    if (kind_ == Kind::sum && x.dtype == DType::float32) {
-      return add_up(x.as<float>() + from, x.strides[-1], x.shape[-1], y.as<float>() + to);
-    }
     constexpr int64_t kTile = 256;
     Wide tile[kTile], running = 0;
     int64_t best = 0;

@@ -1,9 +1,24 @@
 // Concat(parts...) {axis}: joins tensors of any strides.
 #include "kernels/core/operator.h"
+#include "kernels/core/rectangle.h"
 #include "kernels/core/strided_copy.h"
 
 namespace ortbridge::kernels {
 namespace {
+
+// As where the two parts of complex numbers are joined. False if the inputs are not of that kind.
+bool join_as_pairs(Context& context, const Tensor& target) {
+  const size_t width = size_of(target.dtype);
+  if (context.input_count() != 2 || target.shape[-1] != 2 || width < 4) return false;
+  const Tensor &even = context.input(0), &odd = context.input(1);
+  if (even.shape[-1] != 1 || !even.is_dense() || !odd.is_dense()) return false;
+  context.parallel_ranges(even.numel(), 2, [&](int64_t begin, int64_t end, int) {
+    const size_t at = begin * width;
+    alternate(end - begin, width, even.as<char>() + at, odd.as<char>() + at,
+              target.as<char>() + 2 * at);
+  });
+  return true;
+}
 
 class Concat : public Kernel {
  public:
@@ -25,7 +40,7 @@ class Concat : public Kernel {
               " may differ only along axis ", axis_);
     }
     Tensor target = context.output(0, first.dtype, shape);
-    if (target.numel() == 0) return;
+    if (target.numel() == 0 || join_as_pairs(context, target)) return;
     for (int i = 0; i < context.input_count(); ++i) {
       const Tensor& part = context.input(i);
       target.shape[axis] = part.shape[axis];

@@ -3,12 +3,12 @@
 //
 // With both parts it gives all bins, in the direction that `inverse` says. From a real signal it
 // gives the lower half of the bins. With `length` it takes that half back to a real signal.
-#include <any>
 #include <mutex>
 
+#include "kernels/core/rectangle.h"
 #include "kernels/core/rows.h"
-#include "kernels/signal/fft_plan.h"
-#include "kernels/signal/lanes.h"
+#include "kernels/core/simd.h"
+#include "kernels/signal/eigen_plan.h"
 
 namespace ortbridge::kernels {
 namespace {
@@ -26,66 +26,59 @@ struct Problem {
   Tensor real, imaginary, real_out, imaginary_out;
 };
 
-// Some neighbouring rows of a tensor, one in each lane. The last row fills the lanes past the end.
-template <class T, int kCount>
-class RowGroup {
- public:
-  using Number = std::conditional_t<kCount == 1, T, Lanes<T>>;
+// The most that the rows fill. Each lane has its own copy of the buffers and the twiddle factors,
+// so long rows in wide vectors would leave the cache.
+int lanes_for(const Problem& p) {
+  constexpr int kLongestWide = 8192;
+  const int width = static_cast<int>(size_of(p.real.dtype));
+  const Simd target = p.length > kLongestWide ? Simd::baseline : simd_target();
+  int bytes = target == Simd::avx512 ? 64 : target == Simd::avx2 ? 32 : 16;
+  while (bytes > 16 && p.rows * width < bytes) bytes /= 2;
+  return p.rows == 1 ? 1 : bytes / width;
+}
 
-  RowGroup(const Tensor& tensor, int64_t first, int64_t rows) : step_(tensor.strides[-1]) {
+std::unique_ptr<FftPlan> make_plan(const FftPlan::Key& key) {
+  if (key.lanes == 1 && key.dtype == DType::float32) return std::make_unique<EigenPlan<float>>(key);
+  if (key.lanes == 1) return std::make_unique<EigenPlan<double>>(key);
+#ifdef __x86_64__
+  if (key.lanes * size_of(key.dtype) == 64) return avx512_plan(key);
+  if (key.lanes * size_of(key.dtype) == 32) return avx2_plan(key);
+#endif
+  return plan_with_lanes<16>(key);
+}
+
+// Some neighbouring rows, one in each lane of a plan. A lane past the end keeps what it had.
+void transform(const Problem& p, int64_t first, FftPlan& plan) {
+  const int64_t lanes = plan.key.lanes, last = std::min(first + lanes, p.rows);
+  const auto move = [&](const Tensor& tensor, int64_t count, Rectangle buffer, bool is_input) {
     const Walk starts = row_starts(tensor);
-    for (int k = 0; k < kCount; ++k) {
-      rows_[k] = tensor.as<T>() + starts.at(std::min(first + k, rows - 1))[0];
-    }
-  }
-
-  Number load(int64_t i) const {
-    if constexpr (kCount == 1) {
-      return rows_[0][i * step_];
-    } else {
-      return [&]<int... kLane>(std::integer_sequence<int, kLane...>) {
-        return Number::of(typename Number::Vector{rows_[kLane][i * step_]...});
-      }(std::make_integer_sequence<int, kCount>());
-    }
-  }
-
-  // The tensor is dense.
-  void store(int64_t i, Number value) const {
-    if constexpr (kCount == 1) {
-      rows_[0][i] = value;
-    } else {
-#pragma GCC unroll 4
-      for (int k = 0; k < kCount; ++k) rows_[k][i] = value.all[k];
-    }
-  }
-
- private:
-  std::array<T*, kCount> rows_;
-  int64_t step_;
-};
-
-template <class Group>
-void transform(const Problem& p, int64_t first, FftPlan<typename Group::Number>& plan) {
-  const int half = p.length / 2 + 1;
-  const Group real(p.real, first, p.rows), real_out(p.real_out, first, p.rows);
+    starts.runs(first, last, [&](Walk::Offsets at, int64_t row, int64_t rows) {
+      const Rectangle mine = buffer.from(0, row - first);
+      const int64_t across = starts.steps()[0], along = tensor.strides[-1];
+      if (is_input) {
+        copy_rectangle(count, rows, size_of(tensor.dtype), {tensor.data, along, across, at[0]},
+                       mine);
+      } else {
+        copy_rectangle(rows, count, size_of(tensor.dtype),
+                       {mine.data, 1, mine.row_stride, mine.offset},
+                       {tensor.data, across, along, at[0]});
+      }
+    });
+  };
+  const Rectangle signal{plan.signal, lanes, 1, 0};
   if (p.form == Form::from_real) {
-    for (int i = 0; i < p.length; ++i) plan.signal[i] = real.load(i);
+    move(p.real, p.length, signal, true);
     plan.forward_from_real();
   } else {
-    const Group imaginary(p.imaginary, first, p.rows);
-    const int count = p.form == Form::to_real ? half : p.length;
-    for (int i = 0; i < count; ++i) plan.values[i] = {real.load(i), imaginary.load(i)};
+    const int count = p.form == Form::to_real ? p.length / 2 + 1 : p.length;
+    move(p.real, count, {plan.values, 2 * lanes, 1, 0}, true);
+    move(p.imaginary, count, {plan.values, 2 * lanes, 1, lanes}, true);
     p.form == Form::to_real ? plan.inverse_to_real() : plan.forward();
   }
-  if (p.form == Form::to_real) {
-    for (int i = 0; i < p.length; ++i) real_out.store(i, plan.signal[i]);
-    return;
-  }
-  const Group imaginary_out(p.imaginary_out, first, p.rows);
-  for (int i = 0; i < p.real_out.shape[-1]; ++i) {
-    real_out.store(i, plan.bins[i].real());
-    imaginary_out.store(i, plan.bins[i].imag());
-  }
+  const int64_t count = p.real_out.shape[-1];
+  if (p.form == Form::to_real) return move(p.real_out, count, signal, false);
+  move(p.real_out, count, {plan.bins, 2 * lanes, 1, 0}, false);
+  move(p.imaginary_out, count, {plan.bins, 2 * lanes, 1, lanes}, false);
 }
 
 class Fft : public Kernel {
@@ -96,7 +89,14 @@ class Fft : public Kernel {
   void run(Context& context) const override {
     const Problem p = problem(context);
     if (p.rows == 0) return;
-    p.real.dtype == DType::float32 ? run_on<float>(context, p) : run_on<double>(context, p);
+    const FftPlan::Key key{p.real.dtype, lanes_for(p), p.length};
+    const int64_t groups = (p.rows + key.lanes - 1) / key.lanes, cost = int64_t{16} * p.length;
+    context.parallel_ranges(groups, cost, [&](int64_t begin, int64_t end, int) {
+      std::unique_ptr<FftPlan> plan = take_plan(key);
+      for (; begin < end; ++begin) transform(p, begin * key.lanes, *plan);
+      const std::scoped_lock lock(mutex_);
+      idle_plans_.push_back(std::move(plan));
+    });
   }
 
  private:
@@ -132,39 +132,19 @@ class Fft : public Kernel {
     return p;
   }
 
-  template <class T>
-  void run_on(Context& context, const Problem& p) const {
-    p.rows == 1 ? in_groups<T, 1>(context, p) : in_groups<T, Lanes<T>::kCount>(context, p);
-  }
-
-  template <class T, int kCount>
-  void in_groups(Context& context, const Problem& p) const {
-    using Group = RowGroup<T, kCount>;
-    using Plan = FftPlan<typename Group::Number>;
-    const int64_t groups = (p.rows + kCount - 1) / kCount, cost = int64_t{16} * p.length;
-    context.parallel_ranges(groups, cost, [&](int64_t begin, int64_t end, int) {
-      std::shared_ptr<Plan> plan = take_plan<Plan>(p.length);
-      for (; begin < end; ++begin) transform<Group>(p, begin * kCount, *plan);
-      const std::scoped_lock lock(mutex_);
-      idle_plans_.emplace_back(std::move(plan));
-    });
-  }
-
-  // A plan of another length is dropped, so there are never more than have run at one time.
-  template <class Plan>
-  std::shared_ptr<Plan> take_plan(int length) const {
-    std::any idle;
+  // A plan of another kind is dropped, so there are never more than have run at one time.
+  std::unique_ptr<FftPlan> take_plan(const FftPlan::Key& key) const {
+    std::unique_ptr<FftPlan> idle;
     if (const std::scoped_lock lock(mutex_); !idle_plans_.empty()) {
       idle = std::move(idle_plans_.back());
       idle_plans_.pop_back();
     }
-    const auto* plan = std::any_cast<std::shared_ptr<Plan>>(&idle);
-    return plan != nullptr && (*plan)->length() == length ? *plan : std::make_shared<Plan>(length);
+    return idle && idle->key == key ? std::move(idle) : make_plan(key);
   }
 
   bool inverse_;
   mutable std::mutex mutex_;
-  mutable std::vector<std::any> idle_plans_;
+  mutable std::vector<std::unique_ptr<FftPlan>> idle_plans_;
 };
 
 const Register<Fft> kFft("Fft");

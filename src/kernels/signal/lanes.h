@@ -7,35 +7,33 @@
 
 namespace ortbridge::kernels {
 
-template <class T>
-struct Lanes {
-  // The width that every processor has.
-  static constexpr int kCount = 16 / sizeof(T);
-  using Vector [[gnu::vector_size(16)]] = T;
+template <class T, int kBytes>
+struct alignas(kBytes) Lanes {
+  using Vector [[gnu::vector_size(kBytes)]] = T;
 
   Lanes() = default;
   // NOLINTNEXTLINE(google-explicit-constructor)
-  Lanes(double number) : all(Vector{} + static_cast<T>(number)) {}
-  static Lanes of(Vector vector) {
-    Lanes lanes;
-    lanes.all = vector;
-    return lanes;
-  }
+  Lanes(double number) : all(static_cast<T>(number) - Vector{}) {}
+  explicit Lanes(const Vector& vector) : all(vector) {}
+  // With a trivial copy, functions that are built for different processors would pass it in
+  // different places.
+  Lanes(const Lanes& other) : all(other.all) {}  // NOLINT(modernize-use-equals-default)
+  Lanes& operator=(const Lanes&) = default;
 
-  friend Lanes operator+(Lanes a, Lanes b) { return of(a.all + b.all); }
-  friend Lanes operator-(Lanes a, Lanes b) { return of(a.all - b.all); }
-  friend Lanes operator*(Lanes a, Lanes b) { return of(a.all * b.all); }
-  friend Lanes operator/(Lanes a, Lanes b) { return of(a.all / b.all); }
-  Lanes operator-() const { return of(-all); }
-  Lanes& operator+=(Lanes other) { return *this = *this + other; }
-  Lanes& operator-=(Lanes other) { return *this = *this - other; }
-  Lanes& operator*=(Lanes other) { return *this = *this * other; }
+  friend Lanes operator+(const Lanes& a, const Lanes& b) { return Lanes(a.all + b.all); }
+  friend Lanes operator-(const Lanes& a, const Lanes& b) { return Lanes(a.all - b.all); }
+  friend Lanes operator*(const Lanes& a, const Lanes& b) { return Lanes(a.all * b.all); }
+  friend Lanes operator/(const Lanes& a, const Lanes& b) { return Lanes(a.all / b.all); }
+  Lanes operator-() const { return Lanes(-all); }
+  Lanes& operator+=(const Lanes& other) { return *this = *this + other; }
+  Lanes& operator-=(const Lanes& other) { return *this = *this - other; }
+  Lanes& operator*=(const Lanes& other) { return *this = *this * other; }
 
   // These make the twiddle factors, which are the same in all lanes.
-  friend Lanes cos(Lanes x) { return std::cos(x.first()); }
-  friend Lanes sin(Lanes x) { return std::sin(x.first()); }
-  friend Lanes atan(Lanes x) { return std::atan(x.first()); }
-  friend Lanes acos(Lanes x) { return std::acos(x.first()); }
+  friend Lanes cos(const Lanes& x) { return std::cos(x.first()); }
+  friend Lanes sin(const Lanes& x) { return std::sin(x.first()); }
+  friend Lanes atan(const Lanes& x) { return std::atan(x.first()); }
+  friend Lanes acos(const Lanes& x) { return std::acos(x.first()); }
   friend std::complex<Lanes> exp(const std::complex<Lanes>& z) {
     const std::complex<double> power = std::exp(std::complex(z.real().first(), z.imag().first()));
     return {power.real(), power.imag()};

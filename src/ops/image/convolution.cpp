@@ -45,6 +45,30 @@ Value convolve(Builder& b, Value x, Value weight, Value bias, const Geometry& ge
   return channels_first(b, b.fused("Conv", operands, {type}, attributes)[0]);
 }
 
+// The kernel would transpose an input whose channels lie apart, and its result again. For a few
+// taps on each channel that is more work than the convolution, which is a sum of shifted slices.
+bool is_cheaper_as_slices(Builder& b, const Call& call, const Geometry& geometry) {
+  constexpr int64_t kMostTaps = 7, kLongRow = 64;
+  const Value x = call.tensor("input"), weight = call.tensor("weight");
+  return b.target().has_cpu_kernels() && x.rank() == 3 && x.producer() == nullptr &&
+         call.traced("input").strides[2] == 1 && x.size(2).at_least(kLongRow) &&
+         x.dtype() == DType::float32 && !geometry.transposed && geometry.sliding.strides[0] == 1 &&
+         weight.size(0) == geometry.groups && weight.size(1) == 1 && weight.size(2).is_constant() &&
+         weight.size(2).value() <= kMostTaps;
+}
+
+Value sum_of_slices(Builder& b, const Call& call, const Sliding& sliding) {
+  const Value x = b.pad(call.tensor("input"), 2, sliding.pads[0], sliding.pads[1]);
+  const Value weight = call.tensor("weight");
+  Value y = call.has("bias") ? b.unsqueeze(call.tensor("bias"), 1) : Value();
+  for (int64_t tap = 0; tap < weight.size(2).value(); ++tap) {
+    const Value term = b.slice(x, 2, tap * sliding.dilations[0], call.result().shape[2]) *
+                       b.select(weight, 2, tap);
+    y = y ? y + term : term;
+  }
+  return y;
+}
+
 Values convolution(Builder& b, const Call& call) {
   const Value x = call.tensor("input");
   const Value weight = call.tensor("weight");
@@ -55,7 +79,9 @@ Values convolution(Builder& b, const Call& call) {
   unsupported_if(
       x.rank() != weight.rank() || (bias && bias.shape() != Shape{call.result().shape[1]}),
       "operands whose shapes do not agree");
-  return {convolve(b, x, weight, bias, Geometry::of(call), call.result().shape)};
+  const Geometry geometry = Geometry::of(call);
+  if (is_cheaper_as_slices(b, call, geometry)) return {sum_of_slices(b, call, geometry.sliding)};
+  return {convolve(b, x, weight, bias, geometry, call.result().shape)};
 }
 
 Values convolution_backward(Builder& b, const Call& call) {

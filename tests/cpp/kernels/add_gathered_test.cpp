@@ -5,15 +5,18 @@
 namespace ortbridge::testing {
 namespace {
 
+// Each size of a block of columns comes in it.
+constexpr int64_t kWidth = 243;
+
 TEST(AddGathered, AddsEachWeightedRowToItsTarget) {
   for (const int64_t count : {6, 5000}) {
-    const Array x = Array::random({7, 19}, 1), rows = Array::random({5, 19}, 2);
-    const Array weights = Array::random({count}, 3), expected = Array::random({7, 19}, 1);
+    const Array x = Array::random({7, kWidth}, 1), rows = Array::random({5, kWidth}, 2);
+    const Array weights = Array::random({count}, 3), expected = Array::random({7, kWidth}, 1);
     std::vector<int64_t> sources(count), targets(count);
     for (int64_t i = 0; i < count; ++i) {
       sources[i] = i * 3 % 5 - (i % 2 == 0 ? 5 : 0);
-      targets[i] = i * i % 7;
-      for (int64_t k = 0; k < 19; ++k) {
+      targets[i] = i / 3 * i % 7;
+      for (int64_t k = 0; k < kWidth; ++k) {
         expected.at({targets[i], k}) += weights.at({i}) * rows.at({i * 3 % 5, k});
       }
     }

@@ -37,7 +37,7 @@ void expect_bins(const std::vector<Array>& found, const Array& real, const Array
 
 void check_each_kind_of_length() {
   for (const int64_t n : {1, 2, 3, 4, 6, 7, 16, 30, 47, 53, 106, 212, 400}) {
-    for (const int64_t rows : {1, 5}) {
+    for (const int64_t rows : {1, 5, 9, 19}) {
       SCOPED_TRACE(std::to_string(rows) + " rows of " + std::to_string(n));
       const Array real = Array::random({rows, n}, 1);
       const Array imaginary = Array::random({n, rows}, 2).permuted({1, 0});
