@@ -81,3 +81,10 @@ def test_histogramdd(density):
     x = torch.randn(6, 20, 2)
     x[0, 0] = 1
     check(function, x, torch.rand(6, 20), torch.tensor([-2, -0.5, 0, 1]))
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64])
+def test_common_divisors_and_multiples(dtype):
+    limits = torch.iinfo(dtype)
+    x = torch.cat([torch.randint(limits.min + 1, limits.max, (40,)), torch.arange(13)]).to(dtype)
+    check(lambda x: (torch.gcd(x, x[:, None]), torch.lcm(x, x[:, None])), x)

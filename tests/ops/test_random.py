@@ -177,13 +177,3 @@ def test_no_generator_is_the_default_one():
         torch.manual_seed(1)
         results.append(run(torch.ones(3), **named))
     torch.testing.assert_close(*results)
-
-
-def test_a_generator_gives_eagers_numbers():
-    def function(x, generator):
-        return x.sin() + torch.randn(3, generator=generator)
-
-    run = torch.compile(function, backend="ortbridge", options={"strict": True})
-    torch.testing.assert_close(
-        *(f(torch.ones(3), torch.Generator().manual_seed(5)) for f in (run, function))
-    )

@@ -80,3 +80,10 @@ def test_counts_of_integers():
     check(function, torch.tensor([3, 1, 3, 0]), torch.rand(4), then=then)
     with pytest.raises(RuntimeError, match="non-negative"):
         torch.compile(function, backend="ortbridge", fullgraph=True)(-then[0][0], torch.rand(4))
+
+
+def test_a_mask_may_be_wider_than_what_it_selects_from():
+    def function(x, mask):
+        return x.masked_select(mask), torch.masked_select(x[:, None], mask)
+
+    check(function, torch.randn(4), torch.rand(4, 4) < 0.9, grad=True)

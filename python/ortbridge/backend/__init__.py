@@ -25,6 +25,7 @@ from ortbridge.observers import Leftover
 from ortbridge.ops import (
     activations,
     ctc_loss,
+    generators,
     key_value_cache,
     linalg,
     packed_sequences,
@@ -50,7 +51,11 @@ from ortbridge.torch_internals import (
 
 recurrent_modules.admit(recurrent.serves, recurrent.traced_whole)
 substitutes.install(
-    ctc_loss.SUBSTITUTES | linalg.SUBSTITUTES | packed_sequences.SUBSTITUTES | unbroken.SUBSTITUTES
+    ctc_loss.SUBSTITUTES
+    | generators.SUBSTITUTES
+    | linalg.SUBSTITUTES
+    | packed_sequences.SUBSTITUTES
+    | unbroken.SUBSTITUTES
 )
 adapters.install()
 repeats.install()

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ortbridge.torch_internals.substitutes import Substitute
+from ortbridge.torch_internals.substitutes import Substitute, are_on_host
 
 _library = torch.library.Library("ortbridge", "FRAGMENT")
 _library.define(
@@ -81,8 +81,8 @@ def ctc_loss(
     return losses if reduction == "none" and is_batch else losses.sum()
 
 
-def _has_kernel(log_probs: object, **_: object) -> bool:
-    return isinstance(log_probs, Tensor) and log_probs.is_cpu and log_probs.dtype == torch.float32
+def _has_kernel(log_probs: Any, **_: object) -> bool:
+    return are_on_host(log_probs) and log_probs.dtype == torch.float32
 
 
 SUBSTITUTES = {F.ctc_loss: Substitute(ctc_loss, _has_kernel)}

@@ -11,7 +11,7 @@ from torch.nn.utils import rnn
 
 from ortbridge.torch_internals import assert_all
 from ortbridge.torch_internals.recurrent_modules import run_packed
-from ortbridge.torch_internals.substitutes import Substitute
+from ortbridge.torch_internals.substitutes import Substitute, are_on_host
 
 
 def _places(flags: Tensor) -> Tensor:
@@ -99,16 +99,12 @@ def _forward(self: nn.RNNBase, input: rnn.PackedSequence, hx: Any = None) -> Any
     return rnn.PackedSequence(y, sizes, order, inverse), self.permute_hidden(end, inverse)
 
 
-def _is_on_host(x: object) -> bool:
-    return isinstance(x, Tensor) and x.is_cpu
-
-
 def _is_packed(x: object) -> bool:
-    return isinstance(x, tuple) and len(x) == 4 and _is_on_host(x[0])
+    return isinstance(x, tuple) and len(x) == 4 and are_on_host(x[0])
 
 
 SUBSTITUTES = {
-    rnn.pack_padded_sequence: Substitute(_pack, lambda input, **_: _is_on_host(input)),
+    rnn.pack_padded_sequence: Substitute(_pack, lambda input, **_: are_on_host(input)),
     rnn.pad_packed_sequence: Substitute(_pad, lambda sequence, **_: _is_packed(sequence)),
     **dict.fromkeys(
         (nn.LSTM.forward, nn.GRU.forward, nn.RNN.forward),

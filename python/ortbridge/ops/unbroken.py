@@ -12,15 +12,11 @@ from torch import Tensor
 
 from ortbridge.ops.linear_loss import LINEAR_LOSS
 from ortbridge.torch_internals import assert_all
-from ortbridge.torch_internals.substitutes import Substitute
+from ortbridge.torch_internals.substitutes import Substitute, are_on_host
 
 _REDUCTIONS = ("none", "mean", "sum")
 # So many logits take 16 MB, which nobody needs to spare.
 _FEW_LOGITS = 1 << 22
-
-
-def _on_host(*values: object) -> bool:
-    return all(isinstance(x, Tensor) and x.is_cpu and x.layout == torch.strided for x in values)
 
 
 def _equal(input: Tensor, other: Tensor) -> Any:
@@ -46,7 +42,7 @@ def _combinations(input: Tensor, r: int = 2, with_replacement: bool = False) -> 
 
 
 def _is_a_vector(input: Any, r: Any, **_: object) -> bool:
-    is_vector = _on_host(input) and input.dim() == 1 and isinstance(input.shape[0], int)
+    is_vector = are_on_host(input) and input.dim() == 1 and isinstance(input.shape[0], int)
     return is_vector and isinstance(r, int) and r >= 0
 
 
@@ -80,13 +76,13 @@ def _cov(
 
 
 def _has_observations(input: Any, fweights: Any = None, aweights: Any = None, **_: object) -> bool:
-    if not _on_host(input) or input.dim() > 2 or input.dtype == torch.bool:
+    if not are_on_host(input) or input.dim() > 2 or input.dtype == torch.bool:
         return False
     count = input.shape[1] if input.dim() == 2 else input.numel()
     return all(
         x is None
         or (
-            _on_host(x)
+            are_on_host(x)
             and (x.dim() <= 1 and x.numel() == count)
             and (x.is_floating_point() == is_real and x.dtype != torch.bool and not x.is_complex())
         )
@@ -103,6 +99,21 @@ def _corrcoef(input: Tensor) -> Tensor:
     if c.is_complex():
         return torch.complex(c.real.clamp(-1, 1), c.imag.clamp(-1, 1))
     return c.clamp(-1, 1)
+
+
+def _masked_select(input: Tensor, mask: Tensor) -> Tensor:
+    """Tracing bounds the result by the input's size, which a wider mask may pass."""
+    return torch.masked_select(*torch.broadcast_tensors(input, mask))
+
+
+def _has_wider_mask(input: Any, mask: Any) -> bool:
+    def is_one(size: object) -> bool:
+        return isinstance(size, int) and size == 1
+
+    if not isinstance(input, Tensor) or not isinstance(mask, Tensor):
+        return False
+    pairs = zip(reversed(input.shape), reversed(mask.shape), strict=False)
+    return mask.dim() > input.dim() or any(is_one(a) and not is_one(b) for a, b in pairs)
 
 
 def _reduced(losses: Tensor, reduction: str) -> Tensor:
@@ -126,7 +137,7 @@ def _gaussian_nll_loss(
 
 
 def _has_variances(input: Any, target: Any, var: Any, reduction: Any, **_: object) -> bool:
-    if not _on_host(input, target, var) or reduction not in _REDUCTIONS:
+    if not are_on_host(input, target, var) or reduction not in _REDUCTIONS:
         return False
     if var.dim() != input.dim():
         return var.shape == input.shape[:-1]
@@ -172,7 +183,7 @@ def _has_linear_loss(x: Tensor, matrix: Tensor, target: Tensor, weight: Any, how
 
 
 def _is_chunked(input: Any, linear_weight: Any, target: Any, **named: Any) -> bool:
-    if named["options"] is None or not _on_host(input, linear_weight, target):
+    if named["options"] is None or not are_on_host(input, linear_weight, target):
         return False
     if input.dtype != linear_weight.dtype or not input.is_floating_point():
         return False
@@ -184,12 +195,14 @@ def _is_chunked(input: Any, linear_weight: Any, target: Any, **named: Any) -> bo
 
 
 SUBSTITUTES = {
-    torch.equal: Substitute(_equal, lambda input, other: _on_host(input, other)),
-    torch.allclose: Substitute(_allclose, lambda input, other, **_: _on_host(input, other)),
+    torch.equal: Substitute(_equal, lambda input, other: are_on_host(input, other)),
+    torch.allclose: Substitute(_allclose, lambda input, other, **_: are_on_host(input, other)),
     torch.combinations: Substitute(_combinations, _is_a_vector),
     torch.cov: Substitute(_cov, _has_observations),
     torch.corrcoef: Substitute(_corrcoef, _has_observations),
     F.gaussian_nll_loss: Substitute(_gaussian_nll_loss, _has_variances),
+    torch.masked_select: Substitute(_masked_select, _has_wider_mask),
+    Tensor.masked_select: Substitute(_masked_select, _has_wider_mask),
 }
 if hasattr(F, "linear_cross_entropy"):
     SUBSTITUTES[F.linear_cross_entropy] = Substitute(_linear_cross_entropy, _is_chunked)

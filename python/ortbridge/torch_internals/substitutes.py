@@ -8,7 +8,9 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from ortbridge.torch_internals import is_our_backend
+import torch
+
+from ortbridge.torch_internals import early_calls, is_our_backend
 from ortbridge.torch_internals.releases import rely_on
 
 
@@ -16,6 +18,12 @@ class Substitute(NamedTuple):
     function: Any
     # Gets examples of all the arguments, by the names that `function` has for them.
     accepts: Callable[..., object]
+
+
+def are_on_host(*examples: object) -> bool:
+    return all(
+        isinstance(x, torch.Tensor) and x.is_cpu and x.layout == torch.strided for x in examples
+    )
 
 
 def _example(variable: Any) -> Any:
@@ -65,12 +73,23 @@ def install(substitutes: Mapping[Any, Substitute]) -> None:
     # The functions that it puts into its graph, those that it skips, and those that it inlines.
     intercept(variables.TorchInGraphFunctionVariable)
     intercept(variables.SkipFunctionVariable)
+    usual_method = variables.TensorVariable.call_method
+
+    @functools.wraps(usual_method)
+    def call_method(tensor: Any, tx: Any, name: str, args: Any, kwargs: Any) -> Any:
+        if ours := chosen(getattr(torch.Tensor, name, None), tx, [tensor, *args], kwargs):
+            return ours.call_function(tx, [tensor, *args], kwargs)
+        return usual_method(tensor, tx, name, args, kwargs)
+
+    variables.TensorVariable.call_method = call_method  # type: ignore[method-assign, assignment]
     rely_on(Translator, "inline_user_function_return")
     inline = Translator.inline_user_function_return
 
     @functools.wraps(inline)
     def inlined(tx: Any, function: Any, args: Any, kwargs: Any, *more: Any, **named: Any) -> Any:
         ours = chosen(vars(function).get("fn"), tx, args, kwargs)
+        if vars(function).get("fn") is early_calls.call_early:
+            return early_calls.trace(tx, *args)
         return inline(tx, ours or function, args, kwargs, *more, **named)
 
     Translator.inline_user_function_return = inlined  # type: ignore[method-assign, assignment]

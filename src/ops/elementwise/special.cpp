@@ -67,6 +67,18 @@ Values frexp(Builder& b, const Call& call) {
   return {special(b, "mantissa", x), special(b, "exponent", x)};
 }
 
+Values gcd_or_lcm(Builder& b, const Call& call) {
+  const DType dtype = call.result().dtype;
+  unsupported_if(!is_integer(dtype), "other than integers");
+  const Value x = call.operand("self", dtype), y = call.operand("other", dtype);
+  const Value divisor = special(b, "gcd", b.cast(x, DType::int64), b.cast(y, DType::int64));
+  if (call.is("aten.gcd")) return {divisor};
+  // Eager takes the size of a product that has wrapped, in 32 bits or more.
+  const DType wide = dtype == DType::int64 ? dtype : DType::int32;
+  const Value share = b.cast(x, DType::int64) / b.where(b.eq(divisor, 0), 1, divisor);
+  return {b.abs(b.cast(share, wide) * b.cast(y, wide))};
+}
+
 const Lowering kLowerings[] = {
     {{"aten.lgamma"}, unary("lgamma")},
     {{"aten.digamma"}, unary("digamma")},
@@ -105,6 +117,7 @@ const Lowering kLowerings[] = {
     {{"aten.special_legendre_polynomial_p"}, binary("legendre")},
     {{"aten.nextafter"}, nextafter},
     {{"aten.frexp.Tensor"}, frexp},
+    {{"aten.gcd", "aten.lcm"}, gcd_or_lcm},
 };
 
 }  // namespace

@@ -85,6 +85,6 @@ def _other_state(output: Any) -> tuple[Any, ...]:
         [*map(id, modes.mode_stack)],
         torch._C._functorch.get_dynamic_layer_stack_depth(),
         torch.autograd.forward_ad._current_level,
-        (len(output.random_calls), len(output.root_tx.debug_locals)),
+        (len(output.random_calls), len(output.pregraph_bytecode), len(output.root_tx.debug_locals)),
         (len(output.side_effects.tensor_hooks), len(output.side_effects.save_for_backward)),
     )

@@ -1,7 +1,8 @@
 // Special(x[, y]) applies the function that its attribute names to float32 or float64 elements, in
-// float64. y has the shape of x.
+// float64, or else to int64 ones. y has the shape of x.
 #include <cmath>
 #include <numbers>
+#include <numeric>
 #include <string_view>
 
 #include "kernels/core/choice.h"
@@ -14,6 +15,7 @@ struct Function {
   std::string_view name;
   double (*unary)(double);
   double (*binary)(double, double);
+  int64_t (*of_integers)(int64_t, int64_t) = nullptr;
 };
 
 constexpr Function of_one(std::string_view name, double (*f)(double)) { return {name, f, nullptr}; }
@@ -41,6 +43,11 @@ double trigamma_float32(double x) {
   constexpr float kPi = std::numbers::pi_v<float>;
   return std::pow(kPi / std::sin(static_cast<double>(kPi * static_cast<float>(x))), 2) -
          polygamma(1 - x, 1);
+}
+
+int64_t common_divisor(int64_t x, int64_t y) {
+  const auto size = [](int64_t n) { return n < 0 ? -static_cast<uint64_t>(n) : n; };
+  return static_cast<int64_t>(std::gcd(size(x), size(y)));
 }
 
 constexpr Function kFunctions[] = {
@@ -84,6 +91,7 @@ constexpr Function kFunctions[] = {
     of_two("hermite_he", [](double x, double n) { return hermite(x, n, 1); }),
     of_two("laguerre", laguerre),
     of_two("legendre", legendre),
+    {"gcd", nullptr, nullptr, common_divisor},
 };
 
 class Special : public Kernel {
@@ -96,14 +104,18 @@ class Special : public Kernel {
 
   void run(Context& context) const override {
     const DType dtype = context.input(0).dtype;
-    require(dtype == DType::float32 || dtype == DType::float64,
-            "x must be float32 or float64, not ", dtype);
+    require(function_->of_integers ? dtype == DType::int64
+                                   : dtype == DType::float32 || dtype == DType::float64,
+            function_->name, " has no kernel for ", dtype);
     const Tensor x = context.dense(context.input(0));
-    const Tensor y = function_->binary ? context.dense(context.input(1, dtype)) : x;
+    const Tensor y = function_->unary ? x : context.dense(context.input(1, dtype));
     require(y.shape == x.shape, "y must have the shape ", x.shape, ", not ", y.shape);
     const Tensor out = context.output(0, dtype, x.shape);
     context.parallel_ranges(x.numel(), kCost, [&](int64_t begin, int64_t end, int) {
-      if (dtype == DType::float32) {
+      if (dtype == DType::int64) {
+        std::transform(x.as<int64_t>() + begin, x.as<int64_t>() + end, y.as<int64_t>() + begin,
+                       out.as<int64_t>() + begin, function_->of_integers);
+      } else if (dtype == DType::float32) {
         apply(x.as<float>(), y.as<float>(), out.as<float>(), begin, end);
       } else {
         apply(x.as<double>(), y.as<double>(), out.as<double>(), begin, end);
