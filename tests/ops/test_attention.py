@@ -152,6 +152,25 @@ def test_under_autocast():
     assert record.nodes["Attention"] == 2
 
 
+@pytest.mark.parametrize(("length", "causal"), [(77, False), (601, True)])
+def test_bfloat16_is_as_near_to_float64_as_eager_is(length, causal):
+    def results(attend, dtype):
+        inputs = [x.to(dtype).transpose(1, 2).requires_grad_() for x in operands]
+        y = attend(*inputs[:3], is_causal=causal)
+        return y, *torch.autograd.grad(y, inputs[:3], inputs[3])
+
+    operands = torch.randn(4, 2, length, 3, 40).bfloat16()
+    ours = torch.compile(
+        lambda *x, **named: sdpa(*x, **named), backend="ortbridge", options={"strict": True}
+    )
+    found = (
+        results(*how)
+        for how in [(ours, torch.bfloat16), (sdpa, torch.bfloat16), (sdpa, torch.float64)]
+    )
+    for actual, eager, exact in zip(*found, strict=True):
+        assert (actual - exact).norm() < 1.5 * (eager - exact).norm()
+
+
 def by_hand(q, k, v, flags, bias):
     scores = [q * 0.3 @ k.mT, q @ k.mT / 3 + bias, (q.flip(0) @ k.mT).masked_fill(~flags, -1e9)]
     scores.append(((q + 1) @ k.mT + bias).where(flags, torch.finfo(q.dtype).min) * 0.5)

@@ -185,14 +185,38 @@ def test_projections_are_exported_for_any_length():
     assert nodes_of(model)["LSTM"] == 2
 
 
-@pytest.mark.parametrize("autocast", [False, True])
-def test_large_projections_and_autocast_stay_in_pytorch_with_a_warning(autocast):
-    layer = nn.GRU(3, 4) if autocast else nn.LSTM(3, 520, proj_size=2)
-    x = torch.randn(5, 2, 3)
-    with torch.autocast("cpu", enabled=autocast), torch.backends.mkldnn.flags(enabled=False):
+def test_large_projections_stay_in_pytorch_with_a_warning():
+    layer, x = nn.LSTM(3, 520, proj_size=2), torch.randn(5, 2, 3)
+    with torch.backends.mkldnn.flags(enabled=False):
         with pytest.warns(UserWarning, match="RNN, GRU, or LSTM"):
             result = ortbridge.ORTModule(layer)(x)
         assert_same(result, layer(x), "output")
+
+
+class Mixed(nn.Module):
+    """The layer gets float32 and then bfloat16, padded and packed."""
+
+    def __init__(self, layer):
+        super().__init__()
+        self.embedding, self.layer = nn.Linear(3, 3), layer
+
+    def forward(self, x, lengths):
+        packed, last = self.layer(nn.utils.rnn.pack_padded_sequence(x, lengths))
+        return self.layer(x), self.layer(self.embedding(x)), packed.data, last
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings"), [(nn.LSTM, {}), (nn.LSTM, {"proj_size": 2}), (nn.GRU, {}), (nn.RNN, {})]
+)
+@pytest.mark.filterwarnings("ignore:LSTM with projections")
+def test_under_autocast_results_have_eagers_dtypes(kind, settings):
+    model = Mixed(kind(3, 4, bidirectional=True, **settings))
+    # Without instructions for bfloat16, oneDNN may have no such layer.
+    has_layer = torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    with torch.autocast("cpu"), torch.backends.mkldnn.flags(enabled=has_layer):
+        inputs = torch.randn(5, 2, 3), torch.tensor([5, 3])
+        record = check(model, *inputs, grad=True, rtol=0.05, atol=0.05)
+    assert record.nodes["Recurrent"] >= 3
 
 
 @pytest.mark.parametrize(

@@ -6,14 +6,14 @@ packed. `weights` and `biases` hold the input's and the hidden state's, for each
 
 import contextlib
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from ortbridge import torch_internals
-from ortbridge.ops import projected_lstm, recurrent_steps
+from ortbridge.ops import projected_lstm, recurrent_autocast, recurrent_steps
 from ortbridge.ops.overrides import override, overrides_installed
 
 aten = torch.ops.aten
@@ -87,12 +87,10 @@ torch.library.register_autograd(
 
 
 def _are_served(tensors: Sequence[Tensor]) -> bool:
-    """Under autocast, eager's dtypes depend on the library that it picks."""
     first = tensors[0]
     return (
         first.is_floating_point()
         and all(x.device.type == "cpu" and x.dtype == first.dtype for x in tensors)
-        and not torch.is_autocast_enabled("cpu")
         and torch_internals.are_plain_tensors(*tensors)
     )
 
@@ -158,7 +156,7 @@ def _network(
     cell: str,
     x: Tensor,
     batch_sizes: Tensor | None,
-    hx: Tensor | Sequence[Tensor],
+    states: list[Tensor],
     params: Sequence[Tensor],
     has_biases: bool,
     num_layers: int,
@@ -166,8 +164,8 @@ def _network(
     train: bool,
     bidirectional: bool,
     batch_first: bool = False,
+    rounded: Callable[[Tensor], Tensor] = lambda operand: operand,
 ) -> Any:
-    states = [hx] if isinstance(hx, Tensor) else list(hx)
     directions, each = 2 if bidirectional else 1, 4 if has_biases else 2
     each += bool(states[0].shape[2:] != states[-1].shape[2:])
     if (
@@ -185,7 +183,8 @@ def _network(
             x = torch.dropout(x, dropout, True)
         own = slice(first, first + directions)
         start = [state[own] for state in states]
-        x, end = _layer(cell, x, start, batch_sizes, parameters[own], batch_first and not first)
+        weights = [[*map(rounded, some[:2]), *some[2:]] for some in parameters[own]]
+        x, end = _layer(cell, rounded(x), start, batch_sizes, weights, batch_first and not first)
         ends.append(end)
     # We save y and eager does not, so code that follows may write to the result.
     x = x.clone() if x.requires_grad else x
@@ -193,13 +192,23 @@ def _network(
     return x.transpose(0, 1) if batch_first else x, *last
 
 
+def _packed_network(
+    cell: str, x: Tensor, batch_sizes: Tensor | None, hx: Any, params: Sequence[Tensor], *rest: Any
+) -> Any:
+    states = [hx] if isinstance(hx, Tensor) else list(hx)
+    operands: Any = cell, x, batch_sizes, states, params, *rest
+    if recurrent_autocast.applies([x, *states, *params]):
+        return recurrent_autocast.in_float32(_network, *operands)
+    return _network(*operands)
+
+
 def _padded_network(cell: str, x: Tensor, *rest: Any) -> Any:
-    return _network(cell, x, None, *rest)
+    return _packed_network(cell, x, None, *rest)
 
 
 for _op, _cell in _CELLS.items():
     override(_op.input)(functools.partial(_padded_network, _cell))
-    override(_op.data)(functools.partial(_network, _cell))
+    override(_op.data)(functools.partial(_packed_network, _cell))
 
 
 def traced_whole() -> contextlib.AbstractContextManager[None]:

@@ -3,7 +3,9 @@
 // fourth output, of the scores [B, H, L, S]. `gradient` and `output` are [B, H, L, E].
 #include <algorithm>
 
+#include "kernels/attention/narrowing.h"
 #include "kernels/attention/problem.h"
+#include "kernels/gemm/pairs.h"
 #include "kernels/gemm/shares.h"
 
 namespace ortbridge::kernels::attention {
@@ -18,11 +20,11 @@ int64_t parts_for(int64_t units, int64_t blocks, int team) {
 }
 
 Tensor by_query(Context& context, int index, const Problem& p) {
-  const Tensor& tensor = context.input(index, DType::float32, 4);
+  const Tensor& tensor = context.input(index, operand_dtype(context), 4);
   const Dims shape{p.batches, p.heads, p.queries, p.value_width};
   require(tensor.shape == shape, "input ", index, " must have shape ", shape, ", not ",
           tensor.shape);
-  return tensor.strides[3] == 1 ? tensor : context.dense(tensor);
+  return p.operand(context, tensor.strides[3] == 1 ? tensor : context.dense(tensor));
 }
 
 // The memory of one member of the team.
@@ -34,6 +36,9 @@ struct Workspace {
   float* keys;
   float* queries;
   float* incoming;
+  // Only for bfloat16.
+  float* narrow_gradients;
+  float* widened;
 };
 
 class Backward {
@@ -43,9 +48,9 @@ class Backward {
         incoming_(by_query(context, 5, p_)),
         output_(by_query(context, 6, p_)),
         statistics_(context.dense(context.input(7, DType::float32, 4))),
-        query_gradient_(output_by_position(context, 0, p_.query.shape)),
-        key_gradient_(output_by_position(context, 1, p_.key.shape)),
-        value_gradient_(output_by_position(context, 2, p_.value.shape)) {
+        query_gradient_(output_by_position(context, 0, context.input(0).shape)),
+        key_gradient_(output_by_position(context, 1, context.input(1).shape)),
+        value_gradient_(output_by_position(context, 2, context.input(2).shape)) {
     const Dims expected{p_.batches, p_.heads, p_.queries, 2};
     require(statistics_.shape == expected, "the statistics must have shape ", expected, ", not ",
             statistics_.shape);
@@ -77,9 +82,9 @@ class Backward {
       float* sums = all_sums + (parts > 1 ? task : member) * sum_floats;
       std::fill_n(sums, sum_floats, 0.0F);
       const Matrix keys = p_.keys_of(p_.key, unit);
-      pack_panels(keys, p_.keys_seen, p_.width, space.keys);
-      pack_panels(keys.transposed(), p_.width, p_.keys_seen, space.keys_across);
-      pack_panels(p_.keys_of(p_.value, unit).transposed(), p_.value_width, p_.keys_seen,
+      p_.pack_rows(keys, p_.keys_seen, p_.width, space.keys);
+      pack_panels(keys.transposed(), p_.depth(p_.width), p_.keys_seen, space.keys_across);
+      pack_panels(p_.keys_of(p_.value, unit).transposed(), p_.depth(p_.value_width), p_.keys_seen,
                   space.values_across);
       for (int64_t index = task % parts; index < blocks; index += parts) {
         add_block(unit, index, space, sums);
@@ -107,14 +112,16 @@ class Backward {
                              packed_size(p_.value_width, p_.keys_seen),
                              packed_size(p_.keys_seen, p_.width),
                              packed_size(p_.block_queries, p_.width),
-                             packed_size(p_.block_queries, p_.value_width)};
+                             packed_size(p_.block_queries, p_.value_width),
+                             p_.pairs ? p_.block_queries * kScoreStride : 0,
+                             p_.pairs ? packed_size(2 * p_.block_queries, p_.value_width) : 0};
     int64_t total = 0;
     for (const int64_t size : sizes) total += size;
     float* next = context.scratch<float>(team * total);
     const auto take = [&](int i) { return (next += sizes[i]) - sizes[i]; };
     std::vector<Workspace> spaces(team);
     for (Workspace& space : spaces)
-      space = {take(0), take(1), take(2), take(3), take(4), take(5), take(6)};
+      space = {take(0), take(1), take(2), take(3), take(4), take(5), take(6), take(7), take(8)};
     return spaces;
   }
 
@@ -127,12 +134,12 @@ class Backward {
     const int64_t rows = block.count;
     const Matrix queries = rows_of(p_.query, block);
     const Matrix incoming = rows_of(incoming_, block);
-    const Panels packed_queries = pack_panels(queries, rows, p_.width, space.queries);
-    const Panels packed_incoming = pack_panels(incoming, rows, p_.value_width, space.incoming);
+    const Panels packed_queries = p_.pack_rows(queries, rows, p_.width, space.queries);
+    const Panels packed_incoming = p_.pack_rows(incoming, rows, p_.value_width, space.incoming);
     float means[kMostQueries];
     const Span seen = p_.keys_for(block);
     const bool sees_all = seen.end - seen.begin <= kBlockKeys;
-    if (!sees_all) dot_rows(incoming, rows_of(output_, block), rows, p_.value_width, means);
+    if (!sees_all) find_means(block, space, means);
 
     auto* result = const_cast<float*>(rows_of(query_gradient_, block).data);
     const int64_t stride = query_gradient_.strides[2];
@@ -148,60 +155,82 @@ class Backward {
       const int64_t count = end - begin;
       const Scores scores{
           space.weights, kScoreStride, rows, count, {next, end == seen.end ? std::size(next) : 0}};
-      multiply({.rows = rows,
-                .columns = round_up(count, kPanelWidth),
-                .depth = p_.width,
-                .a = queries,
-                .b = packed_panels(space.keys_across, p_.width).from(0, begin),
-                .c = space.weights,
-                .c_stride = kScoreStride,
-                .scale = p_.scale});
+      run_product({.rows = rows,
+                   .columns = round_up(count, kPanelWidth),
+                   .depth = p_.depth(p_.width),
+                   .a = queries,
+                   .b = packed_panels(space.keys_across, p_.depth(p_.width)).from(0, begin),
+                   .c = space.weights,
+                   .c_stride = kScoreStride,
+                   .scale = p_.scale});
       p_.apply_mask(scores, block, begin);
-      multiply({.rows = rows,
-                .columns = round_up(count, kPanelWidth),
-                .depth = p_.value_width,
-                .a = incoming,
-                .b = packed_panels(space.values_across, p_.value_width).from(0, begin),
-                .c = space.gradients,
-                .c_stride = kScoreStride});
+      run_product({.rows = rows,
+                   .columns = round_up(count, kPanelWidth),
+                   .depth = p_.depth(p_.value_width),
+                   .a = incoming,
+                   .b = packed_panels(space.values_across, p_.depth(p_.value_width)).from(0, begin),
+                   .c = space.gradients,
+                   .c_stride = kScoreStride});
       weigh_gradients(scores, space.gradients, p_.dropout_at(block, begin),
                       statistics_.as<float>() + 2 * p_.row_of(block), means, sees_all);
       for (int64_t r = 0; kept != nullptr && r < rows; ++r) {
         std::copy_n(gradients.from(r, 0).data, count, kept + r * p_.keys + begin);
       }
+      if (p_.pairs) {
+        const Scores of_scores{space.gradients, kScoreStride, rows, count};
+        pair_columns(of_scores, space.narrow_gradients);
+        pair_rows(of_scores);
+        pair_rows(scores);
+      }
 
       float* key_sums = sums + begin * p_.width;
       float* value_sums = sums + p_.keys_seen * p_.width + begin * p_.value_width;
-      multiply({.rows = count,
-                .columns = p_.value_width,
-                .depth = rows,
-                .a = weights.transposed(),
-                .b = packed_incoming,
-                .c = value_sums,
-                .c_stride = p_.value_width,
-                .addend = value_sums,
-                .addend_stride = p_.value_width});
-      multiply({.rows = count,
-                .columns = p_.width,
-                .depth = rows,
-                .a = gradients.transposed(),
-                .b = packed_queries,
-                .c = key_sums,
-                .c_stride = p_.width,
-                .addend = key_sums,
-                .addend_stride = p_.width,
-                .scale = p_.scale});
-      multiply({.rows = rows,
-                .columns = p_.width,
-                .depth = count,
-                .a = gradients,
-                .b = packed_panels(space.keys, p_.keys_seen).from(begin, 0),
-                .c = result,
-                .c_stride = stride,
-                .addend = begin == seen.begin ? nullptr : result,
-                .addend_stride = stride,
-                .scale = p_.scale});
+      run_product({.rows = count,
+                   .columns = p_.value_width,
+                   .depth = p_.depth(rows),
+                   .a = weights.transposed(),
+                   .b = packed_incoming,
+                   .c = value_sums,
+                   .c_stride = p_.value_width,
+                   .addend = value_sums,
+                   .addend_stride = p_.value_width});
+      run_product({.rows = count,
+                   .columns = p_.width,
+                   .depth = p_.depth(rows),
+                   .a = gradients.transposed(),
+                   .b = packed_queries,
+                   .c = key_sums,
+                   .c_stride = p_.width,
+                   .addend = key_sums,
+                   .addend_stride = p_.width,
+                   .scale = p_.scale});
+      run_product({.rows = rows,
+                   .columns = p_.width,
+                   .depth = p_.depth(count),
+                   .a = p_.pairs ? Matrix{space.narrow_gradients, kScoreStride} : gradients,
+                   .b = packed_panels(space.keys, p_.depth(p_.keys_seen)).from(p_.depth(begin), 0),
+                   .c = result,
+                   .c_stride = stride,
+                   .addend = begin == seen.begin ? nullptr : result,
+                   .addend_stride = stride,
+                   .scale = p_.scale});
     }
+  }
+
+  void run_product(TileMatmul product) const {
+    product.pairs = p_.pairs;
+    multiply(product);
+  }
+
+  void find_means(const Queries& block, const Workspace& space, float* means) const {
+    Matrix both[] = {rows_of(incoming_, block), rows_of(output_, block)};
+    for (int i = 0; p_.pairs && i < 2; ++i) {
+      const float* wide = space.widened + i * block.count * p_.value_width;
+      widen_window(block.count, p_.value_width, rectangle_at(both[i].data, 2 * both[i].row_stride),
+                   rectangle_at(wide, p_.value_width));
+      both[i] = {wide, p_.value_width};
+    }
+    dot_rows(both[0], both[1], block.count, p_.value_width, means);
   }
 
   void write_sums(int64_t unit, const float* sums) const {

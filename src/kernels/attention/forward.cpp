@@ -8,6 +8,7 @@
 #include <cmath>
 #include <limits>
 
+#include "kernels/attention/narrowing.h"
 #include "kernels/gemm/few_rows.h"
 #include "kernels/gemm/shares.h"
 
@@ -33,7 +34,7 @@ class Forward {
         statistics_(statistics),
         team_(team_for(context, p_.multiplications())),
         packs_(p_.queries * p_.group > 8 || p_.query.strides[3] != 1 || p_.key.strides[3] != 1 ||
-               p_.value.strides[3] != 1 || p_.width == 0),
+               p_.value.strides[3] != 1 || p_.width == 0 || p_.pairs),
         key_floats_(packs_ ? packed_size(p_.width, p_.keys_seen) : 0),
         member_floats_(p_.block_queries * kScoreStride + key_floats_ +
                        (packs_ ? packed_size(p_.keys_seen, p_.value_width) : 0)),
@@ -121,8 +122,8 @@ class Forward {
     float* packed_keys = memory + p_.block_queries * kScoreStride;
     float* packed_values = packed_keys + key_floats_;
     if (packs_ && packed_unit_[member] != unit) {
-      pack_panels(keys, p_.width, p_.keys_seen, packed_keys);
-      pack_panels(values, p_.keys_seen, p_.value_width, packed_values);
+      pack_panels(keys, p_.depth(p_.width), p_.keys_seen, packed_keys);
+      p_.pack_rows(values, p_.keys_seen, p_.value_width, packed_values);
       packed_unit_[member] = unit;
     }
 
@@ -142,33 +143,36 @@ class Forward {
                           {next, end == seen.end ? std::size(next) : 0}};
       TileMatmul scoring{.rows = block.count,
                          .columns = scores.columns,
-                         .depth = p_.width,
+                         .depth = p_.depth(p_.width),
                          .a = rows_of(p_.query, block),
                          .c = scores.data,
                          .c_stride = kScoreStride,
-                         .scale = p_.scale};
+                         .scale = p_.scale,
+                         .pairs = p_.pairs};
       if (packs_) {
         scoring.columns = round_up(scores.columns, kPanelWidth);
-        scoring.b = packed_panels(packed_keys, p_.width).from(0, begin);
+        scoring.b = packed_panels(packed_keys, scoring.depth).from(0, begin);
         multiply(scoring);
       } else {
         multiply_by_dots(scoring, keys.from(0, begin));
       }
       p_.apply_mask(scores, block, begin);
       weigh_scores(scores, p_.dropout_at(block, begin), peak, total, factor);
+      if (p_.pairs) pair_columns(scores, scores.data);
 
       const bool first = begin == seen.begin;
       if (!first) scale_rows(sums, stride, block.count, p_.value_width, factor);
       TileMatmul summing{.rows = block.count,
                          .columns = p_.value_width,
-                         .depth = scores.columns,
+                         .depth = p_.depth(scores.columns),
                          .a = {scores.data, kScoreStride},
                          .c = sums,
                          .c_stride = stride,
                          .addend = first ? nullptr : sums,
-                         .addend_stride = stride};
+                         .addend_stride = stride,
+                         .pairs = p_.pairs};
       if (packs_) {
-        summing.b = packed_panels(packed_values, p_.keys_seen).from(begin, 0);
+        summing.b = packed_panels(packed_values, p_.depth(p_.keys_seen)).from(p_.depth(begin), 0);
         multiply(summing);
       } else {
         multiply_by_rows(summing, values.from(begin, 0));

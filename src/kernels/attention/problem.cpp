@@ -4,6 +4,8 @@
 #include <cmath>
 #include <utility>
 
+#include "kernels/gemm/pairs.h"
+
 namespace ortbridge::kernels::attention {
 namespace {
 
@@ -35,12 +37,12 @@ Settings::Settings(const AttributeReader& attributes, bool takes_dropout)
 }
 
 Problem::Problem(Context& context, const Settings& settings)
-    : Problem(context, settings, context.input(1, DType::float32, 4),
-              context.input(2, DType::float32, 4)) {}
+    : Problem(context, settings, context.input(1, operand_dtype(context), 4),
+              context.input(2, operand_dtype(context), 4)) {}
 
 Problem::Problem(Context& context, const Settings& settings, const Tensor& all_keys,
                  const Tensor& all_values)
-    : query(context.input(0, DType::float32, 4)),
+    : query(context.input(0, all_keys.dtype, 4)),
       key(all_keys),
       value(all_values),
       batches(query.shape[0]),
@@ -71,6 +73,21 @@ Problem::Problem(Context& context, const Settings& settings, const Tensor& all_k
     dropout_.chance = settings.dropout;
     dropout_.stream = random::Stream(*context.input(4, DType::int64, 0).as<int64_t>());
   }
+  pairs = query.dtype == DType::bfloat16 && multiplies_pairs() && query.numel() > 0 &&
+          value.numel() > 0 && width % 2 == 0 && value_width % 2 == 0;
+  for (Tensor* tensor : {&query, &key, &value}) *tensor = operand(context, *tensor);
+}
+
+Tensor Problem::operand(Context& context, const Tensor& tensor) const {
+  if (tensor.dtype == DType::float32) return tensor;
+  if (!pairs) return widened(context, tensor);
+  return paired(context, tensor.strides[3] == 1 ? tensor : context.dense(tensor), -1);
+}
+
+Panels Problem::pack_rows(const Matrix& source, int64_t rows, int64_t columns,
+                          float* target) const {
+  return pairs ? pack_paired_rows(source, rows, columns, target)
+               : pack_panels(source, rows, columns, target);
 }
 
 bool Problem::join_single_queries() {

@@ -4,6 +4,9 @@
 //   mask, optional     bool (true lets a key be seen) or added to the scores; fits [B, H, L, S]
 //   seed, optional     int64 scalar; dropout draws by the row-major index in [B, H, L, S]
 //
+// These three are all float32 or all bfloat16. In bfloat16 the weights and their gradients are
+// rounded before they are multiplied, as in eager. Sums and results are float32 either way.
+//
 // AttributeReader: `scale` (1 / sqrt(D) if absent), `causal` (query i sees keys 0 to i) and
 // `dropout`. A query that sees no key gives 0, or NaN if the attribute `safe` is 0.
 #pragma once
@@ -40,9 +43,16 @@ class Problem {
  public:
   // Checks the inputs.
   Problem(Context& context, const Settings& settings);
-  // With these float32 tensors of rank 4 in the place of inputs 1 and 2.
+  // With these tensors of rank 4 in the place of inputs 1 and 2.
   Problem(Context& context, const Settings& settings, const Tensor& all_keys,
           const Tensor& all_values);
+
+  // A tensor of rank 4 as the products read it: as float32, or else as `pairs` along its rows.
+  Tensor operand(Context& context, const Tensor& tensor) const;
+  // How many elements of such an operand hold `count` numbers.
+  int64_t depth(int64_t count) const { return pairs ? ceil_div(count, 2) : count; }
+  // Packs an operand's rows of `columns` numbers, for a sum over the rows.
+  Panels pack_rows(const Matrix& source, int64_t rows, int64_t columns, float* target) const;
 
   // Makes the heads that share keys the queries of one head, if each has one query.
   bool join_single_queries();
@@ -86,6 +96,7 @@ class Problem {
   int64_t value_width;
   float scale;
   bool safe;
+  bool pairs = false;
   int64_t block_queries = 0;
   // No query sees a key from this one on.
   int64_t keys_seen = 0;

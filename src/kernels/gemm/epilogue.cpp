@@ -38,6 +38,20 @@ Epilogue::Epilogue(Context& context, const pointwise::Program& program, int64_t 
   }
 }
 
+std::span<const Companion> Epilogue::companions(int64_t row, int64_t column,
+                                                Companions& room) const {
+  const size_t inputs = program_.inputs().size();
+  size_t count = 0;
+  for (size_t i = 0; i < count_ && count < room.size(); ++i) {
+    const Rectangle& window = windows_[i];
+    if (window.row_stride == 0 || window.column_stride != 1 || window.data == room_) continue;
+    const auto width = static_cast<int64_t>(
+        size_of(i < inputs ? program_.inputs()[i] : program_.outputs()[i - inputs].dtype));
+    room[count++] = {window.from(row, column).start(width), window.row_stride * width, width};
+  }
+  return {room.data(), count};
+}
+
 void Epilogue::run(int64_t row, int64_t column, int64_t rows, int64_t columns,
                    const Rectangle& product, int64_t row_step) const {
   Rectangle windows[kMostWindows];

@@ -3,6 +3,7 @@
 
 #include "kernels/core/operator.h"
 #include "kernels/elementwise/program.h"
+#include "kernels/gemm/tile.h"
 
 namespace ortbridge::kernels {
 
@@ -20,6 +21,11 @@ class Epilogue {
   // `row_step`th of the result's.
   void run(int64_t row, int64_t column, int64_t rows, int64_t columns, const Rectangle& product,
            int64_t row_step = 1) const;
+
+  // The large operands from (row, column) on, which are worth fetching while the product is made.
+  // `room` holds them.
+  using Companions = std::array<Companion, 4>;
+  std::span<const Companion> companions(int64_t row, int64_t column, Companions& room) const;
 
  private:
   static constexpr int kMostWindows = 40;

@@ -247,6 +247,7 @@ class Run {
     float* c = p_.c.data ? p_.c.as<float>() + (block.batch * size_.rows + band + begin) * c_stride +
                                block.column
                          : floats(member) + panel_floats_ + strip_floats_;
+    Epilogue::Companions room;
     for (; block.k < size_.depth; block.k += blocking_.depth) {
       TileMatmul tile{.columns = columns_of(block),
                       .depth = depth_of(block),
@@ -270,6 +271,7 @@ class Run {
         tile.c = c + (row - begin) * c_stride;
         tile.addend = block.k > 0 ? tile.c : addend.from(row, 0).data;
         tile.addend_stride = block.k > 0 ? c_stride : addend.row_stride;
+        const bool finishes = p_.epilogue != nullptr && block.k + tile.depth == size_.depth;
         if (reading_ == Reading::dots) {
           readers_.dots(tile, source_of(block));
         } else if (reading_ == Reading::rows) {
@@ -285,9 +287,10 @@ class Run {
           } else {
             tile.upcoming = memory_of(a.from(row + tile.rows, block.k), kStripRows, tile.depth);
           }
+          if (finishes) tile.companions = p_.epilogue->companions(band + row, block.column, room);
           multiply(tile);
         }
-        if (p_.epilogue != nullptr && block.k + tile.depth == size_.depth) {
+        if (finishes) {
           p_.epilogue->run(band + row, block.column, tile.rows, tile.columns,
                            rectangle_at(tile.c, c_stride));
         }

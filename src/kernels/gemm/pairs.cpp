@@ -77,6 +77,13 @@ void interleave(const uint16_t* low, const uint16_t* high, int64_t step, int64_t
   for (; i < count; ++i) pairs[i] = low[i * step] | (high ? uint32_t{high[i * step]} << 16 : 0);
 }
 
+void round_to_pairs(const Matrix& source, int64_t rows, int64_t columns, float* target) {
+  static const pointwise::Program kRound("input float32; cast bfloat16 %0; output %1");
+  const Rectangle windows[] = {rectangle_at(source.data, source.row_stride, source.column_stride),
+                               rectangle_at(target, columns)};
+  kRound.run(rows, columns, windows);
+}
+
 void widen_window(int64_t rows, int64_t columns, const Rectangle& from, const Rectangle& to) {
   static const pointwise::Program kWiden("input bfloat16; cast float32 %0; output %1");
   const Rectangle windows[] = {from, to};

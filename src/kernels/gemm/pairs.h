@@ -4,6 +4,7 @@
 
 #include "kernels/core/operator.h"
 #include "kernels/core/rectangle.h"
+#include "kernels/gemm/tile.h"
 
 namespace ortbridge::kernels {
 
@@ -17,6 +18,13 @@ Tensor paired(Context& context, const Tensor& matrices, int axis);
 // pairs[i] = (low[i * step], high[i * step]). A null `high` stands for zeros.
 void interleave(const uint16_t* low, const uint16_t* high, int64_t step, int64_t count,
                 uint32_t* pairs);
+
+// Panels for a sum over the rows of `source`, which holds pairs along its contiguous rows.
+// `columns` counts the numbers, not the pairs.
+Panels pack_paired_rows(const Matrix& source, int64_t rows, int64_t columns, float* target);
+
+// Rounds a float32 matrix of an even width to dense rows of pairs.
+void round_to_pairs(const Matrix& source, int64_t rows, int64_t columns, float* target);
 
 // Copies bfloat16 to float32, with any strides.
 void widen_window(int64_t rows, int64_t columns, const Rectangle& from, const Rectangle& to);

@@ -73,6 +73,13 @@ struct Upcoming {
   int64_t stride = 0;
 };
 
+// A matrix that lines up with a product's result, and is used just after it. Sizes are in bytes.
+struct Companion {
+  const char* data;
+  int64_t row_stride;
+  int64_t width;
+};
+
 struct Limits {
   float low = 0;
   float high = 0;
@@ -100,6 +107,8 @@ struct TileMatmul {
   std::span<const Segment> segments;
   // Optional. It is fetched into the L2 cache bit by bit, behind the arithmetic.
   Upcoming upcoming;
+  // Optional. Each tile fetches its own part of these.
+  std::span<const Companion> companions;
   // Each element of a and b is two bfloat16: see pairs.h.
   bool pairs = false;
 };

@@ -5,7 +5,7 @@
 // with, and `dgates` the gradient of the input's share of the gates. That of the hidden state's
 // share is the same, but for a GRU, which has `dhidden`. The weights' gradients are then products
 // over all steps at once, which are left to Gemm.
-#include "kernels/gemm/tile.h"
+#include "kernels/gemm/pairs.h"
 #include "kernels/recurrent/cells.h"
 #include "kernels/recurrent/sequences.h"
 
@@ -36,15 +36,21 @@ class Layer {
     std::copy_n(dend_.as<float>(), dend_.numel(), dstart_.as<float>());
     if (all_.steps == 0) return;
     const int64_t count = all_.directions * blocks_;
-    packed_ = context.scratch<float>(Dims{count, width_, kTileColumns}.product());
+    packed_ = context.scratch<float>(Dims{count, all_.depth(width_), kTileColumns}.product());
     context.parallel_ranges(count, width_ * kTileColumns, [&](int64_t begin, int64_t end, int) {
       for (int64_t i = begin; i < end; ++i) pack(i / blocks_, i % blocks_);
     });
+    const int64_t rounded_floats = all_.pairs ? all_.batch * width_ / 2 : 0;
+    float* rounded = context.scratch<float>(Dims{context.workers(), rounded_floats}.product());
     // A step's product needs the gates of all blocks, so it opens the next round.
-    all_.run(context, all_.steps + 1, blocks_, [&](const Share& share, int64_t round, int) {
+    all_.run(context, all_.steps + 1, blocks_, [&](const Share& share, int64_t round, int worker) {
+      const Sequences::Step now = all_.step(share.direction, all_.steps - round);
+      const int64_t rows = std::min(share.end_row, now.count) - share.first_row;
+      const Matrix dhidden =
+          rows > 0 ? operand(share, now, rows, rounded + worker * rounded_floats) : Matrix();
       for (int64_t i = share.first_block; i < share.end_block; ++i) {
         const int64_t block = round % 2 == 0 ? i : share.first_block + share.end_block - 1 - i;
-        through_weight(share, all_.steps - round, block);
+        if (rows > 0) through_weight(share, dhidden, rows, block);
         through_cells(share, all_.steps - round - 1, block);
       }
     });
@@ -56,34 +62,41 @@ class Layer {
   }
 
   float* packed(int64_t direction, int64_t block) const {
-    return packed_ + (direction * blocks_ + block) * width_ * kTileColumns;
+    return packed_ + (direction * blocks_ + block) * all_.depth(width_) * kTileColumns;
   }
 
   void pack(int64_t direction, int64_t block) const {
     const Tensor& weight = weights_[direction];
     const Matrix matrix{weight.as<float>(), weight.strides[0], weight.strides[1]};
-    pack_panels(matrix.from(0, block * kTileColumns), width_, units_in(block),
-                packed(direction, block));
+    const auto packer = all_.pairs ? pack_paired_rows : pack_panels;
+    packer(matrix.from(0, all_.depth(block * kTileColumns)), width_, units_in(block),
+           packed(direction, block));
   }
 
-  void through_weight(const Share& share, int64_t index, int64_t block) const {
+  // The gradient of the hidden state's share, as the product reads it.
+  Matrix operand(const Share& share, const Sequences::Step& step, int64_t rows, float* room) const {
+    const Matrix dhidden{all_.row_of(dhidden_, share.direction, step, share.first_row), width_};
+    if (!all_.pairs) return dhidden;
+    round_to_pairs(dhidden, rows, width_, room);
+    return {room, width_ / 2};
+  }
+
+  void through_weight(const Share& share, const Matrix& dhidden, int64_t rows,
+                      int64_t block) const {
     constexpr int64_t kMostDepth = 1024;
-    const int64_t d = share.direction;
-    const Sequences::Step now = all_.step(d, index);
-    const int64_t rows = std::min(share.end_row, now.count) - share.first_row;
-    if (rows <= 0) return;
-    const Matrix dhidden{all_.row_of(dhidden_, d, now, share.first_row), width_};
+    const int64_t d = share.direction, depth = all_.depth(width_);
     float* dh = all_.state_of(dstart_, 0, d, share.first_row) + block * kTileColumns;
-    for (int64_t k = 0; k < width_; k += kMostDepth) {
+    for (int64_t k = 0; k < depth; k += kMostDepth) {
       multiply({.rows = rows,
                 .columns = units_in(block),
-                .depth = std::min(kMostDepth, width_ - k),
+                .depth = std::min(kMostDepth, depth - k),
                 .a = dhidden.from(0, k),
-                .b = packed_panels(packed(d, block), width_).from(k, 0),
+                .b = packed_panels(packed(d, block), depth).from(k, 0),
                 .c = dh,
                 .c_stride = all_.units,
                 .addend = dh,
-                .addend_stride = all_.units});
+                .addend_stride = all_.units,
+                .pairs = all_.pairs});
     }
   }
 

@@ -5,7 +5,7 @@
 // state's share, as PyTorch's weight_hh and bias_hh do. In `y` the directions lie side by side.
 // `end` has the shape of `start`. `saved`, by direction, is what schema/recurrent_cells.h says.
 #include "kernels/core/caches.h"
-#include "kernels/gemm/tile.h"
+#include "kernels/gemm/pairs.h"
 #include "kernels/recurrent/cells.h"
 #include "kernels/recurrent/sequences.h"
 
@@ -45,17 +45,26 @@ class Layer {
     std::copy_n(all_.start.as<float>(), end_.numel(), end_.as<float>());
     if (all_.steps == 0) return;
     const int64_t count = all_.directions * blocks_;
-    packed_ = context.scratch<float>(Dims{count, all_.units + 1, block_width_}.product());
+    packed_ =
+        context.scratch<float>(Dims{count, all_.depth(all_.units) + 1, block_width_}.product());
     context.parallel_ranges(count, all_.units * block_width_, [&](int64_t begin, int64_t end, int) {
       for (int64_t i = begin; i < end; ++i) pack(i / blocks_, i % blocks_);
     });
     const int64_t room = kRowsAtOnce * block_width_;
     float* sums = context.scratch<float>(context.workers() * room);
+    const int64_t rounded_floats = all_.pairs ? all_.batch * all_.units / 2 : 0;
+    float* rounded = context.scratch<float>(Dims{context.workers(), rounded_floats}.product());
     all_.run(context, all_.steps, blocks_, [&](const Share& share, int64_t index, int worker) {
+      float* states = rounded + worker * rounded_floats;
+      if (all_.pairs) {
+        each_stretch(share, index, [&](int64_t row, int64_t count, const Matrix& previous) {
+          round_to_pairs(previous, count, all_.units, states + row * all_.units / 2);
+        });
+      }
       // Back and forth, so that a step starts with the blocks that are still in the cache.
       for (int64_t i = share.first_block; i < share.end_block; ++i) {
         const int64_t block = index % 2 == 0 ? i : share.first_block + share.end_block - 1 - i;
-        step(share, index, block, sums + worker * room);
+        step(share, index, block, states, sums + worker * room);
       }
     });
   }
@@ -69,7 +78,7 @@ class Layer {
 
   // The bias, and then the panels.
   float* packed(int64_t direction, int64_t block) const {
-    return packed_ + (direction * blocks_ + block) * (all_.units + 1) * block_width_;
+    return packed_ + (direction * blocks_ + block) * (all_.depth(all_.units) + 1) * block_width_;
   }
 
   void pack(int64_t direction, int64_t block) const {
@@ -83,9 +92,10 @@ class Layer {
       if (const float* given = biases_[direction].as<float>()) {
         std::copy_n(given + gate * units + first, count, bias + gate * block_units_);
       }
-      float* panels = bias + block_width_ + gate * block_units_ * units;
-      pack_panels(transposed.from(0, gate * units + first), units, count, panels);
-      std::fill(panels + packed_size(units, count), panels + block_units_ * units, 0.0f);
+      const int64_t depth = all_.depth(units);
+      float* panels = bias + block_width_ + gate * block_units_ * depth;
+      pack_panels(transposed.from(0, gate * units + first), depth, count, panels);
+      std::fill(panels + packed_size(depth, count), panels + block_units_ * depth, 0.0f);
     }
   }
 
@@ -93,25 +103,39 @@ class Layer {
     return all_.row_of(y_, 0, step, row) + direction * all_.units;
   }
 
-  void step(const Share& share, int64_t index, int64_t block, float* sums) const {
-    const int64_t d = share.direction, units = all_.units, first = block * block_units_;
-    const Sequences::Step now = all_.step(d, index), before = all_.step(d, index - 1);
-    const int64_t end = std::min(share.end_row, now.count);
-    const float* bias = packed(d, block);
-    for (int64_t row = share.first_row; row < end;) {
+  // Calls visit(first row, count, their previous hidden states) for the rows that have this step.
+  template <class Visit>
+  void each_stretch(const Share& share, int64_t index, const Visit& visit) const {
+    const int64_t d = share.direction;
+    const Sequences::Step before = all_.step(d, index - 1);
+    const int64_t end = std::min(share.end_row, all_.step(d, index).count);
+    for (int64_t row = share.first_row, stop = 0; row < end; row = stop) {
       // Other blocks are already writing `end_`, so the previous state is read from y.
       const bool has_begun = row < before.count;
-      const int64_t stop = std::min({end, row + kRowsAtOnce, has_begun ? before.count : end});
-      multiply({.rows = stop - row,
+      stop = std::min({end, row + kRowsAtOnce, has_begun ? before.count : end});
+      visit(row, stop - row,
+            has_begun ? Matrix{y_of(d, before, row), y_.shape[-1]}
+                      : Matrix{all_.state_of(all_.start, 0, d, row), all_.units});
+    }
+  }
+
+  void step(const Share& share, int64_t index, int64_t block, const float* rounded,
+            float* sums) const {
+    const int64_t d = share.direction, units = all_.units, first = block * block_units_;
+    const int64_t depth = all_.depth(units);
+    const Sequences::Step now = all_.step(d, index);
+    const float* bias = packed(d, block);
+    each_stretch(share, index, [&](int64_t row, int64_t count, const Matrix& previous) {
+      multiply({.rows = count,
                 .columns = block_width_,
-                .depth = units,
-                .a = has_begun ? Matrix{y_of(d, before, row), y_.shape[-1]}
-                               : Matrix{all_.state_of(all_.start, 0, d, row), units},
-                .b = packed_panels(bias + block_width_, units),
+                .depth = depth,
+                .a = all_.pairs ? Matrix{rounded + row * depth, depth} : previous,
+                .b = packed_panels(bias + block_width_, depth),
                 .c = sums,
                 .c_stride = block_width_,
-                .addend = bias});
-      for (const float* hidden = sums; row < stop; ++row, hidden += block_width_) {
+                .addend = bias,
+                .pairs = all_.pairs});
+      for (const float* hidden = sums; count > 0; --count, ++row, hidden += block_width_) {
         const bool saves = saved_.data != nullptr && all_.cell.saved != 0;
         step_cell(all_.cell.kind,
                   {.count = std::min(block_units_, units - first),
@@ -124,7 +148,7 @@ class Layer {
                    .y = y_of(d, now, row) + first,
                    .saved = saves ? all_.row_of(saved_, d, now, row) + first : nullptr});
       }
-    }
+    });
   }
 
   Sequences all_;

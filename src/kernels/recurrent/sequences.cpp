@@ -1,7 +1,7 @@
 #include "kernels/recurrent/sequences.h"
 
 #include "kernels/core/caches.h"
-#include "kernels/gemm/tile.h"
+#include "kernels/gemm/pairs.h"
 
 namespace ortbridge::kernels {
 
@@ -64,8 +64,9 @@ Dims Sequences::shape_by_direction(int64_t width) const {
 
 namespace {
 
-const Tensor& of_shape(const Context& context, int input, const Dims& shape) {
-  const Tensor& tensor = context.input(input, DType::float32);
+const Tensor& of_shape(const Context& context, int input, const Dims& shape,
+                       DType dtype = DType::float32) {
+  const Tensor& tensor = context.input(input, dtype);
   require(tensor.shape == shape, "input ", input, " must have the shape ", shape, ", not ",
           tensor.shape);
   return tensor;
@@ -82,8 +83,15 @@ Tensor Sequences::dense(Context& context, int input, const Dims& shape) const {
   return context.dense(of_shape(context, input, shape));
 }
 
-const Tensor& Sequences::weight(const Context& context, int input) const {
-  return of_shape(context, input, {cell.gates * units, units});
+Tensor Sequences::weight(Context& context, int input) {
+  if (!weight_dtype_) {
+    const bool is_narrow = context.input(input).dtype == DType::bfloat16;
+    weight_dtype_ = is_narrow ? DType::bfloat16 : DType::float32;
+    pairs = is_narrow && units % 2 == 0 && multiplies_pairs();
+  }
+  const Tensor& given = of_shape(context, input, {cell.gates * units, units}, *weight_dtype_);
+  if (given.dtype == DType::float32) return given;
+  return pairs ? paired(context, context.dense(given), -1) : widened(context, given);
 }
 
 Sequences::Step Sequences::step(int64_t direction, int64_t index) const {
@@ -114,7 +122,7 @@ void Sequences::run(Context& context, int64_t rounds, int64_t blocks,
   constexpr double kLeastStep = 200e3;
   // The floats of a weight that stay in the L2 cache from one step to the next.
   const int64_t cached_weight = per_megabyte_of_level_2(160 << 10);
-  const int64_t weight = cell.gates * units * units;
+  const int64_t weight = cell.gates * units * depth(units);
   const double work = static_cast<double>(weight) * static_cast<double>(batch);
   const int64_t team = ceil_div(context.workers(), directions);
   const int64_t tiles = ceil_div(batch, kTileRows);

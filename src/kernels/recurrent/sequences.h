@@ -37,8 +37,12 @@ class Sequences {
   Tensor rows(Context& context, int input, int64_t width) const;
   // Checks an input, and gives it dense.
   Tensor dense(Context& context, int input, const Dims& shape) const;
-  // Checks a recurrent weight.
-  const Tensor& weight(const Context& context, int input) const;
+  // Checks a recurrent weight. It is float32 or bfloat16, alike in both directions. It gives
+  // float32, or else pairs along contiguous rows, and the other operand must then be rounded too.
+  Tensor weight(Context& context, int input);
+  bool pairs = false;
+  // How many elements of an operand hold `count` numbers.
+  int64_t depth(int64_t count) const { return pairs ? count / 2 : count; }
 
   // One step, as a direction meets it.
   struct Step {
@@ -63,6 +67,7 @@ class Sequences {
 
  private:
   Dims leading_;
+  std::optional<DType> weight_dtype_;
   int64_t total_rows_;
   // For packed sequences: each step's `first`, and then the total.
   std::vector<int64_t> firsts_;

@@ -146,10 +146,13 @@ class Definer {
 const Define kAttention(
     "Attention",
     {.standard = [](Builder& b, const Node& node) { return Definer(b, node).forward(); },
-     .contrib = [](Builder& b, const Node& node) { return Definer(b, node).multi_head(); }});
-const Define kAttentionGrad("AttentionGrad", {.standard = [](Builder& b, const Node& node) {
-                              return Definer(b, node).backward();
-                            }});
+     .contrib = [](Builder& b, const Node& node) { return Definer(b, node).multi_head(); },
+     .has_kernel = gives_float32});
+const Define kAttentionGrad("AttentionGrad", {.standard =
+                                                  [](Builder& b, const Node& node) {
+                                                    return Definer(b, node).backward();
+                                                  },
+                                              .has_kernel = gives_float32});
 
 }  // namespace
 }  // namespace ortbridge

@@ -168,8 +168,9 @@ Values backward_in_onnx(Builder& b, const Node& node) {
   return results;
 }
 
-const Define kForward("Recurrent", {.standard = forward_in_onnx});
-const Define kBackward("RecurrentGrad", {.standard = backward_in_onnx});
+const Define kForward("Recurrent", {.standard = forward_in_onnx, .has_kernel = gives_float32});
+const Define kBackward("RecurrentGrad",
+                       {.standard = backward_in_onnx, .has_kernel = gives_float32});
 
 }  // namespace
 }  // namespace ortbridge

@@ -90,7 +90,7 @@ std::vector<Array> reference(const Case& c) {
   return results;
 }
 
-void expect_close(const Array& actual, const Array& expected) {
+void expect_close(const Array& actual, const Array& expected, double tolerance = 3e-5) {
   ASSERT_EQ(actual.shape, expected.shape);
   const Dims& shape = expected.shape;
   for (int64_t row = 0; row < shape[0] * shape[1] * shape[2]; ++row) {
@@ -98,7 +98,7 @@ void expect_close(const Array& actual, const Array& expected) {
     const float* found = row_of(actual, b, h, i);
     const float* wanted = row_of(expected, b, h, i);
     for (int64_t d = 0; d < shape[3]; ++d) {
-      if (!(std::abs(found[d] - wanted[d]) <= 3e-5 * (1 + std::abs(wanted[d])))) {
+      if (!(std::abs(found[d] - wanted[d]) <= tolerance * (1 + std::abs(wanted[d])))) {
         FAIL() << found[d] << " is not " << wanted[d] << " in row " << row;
       }
     }
@@ -123,6 +123,28 @@ void check(const Case& c) {
       SCOPED_TRACE("gradient " + std::to_string(i));
       expect_close(i < 3 ? backward[i].permuted(by_head) : backward[i], expected[i + 1]);
     }
+  });
+}
+
+// Each weight is off by 2^-9 of itself at most, and the gradient of its score likewise.
+void check_in_bfloat16(const Case& c) {
+  constexpr double kTolerance = 8.0 / 256;
+  const Array query = cut_to_bfloat16(c.query), key = cut_to_bfloat16(c.key),
+              value = cut_to_bfloat16(c.value), incoming = cut_to_bfloat16(c.incoming);
+  const std::vector<Array> expected = reference(c);
+  const AttributeMap attributes{
+      {"scale", kScale}, {"causal", int64_t{c.causal}}, {"dropout", c.dropout}};
+  const Array seed = Array::of<int64_t>(DType::int64, {}, {kSeed});
+  const Dims by_head{0, 2, 1, 3};
+  on_every_kernel([&] {
+    const auto forward = run_kernel("Attention", attributes, {query, key, value, c.mask, seed}, 2);
+    expect_close(forward[0].permuted(by_head), expected[0], kTolerance);
+    const Array output = cut_to_bfloat16(forward[0].permuted(by_head));
+    const auto backward =
+        run_kernel("AttentionGrad", attributes,
+                   {query, key, value, c.mask, seed, incoming, output, forward[1]}, 3);
+    for (int i = 0; i < 3; ++i)
+      expect_close(backward[i].permuted(by_head), expected[i + 1], kTolerance);
   });
 }
 
@@ -155,8 +177,8 @@ Array random_mask(const Dims& shape, std::mt19937& random) {
 
 void check_random(int64_t batches, int64_t key_heads, int64_t group, int64_t queries, int64_t keys,
                   std::mt19937& random) {
-  const int64_t widths[] = {1, 5, 16, 24};
-  const int64_t width = widths[random() % 4], value_width = widths[random() % 4];
+  const int64_t widths[] = {1, 5, 6, 16, 24};
+  const int64_t width = widths[random() % 5], value_width = widths[random() % 5];
   const int64_t heads = key_heads * group;
   SCOPED_TRACE(kernels::to_string({batches, heads, key_heads, queries, keys, width, value_width}));
   Case c{random_heads({batches, heads, queries, width}, random),
@@ -167,6 +189,7 @@ void check_random(int64_t batches, int64_t key_heads, int64_t group, int64_t que
   c.causal = random() % 3 == 0;
   c.dropout = random() % 3 == 0 ? 0.25F : 0;
   check(c);
+  check_in_bfloat16(c);
 }
 
 TEST(Attention, MatchesThePlainFormulaForShortSequences) {

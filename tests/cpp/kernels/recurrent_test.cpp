@@ -105,6 +105,30 @@ void add_weight_gradients(const Layer& layer, const Array& previous, const Array
   }
 }
 
+// Beside the same weights in float32, only the rounding of each product's other operand shows.
+void check_in_bfloat16(const Layer& layer, const Inputs& wide, const Array& dy, const Array& dend) {
+  Inputs narrow = wide;
+  for (size_t i = 3; i < wide.size(); i += 3) narrow[i] = cut_to_bfloat16(*wide[i]);
+  const AttributeMap attributes{{"cell", std::string(layer.cell.name)}};
+  const std::vector<Array> forward = run_kernel("Recurrent", attributes, wide, 3);
+  const auto results = [&](const Inputs& inputs) {
+    Inputs back{inputs[0], inputs[1], forward[0], forward[2], dy, dend};
+    for (size_t i = 3; i < inputs.size(); i += 3) back.push_back(inputs[i]);
+    const int count = layer.cell.kind == Cell::gru ? 4 : 3;
+    std::vector<Array> all = run_kernel("RecurrentGrad", attributes, back, count);
+    all.push_back(run_kernel("Recurrent", attributes, inputs, 2)[0]);
+    return all;
+  };
+  const std::vector<Array> expected = results(wide);
+  on_every_kernel([&] {
+    const std::vector<Array> actual = results(narrow);
+    for (size_t i = 0; i < expected.size(); ++i) {
+      const Numbers a = numbers_of(actual[i]), e = numbers_of(expected[i]);
+      EXPECT_LE(dot(a, a) - 2 * dot(a, e) + dot(e, e), dot(e, e) / (128 * 128)) << "result " << i;
+    }
+  });
+}
+
 void check(const Layer& layer) {
   SCOPED_TRACE(std::string(layer.cell.name) + " of " + std::to_string(layer.units));
   const Array start =
@@ -170,6 +194,7 @@ void check(const Layer& layer) {
           << "operand " << i;
     }
   });
+  check_in_bfloat16(layer, inputs, dy, dend);
 }
 
 TEST(Recurrent, MatchesTheFormulasAndTheirSlopes) {

@@ -95,6 +95,16 @@ class Fetcher {
   int64_t done_ = 0;
 };
 
+HWY_INLINE void fetch_tile(const Companion& matrix, int64_t row, int64_t rows, int64_t column,
+                           int64_t columns) {
+  constexpr int64_t kLine = 64;
+  const char* start = matrix.data + row * matrix.row_stride + column * matrix.width;
+  for (; rows > 0; --rows, start += matrix.row_stride) {
+    for (int64_t byte = 0; byte < columns * matrix.width; byte += kLine)
+      __builtin_prefetch(start + byte, 0, 2);
+  }
+}
+
 // The next piece of `left`. The last two share evenly: a thin tile cannot keep the FMA units busy.
 constexpr int64_t piece(int64_t left, int64_t most) {
   return left <= most ? left : left < 2 * most ? (left + 1) / 2 : most;
@@ -116,6 +126,8 @@ void multiply_tiles(const TileMatmul& p) {
       // Narrower vectors must stay inside one panel.
       vectors = kLanes == kPanelWidth ? piece(all_vectors - vector, kVectors)
                                       : std::min<int64_t>(all_vectors - vector, kVectors);
+      for (const Companion& matrix : p.companions)
+        fetch_tile(matrix, row, rows, vector * kLanes, vectors * kLanes);
       kernels[(rows - 1) * kVectors + vectors - 1](p, row, vector * kLanes, fetcher.next(), pace);
     }
   }

@@ -158,6 +158,9 @@ class DirectConvolution {
           product.upcoming = source.memory({points.end(), std::min(points.count, left)},
                                            {group * filter_.depth, std::min(step, depth.count)});
         }
+        Epilogue::Companions room;
+        if (last && epilogue.program && phases_.size() == 1)
+          product.companions = epilogue.program->companions(points.first, first_output + j, room);
         multiply(product);
         if (last && (is_staged() || !epilogue.is_bias_and_clamp())) {
           finish_points(epilogue, c_.output, phase, points, {first_output + j, some.count},
