@@ -143,6 +143,24 @@ def test_adapters_with_checkpointing_are_one_graph_each_way(dora, reentrant):
     assert_close(*([p.grad for p in model.parameters()] for model in (wrapped, plain)))
 
 
+@pytest.mark.filterwarnings("ignore:Dynamo detected a call to a `functools.lru_cache`")
+def test_a_speech_model_trains_with_its_ctc_loss():
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    waves = {"conv_dim": (8, 8), "conv_stride": (5, 2), "conv_kernel": (10, 3)}
+    chances = ["mask_time_prob", "layerdrop", "final_dropout", "hidden_dropout"]
+    chances += ["attention_dropout", "activation_dropout"]
+    config = transformers.Wav2Vec2Config(
+        **sizes, **waves, **dict.fromkeys(chances, 0.0), intermediate_size=16
+    )
+    plain = transformers.Wav2Vec2ForCTC(config).train()
+    wrapped = ORTModule(copy.deepcopy(plain), strict=True)
+    sound, labels = torch.randn(2, 200), torch.tensor([[3, 4, 9], [7, 1, -100]])
+    for model in (plain, wrapped):
+        model(sound, labels=labels).loss.backward()
+    gradients = ([p.grad for p in model.parameters()] for model in (wrapped, plain))
+    assert_close(*gradients, rtol=1e-3, atol=1e-3)
+
+
 @pytest.mark.xfail(reason="transformers adds its hooks under a lock, which Dynamo cannot trace")
 @torch.no_grad()
 def test_hidden_states_are_no_loss_to_strict():

@@ -16,7 +16,7 @@ EXTREMES = (
     *("nn.functional.multi_margin_loss", "nn.functional.multilabel_margin_loss"),
     # Factorizations, where LAPACK skips some of the products with 0.
     *("cholesky_inverse", "geqrf", "qr", "linalg.qr", "linalg.cholesky_ex"),
-    "linalg.householder_product",
+    *("linalg.householder_product", "ormqr"),
     # Which results an infinity turns into NaN depends on the order of the butterflies.
     *("fft.*", "stft"),
     # Eager has no definite order for slices that hold NaN.

@@ -11,6 +11,7 @@ import torch
 
 from ortbridge import torch_internals
 from ortbridge.options import Options, operator_named
+from ortbridge.torch_internals.user_operators import overloads_of
 
 _MARK = "ortbridge_left_to_pytorch"
 
@@ -20,7 +21,7 @@ def marking_composites(options: Options) -> Iterator[None]:
     def marked() -> contextlib.AbstractContextManager[Any]:
         return torch.fx.traceback.annotate({_MARK: True})
 
-    named = {op for name in options.torch_ops for op in _overloads(operator_named(name))}
+    named = {op for name in options.torch_ops for op in overloads_of(operator_named(name))}
     with contextlib.ExitStack() as stack:
         for op in filter(torch_internals.is_composite, named):
             stack.enter_context(torch_internals.composite_surrounded(op, marked))
@@ -33,7 +34,3 @@ def is_asked_of_pytorch(node: torch.fx.Node, options: Options) -> bool:
         return False
     is_piece = _MARK in node.meta.get("custom", {}) and not torch_internals.is_symbolic(node)
     return is_piece or options.leaves_to_torch(node.target)
-
-
-def _overloads(op: Any) -> list[Any]:
-    return [getattr(op, name) for name in op.overloads()] if hasattr(op, "overloads") else [op]

@@ -2,7 +2,9 @@
 
 from typing import Any
 
-from torch.fx import GraphModule, Node, map_arg
+from torch.fx import GraphModule, Node
+
+from ortbridge.capture.splicing import splice
 
 
 def _is_region(node: Node) -> bool:
@@ -25,20 +27,14 @@ def _replace(module: GraphModule, call: Node) -> None:
     graph = module.graph
     attribute, _, *operands = list[Any](call.args)
     region = getattr(module, attribute.target)
-    inputs = region.graph.find_nodes(op="placeholder")
-    made: dict[Node, Any] = dict(zip(inputs, operands, strict=True))
-    with graph.inserting_before(call):
-        for node in region.graph.nodes:
-            if node.op not in ("placeholder", "output"):
-                made[node] = copy = graph.node_copy(node, made.__getitem__)
-            if node.op in ("get_attr", "call_module"):
-                copy.target = f"{attribute.target}_{node.target}"
-                setattr(module, copy.target, getattr(region, node.target))
-    results = map_arg(region.graph.output_node().args[0], made.__getitem__)
-    for result in list(call.users):
-        result.replace_all_uses_with(results[result.args[1]])
-        graph.erase_node(result)
-    graph.erase_node(call)
+
+    def adopt(copy: Node) -> None:
+        if copy.op in ("get_attr", "call_module"):
+            held = getattr(region, str(copy.target))
+            copy.target = f"{attribute.target}_{copy.target}"
+            setattr(module, copy.target, held)
+
+    splice(call, region.graph, operands, adopt)
     if not attribute.users:
         graph.erase_node(attribute)
     if not graph.find_nodes(op="get_attr", target=attribute.target):

@@ -3,6 +3,7 @@
 PyTorch's own saves a tensor whose size depends on the lengths, which ends a graph.
 """
 
+import contextlib
 from typing import Any
 
 import torch
@@ -85,4 +86,12 @@ def _has_kernel(log_probs: Any, **_: object) -> bool:
     return are_on_host(log_probs) and log_probs.dtype == torch.float32
 
 
-SUBSTITUTES = {F.ctc_loss: Substitute(ctc_loss, _has_kernel)}
+def _no_flags(*_: object, **__: object) -> contextlib.AbstractContextManager[None]:
+    return contextlib.nullcontext()
+
+
+SUBSTITUTES = {
+    F.ctc_loss: Substitute(ctc_loss, _has_kernel),
+    # Speech models turn cuDNN off around this loss. With no tensor on a GPU that changes nothing.
+    torch.backends.cudnn.flags: Substitute(_no_flags, lambda **_: not torch.cuda.is_initialized()),
+}

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from ortbridge import torch_internals
 from ortbridge.ops.seeds import draw_seed
+from ortbridge.torch_internals.user_operators import overloads_of
 
 aten = torch.ops.aten
 Function = Callable[..., Any]
@@ -38,8 +39,7 @@ def _twins(op: Any) -> list[Any]:
     def parameters(overload: Any) -> list[str]:
         return [name for name, _ in torch_internals.parameters_of(overload) if name != "generator"]
 
-    packet = op.overloadpacket
-    twins = [getattr(packet, name) for name in packet.overloads() if "generator" in name.lower()]
+    twins = [x for x in overloads_of(op.overloadpacket) if "generator" in str(x).lower()]
     return [x for x in twins if parameters(x) == parameters(op) and "Tensor" not in str(x)]
 
 

@@ -1,5 +1,6 @@
 """What it takes to answer for AOTAutograd's node in a backward pass that is itself recorded."""
 
+import collections
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -119,3 +120,16 @@ def intercept_backward(node: Any, recorded: Callable[[Any, Any, Sequence[Any]], 
         return original(ctx, *grads)
 
     function.backward = staticmethod(backward)
+
+
+def clones_of(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
+    """On a GPU, the statistics of all of a net's batch norms take one launch for each dtype."""
+    clones, batches = [], collections.defaultdict(list)
+    for x in tensors:
+        is_plain = type(x) is torch.Tensor and not x.requires_grad
+        clones.append(torch.empty_like(x) if is_plain else x.clone())
+        if is_plain:
+            batches[x.dtype].append((clones[-1], x))
+    for pairs in batches.values():
+        torch._foreach_copy_([clone for clone, _ in pairs], [x for _, x in pairs])
+    return clones

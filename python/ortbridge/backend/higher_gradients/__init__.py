@@ -31,8 +31,9 @@ class _Call:
             for place in recipe.written
             if inputs[place].requires_grad
         }
-        for place in recipe.written:
-            inputs[place] = inputs[place].clone()
+        copies = autograd_nodes.clones_of([inputs[place] for place in recipe.written])
+        for place, copy in zip(recipe.written, copies, strict=True):
+            inputs[place] = copy
         self._packed: list[int] = []
         self._weak: list[weakref.ref[Tensor]] = []
         if hook := autograd_nodes.packing_hook():

@@ -5,6 +5,7 @@ became are put in the place of each, so the compiler sees the graph that it woul
 """
 
 import dataclasses
+import functools
 import operator
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -14,6 +15,7 @@ from torch.fx import Graph, GraphModule, Node
 
 from ortbridge import torch_internals
 from ortbridge.capture.layers.runs import Run, alike, described
+from ortbridge.capture.splicing import splice
 from ortbridge.ops.key_value_cache import APPEND
 from ortbridge.torch_internals import inner_graphs
 from ortbridge.torch_internals.repeats.arguments import example_of
@@ -130,33 +132,24 @@ def inline(module: GraphModule) -> None:
         number, tensors, integers = call.args
         body, run = _layers[number]
         inner = body.traced.graph
-        made: dict[Node, Any] = dict(
-            zip(inner.find_nodes(op="placeholder"), [*tensors, *integers], strict=True)
+        made = splice(
+            call, inner, [*tensors, *integers], functools.partial(_adopt, module, body, run)
         )
-        with graph.inserting_before(call):
-            for node in inner.nodes:
-                if node.op not in ("placeholder", "output"):
-                    made[node] = _copy(node, made, module, body, run)
         _give_slots(
             [made[node] for node in inner.find_nodes(op="call_function", target=APPEND)], run
         )
-        for result in list(call.users):
-            result.replace_all_uses_with(made[inner.output_node().args[0][result.args[1]]])
-            graph.erase_node(result)
-        graph.erase_node(call)
     if _layers:
         _layers.clear()
         graph.eliminate_dead_code()
         module.recompile()
 
 
-def _copy(node: Node, made: dict[Node, Any], module: GraphModule, body: _Body, run: Run) -> Node:
-    copy = module.graph.node_copy(node, made.__getitem__)
-    if node.op == "get_attr":
+def _adopt(module: GraphModule, body: _Body, run: Run, copy: Node) -> None:
+    if copy.op == "get_attr":
+        held = operator.attrgetter(str(copy.target))(body.traced)
         copy.target = f"constant_{copy.name}"
-        setattr(module, copy.target, operator.attrgetter(str(node.target))(body.traced))
+        setattr(module, copy.target, held)
     copy.meta["nn_module_stack"] = {
         call: (path.replace(body.path, run.path, 1), kind)
-        for call, (path, kind) in node.meta.get("nn_module_stack", {}).items()
+        for call, (path, kind) in copy.meta.get("nn_module_stack", {}).items()
     }
-    return copy
