@@ -76,6 +76,29 @@ def test_what_cannot_be_drawn_early_breaks_the_graph():
     same_draws(function, torch.randn(5, 7), torch.randn(6, 8), fullgraph=False, dynamic=True)
 
 
+def test_under_vmap_each_item_has_its_own_numbers():
+    def function(x, g):
+        return torch.vmap(lambda row: row + torch.rand(7, generator=g), randomness="different")(x)
+
+    same_draws(function, torch.randn(5, 7), fullgraph=False)
+
+
+@pytest.mark.parametrize("autocast", [False, True])
+def test_other_dtypes(autocast):
+    def function(p, g):
+        with torch.autocast("cpu", enabled=autocast):
+            return (
+                p.multinomial(1, generator=g),
+                p.bernoulli(generator=g),
+                torch.randn_like(p, generator=g),
+                torch.randn(20, generator=g, dtype=torch.complex64) * 2,
+                torch.empty(20, dtype=torch.bool).bernoulli_(0.5, generator=g),
+                torch.rand(0, 3, generator=g),
+            )
+
+    same_draws(function, torch.rand(40, 9).bfloat16(), torch.rand(40, 9).half())
+
+
 def test_bad_probabilities_raise():
     run = torch.compile(lambda p, g: p.multinomial(1, generator=g), backend="ortbridge")
     with pytest.raises(RuntimeError, match="either `inf`, `nan` or element < 0"):

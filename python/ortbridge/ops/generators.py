@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ortbridge.torch_internals import assert_all
+from ortbridge.torch_internals import are_plain_tensors, assert_all
 from ortbridge.torch_internals.early_calls import call_early
 from ortbridge.torch_internals.substitutes import Substitute, are_on_host
 
@@ -53,7 +53,11 @@ def _are_sizes(size: Any) -> bool:
 
 def _is_plain(*tensors: Any) -> bool:
     """Which element gets which number follows the order in memory."""
-    return are_on_host(*tensors) and all(x.is_contiguous() for x in tensors)
+    return (
+        are_on_host(*tensors)
+        and are_plain_tensors(*tensors)
+        and all(x.is_contiguous() for x in tensors)
+    )
 
 
 def _size_of(given: Any) -> Any:

@@ -44,12 +44,13 @@ def trace(tx: Any, function: Any, *args: Any) -> Any:
     output = tx.output
     rely_on(output, "pregraph_bytecode", "tracked_fakes")
     forms = [_early_form(tx, x) for x in args]
-    if output.export or not output.is_root_tracer() or any(form is None for form in forms):
+    is_nested = not output.is_root_tracer() or torch._C._functorch.get_dynamic_layer_stack_depth()
+    if output.export or is_nested or any(form is None for form in forms):
         exc.unimplemented(
             gb_type="Random numbers from a generator",
             context="",
             explanation="They are drawn before the graph runs. That cannot be done in a branch, a "
-            "loop or a checkpoint, nor with a size or a parameter that the graph computes.",
+            "loop, a checkpoint or a transform, nor with an argument that the graph computes.",
             hints=[],
         )
     called = function.as_python_constant()

@@ -86,7 +86,7 @@ Tensor Problem::operand(Context& context, const Tensor& tensor) const {
 
 Panels Problem::pack_rows(const Matrix& source, int64_t rows, int64_t columns,
                           float* target) const {
-  return pairs ? pack_paired_rows(source, rows, columns, target)
+  return pairs ? pack_paired_rows(numbers_in(source), rows, columns, target)
                : pack_panels(source, rows, columns, target);
 }
 

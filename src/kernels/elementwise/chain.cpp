@@ -199,7 +199,7 @@ Chain::Extent run_chain(const Chain& chain, int64_t rows, int64_t columns,
   if (HWY_TARGET == HWY_SSE2 && std::ranges::any_of(chain.links, is_float16, &Chain::Link::code))
     return {};
   // A tail is left to the steps, for which it pays only beside a long row.
-  if (columns < kLanes || (columns % kLanes != 0 && columns < 2 * kBlock * kLanes)) return {};
+  if (columns < kLanes || (columns % kLanes != 0 && columns < kBlock * kLanes)) return {};
   const int64_t width = block_width(rows, columns / kLanes);
   const int64_t down = rows / (kBlock / width);
   const int64_t across = columns / kLanes / width;

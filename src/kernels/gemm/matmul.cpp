@@ -29,6 +29,9 @@ Matrix matrix_at(const Tensor& tensor, int64_t batch) {
           tensor.strides[-1]};
 }
 
+// How many rows of b go with one column of a.
+int64_t rows_a_step(const Matmul& p) { return p.pairs && p.b.dtype == DType::bfloat16 ? 2 : 1; }
+
 bool rows_continue(const Tensor& tensor, int axis) {
   return tensor.shape[-2] == 1 || tensor.strides[axis] == tensor.shape[-2] * tensor.strides[-2];
 }
@@ -54,7 +57,7 @@ void join_batches(Matmul& p) {
 // A panel would be mostly padding, so the large operand is to be read along its contiguous axis.
 void suit_few_columns(Context& context, Matmul& p) {
   const int64_t columns = p.c.shape[-1];
-  if (p.packed || columns > 8) return;
+  if (p.packed || columns > 8 || rows_a_step(p) > 1) return;
   if (p.a.strides[-1] == 1) {
     if (p.b.strides[-2] != 1 && p.a.shape[-2] >= 32 && p.a.shape[-1] >= 64) {
       p.b = transposed(context.dense(transposed(p.b)));
@@ -74,6 +77,7 @@ Reading choose_reading(const Matmul& p, const MatmulSize& size) {
            : size.rows <= kStreamingRows ? Reading::stream
                                          : Reading::packing;
   }
+  if (p.pairs && is_narrow) return Reading::packing;
   const bool contiguous_sums = p.a.strides[-1] == 1 && p.b.strides[-2] == 1;
   if (contiguous_sums && size.depth >= kPanelWidth &&
       (size.rows <= std::min<int64_t>(16, size.depth / 8) || size.columns <= 8)) {
@@ -163,7 +167,12 @@ class Run {
     }
     return Rectangle{p_.b.data, p_.b.strides[-2], p_.b.strides[-1],
                      matrix_offset(p_.b, block.batch)}
-        .from(block.k, block.column);
+        .from(block.k * rows_a_step(p_), block.column);
+  }
+  int64_t rows_in(const Block& block) const {
+    const int64_t each = rows_a_step(p_);
+    return each == 1 ? depth_of(block)
+                     : std::min(each * depth_of(block), p_.b.shape[-2] - each * block.k);
   }
   Block first_block(int64_t index) const {
     return {index / column_blocks_ / bands_, 0, index % column_blocks_ * blocking_.columns};
@@ -180,7 +189,7 @@ class Run {
     Holding& held = *holding(member);
     if (held.source != wanted.source || held.depth != wanted.depth ||
         held.columns != wanted.columns) {
-      (p_.packed ? readers_.unpack : readers_.to_panels)(source, wanted.depth, wanted.columns,
+      (p_.packed ? readers_.unpack : readers_.to_panels)(source, rows_in(block), wanted.columns,
                                                          floats(member));
       held = wanted;
     }
@@ -194,7 +203,7 @@ class Run {
   }
 
   Upcoming memory_of(const Block& block) const {
-    const int64_t depth = depth_of(block);
+    const int64_t depth = rows_in(block);
     const int64_t columns = columns_of(block);
     const Rectangle source = source_of(block);
     const Matrix part{reinterpret_cast<const float*>(source.start(width())), source.row_stride,
@@ -319,7 +328,7 @@ class Run {
 void run_matmul(Context& context, Matmul& p, const Readers& readers, std::span<char>& workspace) {
   const int64_t depth = p.a.shape[-1];
   p.a = p.a.broadcast_to(with_matrix(p.c.shape, p.c.shape[-2], depth));
-  if (!p.packed) p.b = p.b.broadcast_to(with_matrix(p.c.shape, depth, p.c.shape[-1]));
+  if (!p.packed) p.b = p.b.broadcast_to(with_matrix(p.c.shape, p.b.shape[-2], p.c.shape[-1]));
   join_batches(p);
   suit_few_columns(context, p);
   const int64_t rows = p.c.shape[-2];

@@ -20,7 +20,8 @@ struct Matmul {
   // Of c's shape. Its last axis has stride 1. It may be c itself.
   std::optional<Tensor> addend;
   float scale = 1;
-  // a and b hold the pairs of pairs.h.
+  // a holds the pairs of pairs.h. So does b, unless it is still bfloat16, with contiguous rows. It
+  // is then paired as it is packed.
   bool pairs = false;
   const Epilogue* epilogue = nullptr;
   // Only for an integer format: where the result goes in the place of c, as the next one reads it.

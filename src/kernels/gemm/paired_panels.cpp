@@ -13,19 +13,29 @@ namespace ortbridge::kernels::HWY_NAMESPACE::paired_panels {
 
 using namespace lanes;
 
-void pack(const Matrix source, int64_t rows, int64_t columns, float* target) {
-  const int64_t depth = ceil_div(rows, 2);
-  for (int64_t k = 0; k < depth; ++k) {
-    const auto* low = reinterpret_cast<const uint16_t*>(source.from(2 * k, 0).data);
-    const uint16_t* high = low + 2 * source.row_stride;
+void pack(const MatrixOf<uint16_t> source, int64_t rows, int64_t columns, float* target) {
+  // A few rows at a time, so that both the reads and the writes run along cache lines in order.
+  constexpr int64_t kRows = 8;
+  const int64_t depth = ceil_div(rows, 2), stride = source.row_stride;
+  for (int64_t first = 0; first < rows; first += kRows) {
+    const int64_t count = std::min(kRows, rows - first);
     for (int64_t j = 0; j < round_up(columns, kPanelWidth); j += kLanes) {
-      const auto part = [&](const uint16_t* row) HWY_ATTR {
-        return hn::BitCast(Words(), j < columns ? load(row + j, columns - j) : splat(0));
+      const uint16_t* from = source.data + first * stride + std::min(j, columns);
+      float* to = target + (j / kPanelWidth * depth + first / 2) * kPanelWidth + j % kPanelWidth;
+      const auto write = [&](int64_t k, Vector low, Vector high) HWY_ATTR {
+        const auto lower = hn::ShiftRight<16>(hn::BitCast(Words(), low));
+        store(hn::Or(hn::BitCast(Tag(), lower), high), to + k / 2 * kPanelWidth);
       };
-      auto pair = hn::ShiftRight<16>(part(low));
-      if (2 * k + 1 < rows) pair = hn::Or(pair, part(high));
-      store(hn::BitCast(Tag(), pair),
-            target + (j / kPanelWidth * depth + k) * kPanelWidth + j % kPanelWidth);
+      if (count == kRows && j + kLanes <= columns) {
+#pragma GCC unroll 4
+        for (int64_t k = 0; k < kRows; k += 2)
+          write(k, load(from + k * stride), load(from + (k + 1) * stride));
+        continue;
+      }
+      const auto part = [&](int64_t k) HWY_ATTR {
+        return k < count && j < columns ? load(from + k * stride, columns - j) : splat(0);
+      };
+      for (int64_t k = 0; k < count; k += 2) write(k, part(k), part(k + 1));
     }
   }
 }
@@ -36,7 +46,8 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace ortbridge::kernels {
 
-Panels pack_paired_rows(const Matrix& source, int64_t rows, int64_t columns, float* target) {
+Panels pack_paired_rows(const MatrixOf<uint16_t>& source, int64_t rows, int64_t columns,
+                        float* target) {
   ORTBRIDGE_DISPATCH(paired_panels::pack)(source, rows, columns, target);
   return packed_panels(target, ceil_div(rows, 2));
 }

@@ -19,9 +19,13 @@ Tensor paired(Context& context, const Tensor& matrices, int axis);
 void interleave(const uint16_t* low, const uint16_t* high, int64_t step, int64_t count,
                 uint32_t* pairs);
 
-// Panels for a sum over the rows of `source`, which holds pairs along its contiguous rows.
-// `columns` counts the numbers, not the pairs.
-Panels pack_paired_rows(const Matrix& source, int64_t rows, int64_t columns, float* target);
+// Panels for a sum over the rows of `source`, which are contiguous.
+Panels pack_paired_rows(const MatrixOf<uint16_t>& source, int64_t rows, int64_t columns,
+                        float* target);
+// The numbers in a matrix of pairs that lie along its contiguous rows.
+inline MatrixOf<uint16_t> numbers_in(const Matrix& pairs) {
+  return {reinterpret_cast<const uint16_t*>(pairs.data), 2 * pairs.row_stride};
+}
 
 // Rounds a float32 matrix of an even width to dense rows of pairs.
 void round_to_pairs(const Matrix& source, int64_t rows, int64_t columns, float* target);

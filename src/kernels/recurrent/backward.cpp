@@ -68,9 +68,10 @@ class Layer {
   void pack(int64_t direction, int64_t block) const {
     const Tensor& weight = weights_[direction];
     const Matrix matrix{weight.as<float>(), weight.strides[0], weight.strides[1]};
-    const auto packer = all_.pairs ? pack_paired_rows : pack_panels;
-    packer(matrix.from(0, all_.depth(block * kTileColumns)), width_, units_in(block),
-           packed(direction, block));
+    const int64_t first = block * kTileColumns, count = units_in(block);
+    float* panels = packed(direction, block);
+    all_.pairs ? pack_paired_rows(numbers_in(matrix).from(0, first), width_, count, panels)
+               : pack_panels(matrix.from(0, first), width_, count, panels);
   }
 
   // The gradient of the hidden state's share, as the product reads it.

@@ -38,6 +38,16 @@ HWY_AFTER_NAMESPACE();
 namespace ortbridge::kernels {
 namespace {
 
+// It would otherwise be copied twice.
+bool is_paired_as_packed(const Matmul& p) {
+  return !p.packed && p.b.strides[-1] == 1 && p.b.strides[-2] > 1 && p.b.shape[-1] > 8;
+}
+
+void pack_pairs(const Rectangle& b, int64_t rows, int64_t columns, float* target) {
+  pack_paired_rows({static_cast<const uint16_t*>(b.data) + b.offset, b.row_stride}, rows, columns,
+                   target);
+}
+
 struct Bfloat16Format : WeightFormat {
   using WeightFormat::WeightFormat;
 
@@ -53,6 +63,7 @@ struct Bfloat16Format : WeightFormat {
     if (p.a.dtype == DType::bfloat16 && multiplies_pairs()) {
       p.pairs = true;
       p.a = paired(context, p.a, -1);
+      if (is_paired_as_packed(p)) return run_matmul(context, p, {pack_pairs}, workspace);
       p.b = paired(context, p.b, p.packed ? -1 : -2);
       return weight_format(DType::float32).multiply(context, p, workspace);
     }
