@@ -176,3 +176,12 @@ def test_a_complex_port_has_a_last_axis_of_two(tmp_path):
     ortbridge.export(lambda z: torch.fft.ifft(z), (z,), tmp_path / "model.onnx")
     (found,) = run(session_for(tmp_path / "model.onnx"), torch.view_as_real(z))
     assert_same(torch.view_as_complex(found), torch.fft.ifft(z), "output")
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_transforms_of_many_rows_in_any_order_of_memory(dtype):
+    def function(x):
+        planes = torch.fft.rfft2(x.permute(0, 3, 1, 2))
+        return torch.fft.irfft2(planes * 2), torch.fft.fft(planes, dim=1), torch.fft.ifft(x, dim=0)
+
+    check(function, torch.randn(3, 18, 34, 21, dtype=dtype), grad=True, rtol=1e-4, atol=2e-3)

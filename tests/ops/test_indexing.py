@@ -247,3 +247,12 @@ def test_one_bad_index_in_a_long_row_raises(operator, bad):
     run = torch.compile(lambda x, i: operator(x, 1, i), backend="ortbridge")
     with pytest.raises(RuntimeError, match=f"index {bad} is out of bounds"):
         run(torch.randn(300, 130), index)
+
+
+def test_narrow_messages_are_summed_where_they_lie():
+    def function(x, edges):
+        return torch.zeros_like(x).index_add(0, edges[1], x[edges[0]])
+
+    x, edges = torch.randn(9, 20).bfloat16(), torch.randint(9, (2, 30))
+    record = check(function, x, edges, grad=True, rtol=0.03, atol=0.05)
+    assert not record.nodes["GatherSlices"]

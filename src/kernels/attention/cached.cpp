@@ -19,7 +19,8 @@ Tensor append(Context& context, const Tensor& store, int64_t slot, const Tensor&
               held >= 0 && held <= all[3] - count,
           "slot ", slot, " of a store ", all, " has no room for ", fresh.shape, " after ", held);
   const Dims strides{store.strides[0], store.strides[2], store.strides[3], store.strides[4]};
-  const auto width = static_cast<int64_t>(size_of(store.dtype));
+  // The strides of an empty store may be of any size.
+  const auto width = static_cast<int64_t>(store.numel() == 0 ? 0 : size_of(store.dtype));
   char* start = store.as<char>() + slot * store.strides[1] * width;
   copy(context, fresh, {start + held * strides[2] * width, store.dtype, fresh.shape, strides});
   return {start, store.dtype, {all[0], all[2], held + count, all[4]}, strides};

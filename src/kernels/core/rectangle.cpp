@@ -69,7 +69,13 @@ bool copy_with_vectors(int64_t rows, int64_t columns, const T* from, int64_t row
   const hn::CappedTag<T, 16> d;
   constexpr int64_t kLanes = hn::MaxLanes(d);
   const int64_t last = columns - kLanes;
-  if (last < 0) return false;
+  if (last < 0) {
+    // Only with masks is a part of a vector as cheap as a whole one.
+    if (HWY_TARGET != HWY_AVX3 || column_stride != 1 || 2 * columns < kLanes) return false;
+    for (int64_t i = 0; i < rows; ++i, from += row_stride, to += to_stride)
+      hn::StoreN(hn::LoadN(d, from, columns), d, to, columns);
+    return true;
+  }
   if (column_stride == 0) {
     for (int64_t i = 0; i < rows; ++i, from += row_stride, to += to_stride) {
       const auto repeated = hn::Set(d, *from);

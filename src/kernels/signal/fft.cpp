@@ -4,6 +4,7 @@
 // With both parts it gives all bins, in the direction that `inverse` says. From a real signal it
 // gives the lower half of the bins. With `length` it takes that half back to a real signal.
 #include <mutex>
+#include <numeric>
 
 #include "kernels/core/rectangle.h"
 #include "kernels/core/rows.h"
@@ -47,38 +48,61 @@ std::unique_ptr<FftPlan> make_plan(const FftPlan::Key& key) {
   return plan_with_lanes<16>(key);
 }
 
-// Some neighbouring rows, one in each lane of a plan. A lane past the end keeps what it had.
-void transform(const Problem& p, int64_t first, FftPlan& plan) {
+// Where a tensor's rows start, in the order in which they go into lanes.
+struct Operand {
+  // Neighbouring lanes get the rows that lie closest in `guide`.
+  Operand(const Tensor& tensor, const Tensor& guide) : tensor(tensor) {
+    if (tensor.rank() == 0) return;
+    std::vector<int> axes(guide.rank() - 1);
+    std::iota(axes.begin(), axes.end(), 0);
+    if (guide.strides[-1] != 1) {
+      std::ranges::stable_sort(axes, std::greater(), [&](int d) { return guide.strides[d]; });
+    }
+    Dims shape, strides;
+    for (const int d : axes) shape.push_back(tensor.shape[d]), strides.push_back(tensor.strides[d]);
+    starts = Walk(shape, {strides});
+  }
+
+  const Tensor& tensor;
+  Walk starts{{}, {}};
+};
+
+struct Operands {
+  Operand real, imaginary, real_out, imaginary_out;
+};
+
+// Some rows, one in each lane of a plan. A lane past the end keeps what it had.
+void transform(const Problem& p, const Operands& at, int64_t first, FftPlan& plan) {
   const int64_t lanes = plan.key.lanes, last = std::min(first + lanes, p.rows);
-  const auto move = [&](const Tensor& tensor, int64_t count, Rectangle buffer, bool is_input) {
-    const Walk starts = row_starts(tensor);
-    starts.runs(first, last, [&](Walk::Offsets at, int64_t row, int64_t rows) {
+  const auto move = [&](const Operand& operand, int64_t count, Rectangle buffer, bool is_input) {
+    const Tensor& tensor = operand.tensor;
+    const int64_t across = operand.starts.steps()[0], along = tensor.strides[-1];
+    operand.starts.runs(first, last, [&](Walk::Offsets start, int64_t row, int64_t rows) {
       const Rectangle mine = buffer.from(0, row - first);
-      const int64_t across = starts.steps()[0], along = tensor.strides[-1];
       if (is_input) {
-        copy_rectangle(count, rows, size_of(tensor.dtype), {tensor.data, along, across, at[0]},
+        copy_rectangle(count, rows, size_of(tensor.dtype), {tensor.data, along, across, start[0]},
                        mine);
       } else {
         copy_rectangle(rows, count, size_of(tensor.dtype),
                        {mine.data, 1, mine.row_stride, mine.offset},
-                       {tensor.data, across, along, at[0]});
+                       {tensor.data, across, along, start[0]});
       }
     });
   };
   const Rectangle signal{plan.signal, lanes, 1, 0};
   if (p.form == Form::from_real) {
-    move(p.real, p.length, signal, true);
+    move(at.real, p.length, signal, true);
     plan.forward_from_real();
   } else {
     const int count = p.form == Form::to_real ? p.length / 2 + 1 : p.length;
-    move(p.real, count, {plan.values, 2 * lanes, 1, 0}, true);
-    move(p.imaginary, count, {plan.values, 2 * lanes, 1, lanes}, true);
+    move(at.real, count, {plan.values, 2 * lanes, 1, 0}, true);
+    move(at.imaginary, count, {plan.values, 2 * lanes, 1, lanes}, true);
     p.form == Form::to_real ? plan.inverse_to_real() : plan.forward();
   }
   const int64_t count = p.real_out.shape[-1];
-  if (p.form == Form::to_real) return move(p.real_out, count, signal, false);
-  move(p.real_out, count, {plan.bins, 2 * lanes, 1, 0}, false);
-  move(p.imaginary_out, count, {plan.bins, 2 * lanes, 1, lanes}, false);
+  if (p.form == Form::to_real) return move(at.real_out, count, signal, false);
+  move(at.real_out, count, {plan.bins, 2 * lanes, 1, 0}, false);
+  move(at.imaginary_out, count, {plan.bins, 2 * lanes, 1, lanes}, false);
 }
 
 class Fft : public Kernel {
@@ -89,11 +113,13 @@ class Fft : public Kernel {
   void run(Context& context) const override {
     const Problem p = problem(context);
     if (p.rows == 0) return;
+    const Operands operands{
+        {p.real, p.real}, {p.imaginary, p.real}, {p.real_out, p.real}, {p.imaginary_out, p.real}};
     const FftPlan::Key key{p.real.dtype, lanes_for(p), p.length};
     const int64_t groups = (p.rows + key.lanes - 1) / key.lanes, cost = int64_t{16} * p.length;
     context.parallel_ranges(groups, cost, [&](int64_t begin, int64_t end, int) {
       std::unique_ptr<FftPlan> plan = take_plan(key);
-      for (; begin < end; ++begin) transform(p, begin * key.lanes, *plan);
+      for (; begin < end; ++begin) transform(p, operands, begin * key.lanes, *plan);
       const std::scoped_lock lock(mutex_);
       idle_plans_.push_back(std::move(plan));
     });

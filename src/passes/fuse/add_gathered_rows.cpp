@@ -28,8 +28,15 @@ Value one_for_each_row(Builder& b, Value x, const Shape& shape, bool heads) {
 
 bool works_on_rows(const Node& node, size_t operands) {
   return node.inputs.size() == operands && node.integer("axis", 0) == 0 && !node.has("skip") &&
-         node.output().rank() >= 2 && node.input(0).rank() == node.output().rank() &&
-         node.output().dtype() == DType::float32;
+         node.output().rank() >= 2 && node.input(0).rank() == node.output().rank();
+}
+
+// The kernel reads float32, so all of a narrow source would be widened. A table may be too large.
+bool pays_to_widen(const Node& gather) {
+  const Value source = gather.input(0);
+  return source.dtype() == DType::float32 ||
+         (is_half(source.dtype()) && (!source.size(0).is_constant() ||
+                                      gather.output().size(0).at_least(source.size(0).value())));
 }
 
 Value as_matrix(Builder& b, Value x) {
@@ -40,14 +47,16 @@ Value as_matrix(Builder& b, Value x) {
 
 bool passes::add_gathered_rows(Graph& graph) {
   const Pattern x, weights;
-  const Pattern rows = op("ortbridge.GatherSlices");
+  const Pattern gathered = op("ortbridge.GatherSlices");
+  const Pattern rows = gathered | op("pointwise.cast", {gathered});
   const Pattern values = rows | (rows * weights).used_once();
   const Pattern sums =
       op("ortbridge.ScatterSlices", {x, values}) | op("ortbridge.ScatterElements", {x, values});
   return rewrite(graph, sums, [&](Builder& b, const Match& m) {
-    const Node &scatter = *m.root().producer(), &gather = m.node(rows);
+    const Node &scatter = *m.root().producer(), &gather = m.node(gathered);
     if (!works_on_rows(scatter, 3) || !works_on_rows(gather, 2) ||
-        scatter.text("reduction") != "add") {
+        scatter.text("reduction") != "add" || m.root().dtype() != DType::float32 ||
+        !pays_to_widen(gather)) {
       return Value();
     }
     const Size count = m[rows].size(0);
@@ -62,7 +71,7 @@ bool passes::add_gathered_rows(Graph& graph) {
         scatter.input(1).shape() != shape || (m[weights] && !factors)) {
       return Value();
     }
-    const Values operands{as_matrix(b, m[x]), as_matrix(b, gather.input(0)),
+    const Values operands{as_matrix(b, m[x]), as_matrix(b, b.widen(gather.input(0))),
                           b.cast(gather.input(1), DType::int64), b.cast(targets, DType::int64),
                           factors};
     const Attributes attributes{{"wrap_sources", gather.integer("wrap", 0)},
