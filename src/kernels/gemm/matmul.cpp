@@ -57,7 +57,7 @@ void join_batches(Matmul& p) {
 // A panel would be mostly padding, so the large operand is to be read along its contiguous axis.
 void suit_few_columns(Context& context, Matmul& p) {
   const int64_t columns = p.c.shape[-1];
-  if (p.packed || columns > 8 || rows_a_step(p) > 1) return;
+  if (p.packed || columns > 8) return;
   if (p.a.strides[-1] == 1) {
     if (p.b.strides[-2] != 1 && p.a.shape[-2] >= 32 && p.a.shape[-1] >= 64) {
       p.b = transposed(context.dense(transposed(p.b)));
