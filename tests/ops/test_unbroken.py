@@ -87,3 +87,24 @@ def test_a_mask_may_be_wider_than_what_it_selects_from():
         return x.masked_select(mask), torch.masked_select(x[:, None], mask)
 
     check(function, torch.randn(4), torch.rand(4, 4) < 0.9, grad=True)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_new_tensor_may_be_resized(dynamic):
+    def function(x):
+        kept = x.t().clone()
+        kept.resize_(2, x.shape[0])
+        grown = x.new_empty(0).resize_as_(x).fill_(2)
+        return kept * kept.shape[0], grown + x, torch.resize_as_(x.t().clone(), x.t())
+
+    check(function, torch.randn(3, 4), dynamic=dynamic, then=[(torch.randn(5, 7),)])
+
+
+def test_resizing_a_tensor_that_has_a_view_breaks_the_graph():
+    def function(x):
+        y = x.clone()
+        first = y[0]
+        y.resize_(2, 6).add_(1)
+        return first * 2, y
+
+    check(function, torch.randn(3, 4), strict=False)

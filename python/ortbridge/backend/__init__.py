@@ -30,6 +30,7 @@ from ortbridge.ops import (
     linalg,
     packed_sequences,
     recurrent,
+    resizing_in_place,
     unbroken,
 )
 from ortbridge.ops.linear_loss import LINEAR_LOSS
@@ -55,6 +56,7 @@ substitutes.install(
     | generators.SUBSTITUTES
     | linalg.SUBSTITUTES
     | packed_sequences.SUBSTITUTES
+    | resizing_in_place.SUBSTITUTES
     | unbroken.SUBSTITUTES
 )
 adapters.install()

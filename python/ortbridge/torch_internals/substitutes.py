@@ -18,6 +18,31 @@ class Substitute(NamedTuple):
     function: Any
     # Gets examples of all the arguments, by the names that `function` has for them.
     accepts: Callable[..., object]
+    # The result takes the place of the first argument, which must be new and not yet read.
+    renews: bool = False
+
+
+_MAKERS = {"clone", "new", "new_empty", "new_zeros", "new_ones", "empty", "zeros", "ones"}
+
+
+def _is_fresh(tx: Any, variable: Any) -> bool:
+    """Then nothing else knows its shape, or shares its memory."""
+    node = getattr(vars(variable).get("proxy"), "node", None)
+    if node is None or node.graph is not tx.output.graph or node.users:
+        return False
+    if node.op == "call_method":
+        return node.target in _MAKERS
+    return any(node.target is getattr(torch, name, None) for name in _MAKERS)
+
+
+def _traced(ours: Substitute, tx: Any, args: Any, kwargs: Any) -> Any:
+    from torch._dynamo.variables import UserFunctionVariable
+
+    result = UserFunctionVariable(ours.function).call_function(tx, args, kwargs)
+    if not ours.renews:
+        return result
+    vars(args[0]).update(vars(result), mutation_type=args[0].mutation_type)
+    return args[0]
 
 
 def are_on_host(*examples: object) -> bool:
@@ -49,14 +74,15 @@ def install(substitutes: Mapping[Any, Substitute]) -> None:
         ours = by_identity.get(id(original))
         if not ours or not is_our_backend(tx.output.compiler_fn):
             return None
+        if ours.renews and not (args and _is_fresh(tx, args[0])):
+            return None
         named = {name: _example(x) for name, x in kwargs.items()}
         try:
             call = inspect.signature(ours.function).bind(*map(_example, args), **named)
         except TypeError:
             return None
         call.apply_defaults()
-        accepted = ours.accepts(**call.arguments)
-        return variables.UserFunctionVariable(ours.function) if accepted else None
+        return ours if ours.accepts(**call.arguments) else None
 
     def intercept(kind: Any) -> None:
         usual = kind.call_function
@@ -64,9 +90,7 @@ def install(substitutes: Mapping[Any, Substitute]) -> None:
         @functools.wraps(usual)
         def call_function(variable: Any, tx: Any, args: Any, kwargs: Any) -> Any:
             ours = chosen(variable.value, tx, args, kwargs)
-            return (
-                ours.call_function(tx, args, kwargs) if ours else usual(variable, tx, args, kwargs)
-            )
+            return _traced(ours, tx, args, kwargs) if ours else usual(variable, tx, args, kwargs)
 
         kind.call_function = call_function
 
@@ -78,7 +102,7 @@ def install(substitutes: Mapping[Any, Substitute]) -> None:
     @functools.wraps(usual_method)
     def call_method(tensor: Any, tx: Any, name: str, args: Any, kwargs: Any) -> Any:
         if ours := chosen(getattr(torch.Tensor, name, None), tx, [tensor, *args], kwargs):
-            return ours.call_function(tx, [tensor, *args], kwargs)
+            return _traced(ours, tx, [tensor, *args], kwargs)
         return usual_method(tensor, tx, name, args, kwargs)
 
     variables.TensorVariable.call_method = call_method  # type: ignore[method-assign, assignment]
@@ -87,9 +111,11 @@ def install(substitutes: Mapping[Any, Substitute]) -> None:
 
     @functools.wraps(inline)
     def inlined(tx: Any, function: Any, args: Any, kwargs: Any, *more: Any, **named: Any) -> Any:
-        ours = chosen(vars(function).get("fn"), tx, args, kwargs)
-        if vars(function).get("fn") is early_calls.call_early:
+        original = vars(function).get("fn")
+        if original is early_calls.call_early:
             return early_calls.trace(tx, *args)
-        return inline(tx, ours or function, args, kwargs, *more, **named)
+        if ours := chosen(original, tx, args, kwargs):
+            function = variables.UserFunctionVariable(ours.function)
+        return inline(tx, function, args, kwargs, *more, **named)
 
     Translator.inline_user_function_return = inlined  # type: ignore[method-assign, assignment]
