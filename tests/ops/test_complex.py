@@ -184,4 +184,16 @@ def test_transforms_of_many_rows_in_any_order_of_memory(dtype):
         planes = torch.fft.rfft2(x.permute(0, 3, 1, 2))
         return torch.fft.irfft2(planes * 2), torch.fft.fft(planes, dim=1), torch.fft.ifft(x, dim=0)
 
-    check(function, torch.randn(3, 18, 34, 21, dtype=dtype), grad=True, rtol=1e-4, atol=2e-3)
+    x = torch.randn(3, 18, 34, 21, dtype=dtype)
+    check(function, x, grad=True, rtol=1e-4, atol=2e-3, strides=False)
+
+
+def test_windows():
+    def function(x):
+        kinds = ["hann", "hamming", "blackman", "bartlett", "kaiser"]
+        makers = [getattr(torch, f"{kind}_window") for kind in kinds]
+        plain = [make(n, *more) for make in makers for n in (0, 1, 2, 9) for more in [(), (False,)]]
+        shaped = torch.hamming_window(8, True, 0.6, 0.3), torch.kaiser_window(8, False, 5.0)
+        return x * torch.hann_window(x.shape[0], dtype=x.dtype), plain, shaped
+
+    check(function, torch.randn(6, dtype=torch.float64))

@@ -17,6 +17,7 @@ from ortbridge.ops.distributions import DISTRIBUTIONS
 from ortbridge.ops.foreach import FOREACH
 from ortbridge.ops.segments import SEGMENTS
 from ortbridge.ops.sparse_gradients import sparse_bag_gradient
+from ortbridge.ops.windows import WINDOWS
 from ortbridge.options import Options
 
 aten = torch.ops.aten
@@ -113,6 +114,7 @@ _OURS: Table = {
     **DISTRIBUTIONS,
     **FOREACH,
     **SEGMENTS,
+    **WINDOWS,
 }
 _OURS |= {op: _guarding_empty(op) for op in _GRADIENTS_OF_MEANS}
 

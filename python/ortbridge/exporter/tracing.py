@@ -14,7 +14,7 @@ import torch
 from torch.export.graph_signature import InputKind
 
 from ortbridge import _core, torch_internals
-from ortbridge.capture import complex_numbers, flex_attention
+from ortbridge.capture import complex_numbers, flex_attention, nested_regions
 from ortbridge.capture.decompositions import decompositions
 from ortbridge.capture.weights import Weight
 from ortbridge.exporter import names, size_conditions, subclasses
@@ -209,6 +209,7 @@ def _retraced(program: torch.export.ExportedProgram, target: _core.Target) -> Tr
         flex_attention.rewrite(exported)
     with overrides_installed():
         module, written = exporting.trace_functional(exported, arguments_for, examples, table)
+    nested_regions.inline(module)
     for place, is_written in enumerate(written):
         if is_written:
             _report_write(labels[place], place in stored)

@@ -101,6 +101,17 @@ def _corrcoef(input: Tensor) -> Tensor:
     return c.clamp(-1, 1)
 
 
+def _weighted_counts(input: Tensor, weights: Tensor, minlength: int = 0) -> Tensor:
+    """Older releases of PyTorch trace the result as integers."""
+    dtype = torch.float32 if weights.dtype == torch.float32 else torch.float64
+    zeros = torch.zeros_like(torch.bincount(input, minlength=minlength), dtype=dtype)
+    return zeros.index_add(0, input.long(), weights.to(dtype))
+
+
+def _has_weights(input: Any, weights: Any, **_: object) -> bool:
+    return are_on_host(input, weights) and weights.dim() == 1 and not weights.requires_grad
+
+
 def _masked_select(input: Tensor, mask: Tensor) -> Tensor:
     """Tracing bounds the result by the input's size, which a wider mask may pass."""
     return torch.masked_select(*torch.broadcast_tensors(input, mask))
@@ -204,5 +215,8 @@ SUBSTITUTES = {
     torch.masked_select: Substitute(_masked_select, _has_wider_mask),
     Tensor.masked_select: Substitute(_masked_select, _has_wider_mask),
 }
+if torch.__version__ < "2.13":
+    SUBSTITUTES[torch.bincount] = Substitute(_weighted_counts, _has_weights)
+    SUBSTITUTES[Tensor.bincount] = SUBSTITUTES[torch.bincount]
 if hasattr(F, "linear_cross_entropy"):
     SUBSTITUTES[F.linear_cross_entropy] = Substitute(_linear_cross_entropy, _is_chunked)

@@ -59,6 +59,8 @@ def _example(variable: Any) -> Any:
     variable = variable.realize()
     if isinstance(variable, TensorVariable | SymNodeVariable):
         return variable.as_proxy().node.meta["example_value"]
+    # In older releases, a tuple of a class that has its own constructor holds a plain one.
+    variable = vars(variable).get("_tuple_vt") or variable
     if isinstance(variable, BaseListVariable) or hasattr(variable, "tuple_cls"):
         return tuple(map(_example, variable.items))
     return vars(variable).get("value")
