@@ -38,6 +38,12 @@ _GAPS = {
             ],
             RACE + "Dynamo raises in all threads while one of them traces",
         ),
+        "test_a_slice_of_opinfo_agrees_with_eager": "the traced strides of FFTs are not eager's",
+        "test_a_compiled_step": "Dynamo cannot set an optimizer's attribute",
+        **dict.fromkeys(
+            [f"test_functions_scans_and_writes_to_inputs[{x}]" for x in ("function", "reversal")],
+            "Dynamo hands a Function's graphs other arguments, so they have no double backward",
+        ),
         "test_on_ranks[2-values_and_gradients_are_eagers]": (
             "eager cannot differentiate all_gather_tensor on axis 1"
         ),

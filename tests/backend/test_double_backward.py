@@ -174,7 +174,7 @@ def test_a_function_that_refuses_in_eager_refuses_here():
     with pytest.warns(UserWarning, match="no double backward"):
         first = slope(torch.compile(function, backend="ortbridge")(x), x)
     assert_same(first, slope(function(x), x), "slope", **CLOSE)
-    with pytest.raises(RuntimeError, match="double backward|does not require grad"):
+    with pytest.raises(RuntimeError, match=r"double backward|does not require grad"):
         first.sum().backward()
 
 
@@ -282,7 +282,7 @@ def test_an_input_that_was_written_gives_no_wrong_value():
     with pytest.warns(UserWarning, match="written to after the call"):
         first = slope(result, x)
     assert_same(first, result, "slope")
-    with pytest.raises(RuntimeError, match="double backward|does not require grad"):
+    with pytest.raises(RuntimeError, match=r"double backward|does not require grad"):
         first.sum().backward()
 
 

@@ -101,10 +101,11 @@ _CHOICES = ("_select_conv_backend", "_conv_determine_backend_memory_format")
 def _unguarded(choose: Callable[..., Any]) -> Callable[..., Any]:
     """The choice depends on sizes, and a file is right whichever it is."""
 
-    def unguarded(x: Any, *args: Any, **kwargs: Any) -> Any:
+    def unguarded(*args: Any, **kwargs: Any) -> Any:
+        x = args[0] if args else kwargs["input"]
         sizes = getattr(getattr(x, "fake_mode", None), "shape_env", None)
         with sizes.suppress_guards() if sizes else contextlib.nullcontext():
-            return choose(x, *args, **kwargs)
+            return choose(*args, **kwargs)
 
     return unguarded
 
