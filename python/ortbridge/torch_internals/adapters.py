@@ -59,21 +59,19 @@ def _trace_input_hook() -> None:
     Adding a zero that needs one has the same effect on all that follows, also on a reentrant
     checkpoint that PyTorch runs after a later break.
     """
-    from torch._dynamo.symbolic_convert import InstructionTranslator
     from torch._dynamo.variables import TensorVariable, UserFunctionVariable
 
-    original = TensorVariable.method_requires_grad_
+    original = TensorVariable.call_method
 
     @functools.wraps(original)
-    def requires_grad_(variable: Any, *args: Any, **kwargs: Any) -> Any:
-        # PyTorch 2.10 does not pass it.
-        tx: Any = InstructionTranslator.current_tx().output.current_tx
-        if tx.f_code.co_name == "make_inputs_require_grads" and _may_add_zero(tx, variable):
+    def call_method(variable: Any, tx: Any, name: str, args: Any, kwargs: Any) -> Any:
+        is_hook = name == "requires_grad_" and tx.f_code.co_name == "make_inputs_require_grads"
+        if is_hook and _may_add_zero(tx, variable):
             ours: Any = _with_gradient
             return UserFunctionVariable(ours).call_function(tx, [variable], {})
-        return original(variable, *args, **kwargs)
+        return original(variable, tx, name, args, kwargs)
 
-    TensorVariable.method_requires_grad_ = requires_grad_  # type: ignore[method-assign, assignment]
+    TensorVariable.call_method = call_method  # type: ignore[method-assign, assignment]
 
 
 def _trace_waveform_flag() -> None:

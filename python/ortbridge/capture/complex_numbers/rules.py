@@ -48,15 +48,15 @@ _RESHAPES = (aten.view.default, aten._unsafe_view.default)
 
 
 def rule_for(op: Any) -> Rule | None:
-    return RULES.get(op) or RULES.get(getattr(op, "overloadpacket", None))
+    return RULES.get(op)
 
 
 def rule(names: str) -> Callable[[Rule], Rule]:
-    """A name with no overload stands for all."""
+    """A name with no overload stands for all. One that this release lacks is passed over."""
 
     def register(function: Rule) -> Rule:
         for name in names.split():
-            RULES[functools.reduce(getattr, name.split("."), aten)] = function
+            RULES.update(dict.fromkeys(user_operators.overloads_of(f"aten.{name}"), function))
         return function
 
     return register
