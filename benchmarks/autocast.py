@@ -33,7 +33,7 @@ def main() -> None:
                 exact = calls["ortbridge float32"]()
                 eager_error = (calls["eager autocast"]() - exact).norm()
                 assert (calls["ortbridge autocast"]() - exact).norm() < 2 * eager_error
-            times = take_turns(calls, 5)
+            times = take_turns(calls, 9)
             print(
                 f"{name}, {'training' if train else 'frozen'}:",
                 *(f"{label} {1e3 * seconds:.1f} ms;" for label, seconds in times.items()),
