@@ -51,7 +51,7 @@ HWY_INLINE void add_columns(const Messages& m, At at, int64_t head,
     for (int v = 0; v < kVectors; ++v) sums[v] = at.load(to + v * kLanes);
     hwy::Prefetch(m.y + m.targets[chosen[std::min(k + kAhead, chosen.size() - 1)]] * m.width +
                   at.index);
-    do {
+    for (; k < chosen.size() && m.targets[chosen[k]] == target; ++k) {
       const int64_t i = chosen[k], later = chosen[std::min(k + kAhead, chosen.size() - 1)];
       const float *from = m.rows + m.sources[i] * m.stride,
                   *next = m.rows + m.sources[later] * m.stride;
@@ -61,7 +61,7 @@ HWY_INLINE void add_columns(const Messages& m, At at, int64_t head,
         if (v * kLanes % kLine == 0) hwy::Prefetch(next + at.index + v * kLanes);
         sums[v] = hn::MulAdd(at.load(from + v * kLanes), weight, sums[v]);
       }
-    } while (++k < chosen.size() && m.targets[chosen[k]] == target);
+    }
 #pragma GCC unroll 8
     for (int v = 0; v < kVectors; ++v) at.store(sums[v], to + v * kLanes);
   }
