@@ -13,7 +13,7 @@ from torch import Tensor
 
 from ortbridge.torch_internals import are_plain_tensors, assert_all
 from ortbridge.torch_internals.early_calls import call_early
-from ortbridge.torch_internals.substitutes import Substitute, are_on_host
+from ortbridge.torch_internals.substitutes import Substitute, are_on_host, are_sizes, size_in
 
 _FILLS = "bernoulli_ cauchy_ exponential_ geometric_ log_normal_ normal_ random_ uniform_"
 
@@ -47,32 +47,15 @@ def _are_numbers(*values: object) -> bool:
     return all(x is None or isinstance(x, int | float) for x in values)
 
 
-def _are_sizes(size: Any) -> bool:
-    return isinstance(size, tuple) and all(isinstance(x, int | torch.SymInt) for x in size)
-
-
-def _is_plain(*tensors: Any) -> bool:
-    """Which element gets which number follows the order in memory."""
-    return (
-        are_on_host(*tensors)
-        and are_plain_tensors(*tensors)
-        and all(x.is_contiguous() for x in tensors)
-    )
-
-
-def _size_of(given: Any) -> Any:
-    return given[0] if len(given) == 1 and isinstance(given[0], tuple | list) else given
-
-
 def _factory(fill: str) -> Substitute:
     def function(
         *size: Any, generator: Any, dtype: Any = None, device: Any = None, layout: Any = None
     ) -> Tensor:
-        return _drawn(_size_of(size), dtype or torch.get_default_dtype(), generator, fill)
+        return _drawn(size_in(size), dtype or torch.get_default_dtype(), generator, fill)
 
     def accepts(size: Any, generator: Any, device: Any, layout: Any, **_: object) -> bool:
         is_dense = layout in (None, torch.strided)
-        return _is_on_host(generator, device) and is_dense and size and _are_sizes(_size_of(size))
+        return _is_on_host(generator, device) and is_dense and size and are_sizes(size_in(size))
 
     return Substitute(function, accepts)
 
@@ -85,7 +68,9 @@ def _like(fill: str) -> Substitute:
 
 
 def _fills_like(input: Any, generator: Any, **_: object) -> bool:
-    return _is_on_host(generator, "cpu") and _is_plain(input)
+    """Which element gets which number follows the order in memory."""
+    is_plain = _is_on_host(generator, "cpu") and are_on_host(input) and are_plain_tensors(input)
+    return is_plain and input.is_contiguous()
 
 
 def _in_place(fill: str) -> Substitute:
@@ -108,7 +93,7 @@ def _randint(
 def _has_bounds(given: Any, generator: Any, size: Any, dtype: Any, device: Any) -> bool:
     *bounds, size = given if size is None and given else (*given, size)
     are_bounds = len(bounds) in (1, 2) and all(isinstance(x, int) for x in bounds)
-    return _is_on_host(generator, device) and are_bounds and _are_sizes(size)
+    return _is_on_host(generator, device) and are_bounds and are_sizes(size)
 
 
 def _randperm(n: int, *, generator: Any, dtype: Any = None, device: Any = None) -> Tensor:
@@ -116,7 +101,7 @@ def _randperm(n: int, *, generator: Any, dtype: Any = None, device: Any = None) 
 
 
 def _has_count(n: Any, generator: Any, dtype: Any, device: Any) -> bool:
-    return _is_on_host(generator, device) and _are_sizes((n,))
+    return _is_on_host(generator, device) and are_sizes((n,))
 
 
 def _bernoulli(input: Tensor, *, generator: Any) -> Tensor:
@@ -166,7 +151,7 @@ def _normal(mean: Any, std: Any, size: Any = None, *, generator: Any) -> Tensor:
 def _has_moments(mean: Any, std: Any, size: Any, generator: Any) -> bool:
     tensors = [x for x in (mean, std) if not isinstance(x, int | float)]
     if not tensors:
-        return _is_on_host(generator) and _are_sizes(size)
+        return _is_on_host(generator) and are_sizes(size)
     # Eager's gradients are zeros, which these sums would not give.
     return size is None and all(
         _has_probabilities(x, generator)

@@ -11,12 +11,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ortbridge.torch_internals import are_plain_tensors
-from ortbridge.torch_internals.substitutes import Substitute, are_on_host
+from ortbridge.torch_internals.substitutes import Substitute, are_on_host, are_sizes, size_in
 
 
 def _resized(input: Tensor, *size: Any) -> Tensor:
     """It keeps the first elements in the order of memory. Eager leaves new ones unset."""
-    shape = size[0] if isinstance(size[0], tuple | list) else size
+    shape = size_in(size)
     if input.shape == tuple(shape):
         return input
     memory = input.as_strided((input.numel(),), (1,))
@@ -28,10 +28,9 @@ def _resized_as(input: Tensor, the_template: Tensor) -> Tensor:
 
 
 def _has_sizes(input: Any, size: Any) -> bool:
-    shape = size[0] if len(size) == 1 and isinstance(size[0], tuple) else size
-    are_sizes = size and all(isinstance(n, int | torch.SymInt) and n >= 0 for n in shape)
+    shape = size_in(size)
     is_plain = are_on_host(input) and are_plain_tensors(input) and not input.requires_grad
-    return bool(is_plain and are_sizes)
+    return bool(is_plain and size and are_sizes(shape) and all(n >= 0 for n in shape))
 
 
 def _has_template(input: Any, the_template: Any) -> bool:

@@ -51,6 +51,15 @@ def are_on_host(*examples: object) -> bool:
     )
 
 
+def size_in(given: Any) -> Any:
+    """From arguments that spell a size either as `2, 3` or as `(2, 3)`."""
+    return given[0] if len(given) == 1 and isinstance(given[0], tuple | list) else given
+
+
+def are_sizes(example: Any) -> bool:
+    return isinstance(example, tuple) and all(isinstance(x, int | torch.SymInt) for x in example)
+
+
 def _example(variable: Any) -> Any:
     """A sequence gives a tuple, and what Dynamo knows no value of gives None."""
     from torch._dynamo.variables import SymNodeVariable, TensorVariable

@@ -19,6 +19,10 @@ struct Case {
   std::optional<Array> mask;
   bool causal = false;
   float dropout = 0;
+
+  AttributeMap attributes() const {
+    return {{"scale", kScale}, {"causal", int64_t{causal}}, {"dropout", dropout}};
+  }
 };
 
 Array zeros(const Dims& shape) {
@@ -107,8 +111,7 @@ void expect_close(const Array& actual, const Array& expected, double tolerance =
 
 void check(const Case& c) {
   const std::vector<Array> expected = reference(c);
-  const AttributeMap attributes{
-      {"scale", kScale}, {"causal", int64_t{c.causal}}, {"dropout", c.dropout}};
+  const AttributeMap attributes = c.attributes();
   const Array seed = Array::of<int64_t>(DType::int64, {}, {kSeed});
   const Dims by_head{0, 2, 1, 3};
   on_every_target([&] {
@@ -132,8 +135,7 @@ void check_in_bfloat16(const Case& c) {
   const Array query = cut_to_bfloat16(c.query), key = cut_to_bfloat16(c.key),
               value = cut_to_bfloat16(c.value), incoming = cut_to_bfloat16(c.incoming);
   const std::vector<Array> expected = reference(c);
-  const AttributeMap attributes{
-      {"scale", kScale}, {"causal", int64_t{c.causal}}, {"dropout", c.dropout}};
+  const AttributeMap attributes = c.attributes();
   const Array seed = Array::of<int64_t>(DType::int64, {}, {kSeed});
   const Dims by_head{0, 2, 1, 3};
   on_every_kernel([&] {
