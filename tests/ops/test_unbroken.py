@@ -108,3 +108,12 @@ def test_resizing_a_tensor_that_has_a_view_breaks_the_graph():
         return first * 2, y
 
     check(function, torch.randn(3, 4), strict=False)
+
+
+def test_new_of_a_tensor_shares_its_memory_when_resized():
+    def function(x):
+        y = x * 2
+        x.new(y).resize_(2, 6).add_(1)
+        return y
+
+    check(function, torch.randn(3, 4), strict=False)

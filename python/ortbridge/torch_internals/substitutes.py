@@ -31,7 +31,8 @@ def _is_fresh(tx: Any, variable: Any) -> bool:
     if node is None or node.graph is not tx.output.graph or node.users:
         return False
     if node.op == "call_method":
-        return node.target in _MAKERS
+        # Given a tensor, `new` shares its memory.
+        return node.target in _MAKERS and (node.target != "new" or len(node.args) == 1)
     return any(node.target is getattr(torch, name, None) for name in _MAKERS)
 
 
