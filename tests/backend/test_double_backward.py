@@ -18,6 +18,8 @@ import ortbridge
 from ortbridge.compiler import FallbackWarning
 
 CLOSE = {"rtol": 1e-4, "atol": 1e-5}
+# Other releases than the pinned one may word it otherwise.
+REFUSAL = "double backward" + ("" if "2.13" in torch.__version__ else "|does not require grad")
 
 
 def slope(y, x):
@@ -174,7 +176,7 @@ def test_a_function_that_refuses_in_eager_refuses_here():
     with pytest.warns(UserWarning, match="no double backward"):
         first = slope(torch.compile(function, backend="ortbridge")(x), x)
     assert_same(first, slope(function(x), x), "slope", **CLOSE)
-    with pytest.raises(RuntimeError, match=r"double backward|does not require grad"):
+    with pytest.raises(RuntimeError, match=REFUSAL):
         first.sum().backward()
 
 
@@ -282,7 +284,7 @@ def test_an_input_that_was_written_gives_no_wrong_value():
     with pytest.warns(UserWarning, match="written to after the call"):
         first = slope(result, x)
     assert_same(first, result, "slope")
-    with pytest.raises(RuntimeError, match=r"double backward|does not require grad"):
+    with pytest.raises(RuntimeError, match=REFUSAL):
         first.sum().backward()
 
 
